@@ -1,0 +1,1 @@
+"""The speech work: one folder for each op, beside the parts that they share."""

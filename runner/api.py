@@ -1,0 +1,74 @@
+"""All that an op or a plugin may import from the runner."""
+
+from voxrecipe.runner.contract.command import Command
+from voxrecipe.runner.contract.console import Console, Progress, printable
+from voxrecipe.runner.contract.errors import ItemError, UsageError, UserError, require_version
+from voxrecipe.runner.contract.files import available_cores, list_files, replacing
+from voxrecipe.runner.contract.op import Metric, Op, Outcome, Output, Problem, missing_extra
+from voxrecipe.runner.contract.parameters import (
+    Fraction,
+    Kind,
+    NonNegativeFloat,
+    NonNegativeInt,
+    Params,
+    PositiveFloat,
+    PositiveInt,
+    location,
+    param,
+    source,
+)
+from voxrecipe.runner.contract.sections import (
+    Audio,
+    Bars,
+    Cell,
+    Histogram,
+    Image,
+    Section,
+    Series,
+    Table,
+)
+from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.step import Done, Failed, Item, Step
+
+__all__ = [
+    "Audio",
+    "Bars",
+    "Cell",
+    "Command",
+    "Console",
+    "Done",
+    "Failed",
+    "Fraction",
+    "Histogram",
+    "Image",
+    "Item",
+    "ItemError",
+    "Kind",
+    "Metric",
+    "NonNegativeFloat",
+    "NonNegativeInt",
+    "Op",
+    "Outcome",
+    "Output",
+    "Params",
+    "PositiveFloat",
+    "PositiveInt",
+    "Problem",
+    "Progress",
+    "Section",
+    "Series",
+    "Step",
+    "Table",
+    "UsageError",
+    "UserError",
+    "available_cores",
+    "did_you_mean",
+    "list_files",
+    "location",
+    "missing_extra",
+    "param",
+    "printable",
+    "replacing",
+    "require_version",
+    "source",
+]

@@ -1,0 +1,26 @@
+"""Failures that are shown as a message, never as a traceback."""
+
+
+class UserError(Exception):
+    """A step or a command cannot go on. The message says where, what, and what to do."""
+
+    exit_status = 1
+
+
+class UsageError(UserError):
+    """The recipe or the command line is wrong, or names an input that does not exist."""
+
+    exit_status = 2
+
+
+class ItemError(UserError):
+    """One item of `Step.map_items` is bad. The others go on."""
+
+
+def require_version(what: object, found: int, known: int) -> None:
+    """Refuse a stored format that a later release wrote."""
+    if found > known:
+        raise UserError(
+            f"{what}: format version {found} is newer than this voxrecipe reads ({known}). "
+            "Upgrade voxrecipe."
+        )

@@ -1,0 +1,76 @@
+"""The declaration of an op, found through the entry point group `voxrecipe.ops`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any, Generic, TypeVar
+
+from voxrecipe.runner.contract.parameters import Kind
+from voxrecipe.runner.contract.step import Step
+
+P = TypeVar("P")
+
+Metric = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class Output:
+    kind: Kind
+    filename: str
+    """The file or folder's name under `<out>/<step id>/`."""
+    description: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an op has to say once its work is done."""
+
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    summary: str = ""
+    """A line for the terminal, shown again whenever the step is found cached."""
+    error: str | None = None
+    """Fails the step, so that nothing is published, but keeps the metrics."""
+    finished: bool = True
+    """False publishes the outputs and has the next run continue the step."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A fault that can be seen before any step runs."""
+
+    message: str
+    parameter: str | None = None
+    """Where the error points. Dots reach into nested settings: `model.channels`."""
+
+
+def _nothing(params: object) -> tuple[()]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Op(Generic[P]):
+    """Keep the declaring module light: import torch and its like inside `run`."""
+
+    summary: str
+    params: type[P] | Any
+    """A `Params` subclass, or a union of tagged ones."""
+    outputs: Mapping[str, Output]
+    run: Callable[[P, Step], Outcome]
+    """Called on a thread of its own, perhaps beside other steps."""
+    version: int = 1
+    """Raise it when the same inputs and parameters would give another result."""
+    check: Callable[[P], Iterable[Problem]] = _nothing
+    """Rules that the schema cannot state. Inputs made by other steps may not exist yet."""
+    reads: Callable[[P], Iterable[str]] = _nothing
+    """Absolute paths of files that the inputs name but do not contain, in a stable order."""
+    libraries: tuple[str, ...] = ()
+    """Distributions whose versions go in the lock file, where installed."""
+
+
+def missing_extra(module: str, extra: str, parameter: str | None = None) -> Iterator[Problem]:
+    """For `Op.check`: a problem if `module`, which comes with `extra`, is not installed."""
+    if find_spec(module) is None:
+        yield Problem(
+            f'needs the extra "{extra}". In your clone of voxrecipe, run: pip install ".[{extra}]"',
+            parameter,
+        )

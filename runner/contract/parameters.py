@@ -1,0 +1,68 @@
+"""One typed declaration gives an op its JSON Schema, validation, cache key and reference docs."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+
+PositiveInt = Annotated[int, msgspec.Meta(ge=1)]
+NonNegativeInt = Annotated[int, msgspec.Meta(ge=0)]
+PositiveFloat = Annotated[float, msgspec.Meta(gt=0)]
+NonNegativeFloat = Annotated[float, msgspec.Meta(ge=0)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Base of an op's parameters and of settings nested in them.
+
+    Subclasses pass `kw_only=True, frozen=True` and annotate each field with `param`, `source` or
+    `location`. Where one field selects the others, use a union of tagged subclasses.
+    """
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The type of an output. Only a parameter that accepts it can be wired to it."""
+
+    name: str
+    unit: str = "file"
+    """What a dry run counts when such an input changes: "3 clips new"."""
+    unit_suffixes: frozenset[str] = frozenset()
+    """Lower-case suffixes of the files that are units. Empty means every file."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """What the runner does with a parameter besides passing it on."""
+
+    is_input: bool = False
+    is_path: bool = False
+    kinds: tuple[Kind, ...] = ()
+    hub: bool = False
+    value_matters: bool = True
+
+
+def param(description: str, *, affects_result: bool = True) -> msgspec.Meta:
+    """A plain parameter. One that cannot change the result, such as `workers`, reruns nothing."""
+    return _meta(description, Role(value_matters=affects_result))
+
+
+def source(
+    description: str, *kinds: Kind, hub: bool = False, path_matters: bool = False
+) -> msgspec.Meta:
+    """An input, typed `str` or `str | None`: a step's output of one of `kinds`, or a path.
+
+    The op receives an absolute path. Its content decides whether the step reruns, and its place
+    too with `path_matters`. With `hub`, an `owner/name` that is no existing path is passed as is.
+    """
+    role = Role(is_input=True, is_path=True, kinds=kinds, hub=hub, value_matters=path_matters)
+    return _meta(description, role)
+
+
+def location(description: str, *, affects_result: bool = True) -> msgspec.Meta:
+    """A path, typed `str` or `str | None`, that is made absolute but is not hashed or required."""
+    return _meta(description, Role(is_path=True, value_matters=affects_result))
+
+
+def _meta(description: str, role: Role) -> msgspec.Meta:
+    return msgspec.Meta(description=description, extra={"role": role})

@@ -1,0 +1,57 @@
+"""What an op can show in the report. The runner draws these without knowing the op."""
+
+import msgspec
+
+Cell = bool | int | float | str | None
+
+
+class _Section(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+    title: str
+    caption: str = ""
+
+
+class Table(_Section, frozen=True, kw_only=True):
+    """Put the rows that matter first: a long table is cut, and says so."""
+
+    columns: list[str]
+    rows: list[list[Cell]]
+
+
+class Series(_Section, frozen=True, kw_only=True):
+    """Named curves of (x, y) points. Long ones are thinned."""
+
+    x_label: str
+    y_label: str
+    lines: dict[str, list[tuple[float, float]]]
+    log_y: bool = False
+
+
+class Bars(_Section, frozen=True, kw_only=True):
+    """Named groups of bars, with one value for each label."""
+
+    y_label: str
+    labels: list[str]
+    groups: dict[str, list[float]]
+    log_y: bool = False
+
+
+class Histogram(_Section, frozen=True, kw_only=True):
+    """Named groups of counts over shared bins, as `numpy.histogram` gives them."""
+
+    x_label: str
+    edges: list[float]
+    counts: dict[str, list[int]]
+
+
+class Image(_Section, frozen=True, kw_only=True):
+    png: bytes
+
+
+class Audio(_Section, frozen=True, kw_only=True):
+    """A playable clip. It is embedded in the report, so keep it short."""
+
+    data: bytes
+    media_type: str = "audio/wav"
+
+
+Section = Table | Series | Bars | Histogram | Image | Audio

@@ -1,0 +1,102 @@
+"""The services that the runner gives to a running op."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.contract.sections import Section
+
+R = TypeVar("R")
+
+
+class Item(msgspec.Struct, frozen=True, gc=False):
+    """One file's worth of work. Paths are strings: a million `Path` objects cost seconds."""
+
+    source: str
+    """Absolute path of the file whose content decides the result."""
+    name: str
+    """The wanted place in the output folder, such as `audio/ann/clip.wav`.
+
+    The runner makes it safe and adds a piece of the key (`audio/ann/clip.3fa94c1e07b2.wav`), so a
+    new result never overwrites the file that the last good manifest names.
+    """
+
+
+class Done(msgspec.Struct, Generic[R], frozen=True, gc=False):
+    result: R
+    file: str | None
+    """Relative to the output folder. None if the work chose to write nothing."""
+    source_digest: str
+    reused: bool
+
+
+class Failed(msgspec.Struct, frozen=True, gc=False):
+    reason: str
+
+
+class Step(Console, Protocol):
+    """Warnings are kept, and shown again whenever the step is found cached."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def work(self) -> Path:
+        """A lasting folder of this step's own, for what must survive a failure or a kill."""
+
+    @property
+    def forced(self) -> bool:
+        """Whether `--force` asks to redo work that could be reused."""
+
+    @property
+    def stop_requested(self) -> bool:
+        """True after Ctrl-C or SIGTERM. Save what is worth saving, then raise KeyboardInterrupt.
+
+        `map_items` and `digests` do so themselves.
+        """
+
+    def output(self, name: str) -> Path:
+        """Where to create the output `name`, a file or a folder. Success publishes it."""
+
+    def published(self, name: str) -> Path:
+        """Where the output `name` will be once published. Never write there."""
+
+    def digests(self, paths: Sequence[str]) -> list[str | None]:
+        """Each file's SHA-256, or None if it is unreadable. Unchanged files are not read again."""
+
+    def map_items(
+        self,
+        items: Sequence[Item],
+        work: Callable[[str, Path], R],
+        *,
+        returns: type[R],
+        into: str,
+        settings: object,
+        workers: int | None = None,
+    ) -> list[Done[R] | Failed]:
+        """Call `work(source, destination)`, on threads, for each item that has no result yet.
+
+        A result is keyed by the source's content, `settings` and the op's version; both it and
+        `settings` must be something that msgspec encodes. `work` may write `destination`, which
+        joins the output folder `into` on success. It raises `ItemError` for a bad item; any other
+        exception stops the step. Finished items survive both, and a kill. Results come back in
+        the order of `items`, and `workers` defaults to the number of cores.
+        """
+
+    def track(self, paths: Iterable[str]) -> None:
+        """Rerun this step if any of these files, which it keeps outside its outputs, changes."""
+
+    def retire(self, path: Path) -> Path:
+        """Move something out of the way in `work`, to where `voxrecipe clean` may delete it."""
+
+    def locked_revision(self, hub_id: str) -> str | None:
+        """Under `--locked`, the commit of `hub_id` that the lock file names."""
+
+    def record_revision(self, hub_id: str, commit: str) -> None:
+        """Put the commit of a hub model that was used in the lock file."""
+
+    def show(self, *sections: Section) -> None:
+        """Add to the report at once, replacing any section of the same title."""
