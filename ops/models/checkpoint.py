@@ -1,0 +1,111 @@
+"""Our checkpoint folder, and what can be told of a foreign checkpoint without loading it."""
+
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from voxrecipe.ops.hub import locate_model
+from voxrecipe.runner.api import Step, UserError, replacing, require_version
+
+FORMAT_VERSION = 1
+INFO_FILE = "voxrecipe.json"
+WEIGHTS_FILE = "model.safetensors"
+CONFIG_FILE = "config.json"
+"""Belongs to Coqui, transformers or Qwen3-TTS, whichever also reads the folder."""
+SHARD_INDEX_FILE = "model.safetensors.index.json"
+
+TaskName = Literal["speaker-encoder", "vits", "token-lm"]
+T = TypeVar("T")
+
+
+class CheckpointInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of `voxrecipe.json`."""
+
+    version: int = FORMAT_VERSION
+    task: TaskName
+    model: dict[str, Any]
+    """The model's configuration. For a speaker encoder, the fields of `EcapaConfig`."""
+    extras: dict[str, Any] = {}
+    """What else the task needs to use or continue the model: speakers, text rules and the like."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _ShardIndex(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+def write_info(folder: Path, info: CheckpointInfo) -> None:
+    with replacing(folder / INFO_FILE) as partial:
+        partial.write_bytes(msgspec.json.format(msgspec.json.encode(info)) + b"\n")
+
+
+def read_info(path: Path) -> CheckpointInfo | None:
+    """The record of our checkpoint, given its folder or its weights file. None if it is foreign."""
+    file = (path.parent if path.name in (WEIGHTS_FILE, INFO_FILE) else path) / INFO_FILE
+    if not file.is_file():
+        return None
+    require_version(file, _read_json(file, _Versioned).version, FORMAT_VERSION)
+    return _read_json(file, CheckpointInfo)
+
+
+def read_foreign_config(path: Path) -> dict[str, Any]:
+    """The `config.json` in the folder `path` or beside the file `path`. Empty if there is none."""
+    file = folder_of(path) / CONFIG_FILE
+    return _read_json(file, dict[str, Any]) if file.is_file() else {}
+
+
+def read_shard_index(path: Path) -> dict[str, str]:
+    """Each tensor's file, if `path` is a sharded model's folder, index or shard. Else empty."""
+    file = folder_of(path) / SHARD_INDEX_FILE
+    if not file.is_file():
+        return {}
+    shards = _read_json(file, _ShardIndex).weight_map
+    return shards if path.is_dir() or path == file or path.name in shards.values() else {}
+
+
+def folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def locate_description(name: str, step: Step | None = None) -> Path:
+    """The path `name`, or a snapshot of the hub model `name` that need not hold its weights."""
+    return locate_model(name, [INFO_FILE, CONFIG_FILE, SHARD_INDEX_FILE], step=step)
+
+
+def task_of(name: str, step: Step | None = None) -> TaskName:
+    """The task of a checkpoint, ours or foreign, given its path or hub id.
+
+    Only a speaker encoder is usable without a configuration, so that is what the rest count as.
+    """
+    path = locate_description(name, step)
+    if info := read_info(path):
+        return info.task
+    config = read_foreign_config(path)
+    if config.get("model") == "vits":
+        return "vits"
+    architectures = map(str, config.get("architectures") or ())
+    if any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures):
+        return "token-lm"
+    return "speaker-encoder"
+
+
+def sibling_files(name: str | None) -> list[str]:
+    """For `Op.reads`: the files beside a checkpoint given as one file, which loading it reads."""
+    if name is None or not (path := Path(name)).is_file():
+        return []
+    names = {INFO_FILE, CONFIG_FILE, SHARD_INDEX_FILE, *read_shard_index(path).values()}
+    if path.name == INFO_FILE:
+        names.add(WEIGHTS_FILE)
+    siblings = (path.parent / name for name in sorted(names - {path.name}))
+    return [str(sibling) for sibling in siblings if sibling.is_file()]
+
+
+def _read_json(file: Path, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(file.read_text("utf-8-sig"), type=shape)
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        raise UserError(f"{file}: cannot be read ({error}). Repair or restore it.") from error
