@@ -1,0 +1,18 @@
+"""One reader for every corpus layout. Light: `audio`, which needs numpy, is imported apart."""
+
+from voxrecipe.ops.corpus.findings import CHECKS, Finding
+from voxrecipe.ops.corpus.params import CorpusParams, OnError
+from voxrecipe.ops.corpus.reader import named_files, read_corpus
+from voxrecipe.ops.corpus.records import Clip, Corpus, Layout
+
+__all__ = [
+    "CHECKS",
+    "Clip",
+    "Corpus",
+    "CorpusParams",
+    "Finding",
+    "Layout",
+    "OnError",
+    "named_files",
+    "read_corpus",
+]

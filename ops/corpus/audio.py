@@ -1,0 +1,154 @@
+"""Audio files as mono float32, at the samples that `librosa.load` gives. Bad audio is an ItemError."""
+
+import io
+import math
+import wave
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import ArrayLike, NDArray
+
+from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Samples, open_audio
+
+__all__ = ["AudioError", "AudioInfo", "Samples", "load", "probe", "stream", "wav_bytes", "write"]
+
+_FULL_SCALE = 32768
+
+
+class AudioInfo(NamedTuple):
+    sample_rate: int
+    channels: int
+    frames: int
+
+    @property
+    def duration(self) -> float:
+        return self.frames / self.sample_rate
+
+
+def probe(path: str | Path) -> AudioInfo:
+    """From the header where it is exact (WAV, Ogg, most FLAC), or else by decoding."""
+    with open_audio(path) as decoder:
+        frames = decoder.frames or sum(map(len, decoder.blocks()))
+        if not frames:
+            raise _no_samples(path)
+        return AudioInfo(decoder.sample_rate, decoder.channels, frames)
+
+
+def load(
+    path: str | Path, sample_rate: int | None = None, *, start: int = 0, frames: int | None = None
+) -> Samples:
+    """The whole file, or at most `frames` from `start`, both counted at the file's own rate."""
+    blocks = list(stream(path, sample_rate, start=start, frames=frames))
+    if len(blocks) == 1:
+        return blocks[0]
+    return np.concatenate(blocks) if blocks else np.zeros(0, np.float32)
+
+
+def stream(
+    path: str | Path, sample_rate: int | None = None, *, start: int = 0, frames: int | None = None
+) -> Iterator[Samples]:
+    """`load` in blocks of any length, in bounded memory. Truncation may show only at the end."""
+    with open_audio(path) as decoder:
+        blocks = map(mix, finite_blocks(path, decoder, start, frames))
+        yield from resample(blocks, decoder.sample_rate, sample_rate or decoder.sample_rate)
+
+
+def finite_blocks(
+    path: str | Path, decoder: Decoder, start: int = 0, frames: int | None = None
+) -> Iterator[Samples]:
+    """The decoder's blocks, refusing a file with no samples, or with NaN among them."""
+    size = BLOCK_SAMPLES if frames is None else min(frames * decoder.channels, BLOCK_SAMPLES)
+    done = 0
+    for block in decoder.blocks(start, size):
+        block = block if frames is None else block[: frames - done]
+        if not (finite := np.isfinite(block)).all():
+            seconds = (start + done + finite.all(axis=1).argmin()) / decoder.sample_rate
+            raise AudioError(path, "not-finite", f"NaN or infinite samples, from {seconds:.2f} s")
+        yield block
+        done += len(block)
+        if done == frames:
+            return
+    if not done and not start:
+        raise _no_samples(path)
+
+
+def mix(block: Samples) -> Samples:
+    """The mean of the channels. Adding columns is ten times as fast as `mean(axis=1)`."""
+    if block.shape[1] == 1:
+        return block[:, 0]
+    mono = block[:, 0] + block[:, 1]
+    for channel in range(2, block.shape[1]):
+        mono += block[:, channel]
+    mono /= block.shape[1]
+    return mono
+
+
+def resample(blocks: Iterable[Samples], source_rate: int, rate: int) -> Iterator[Samples]:
+    """soxr at high quality, with the length rounded up: librosa's defaults."""
+    if source_rate == rate:
+        yield from blocks
+        return
+    resampler = soxr.ResampleStream(source_rate, rate, 1, dtype="float32", quality="HQ")
+    taken = given = 0
+    for block in blocks:
+        taken += len(block)
+        if len(converted := resampler.resample_chunk(np.ascontiguousarray(block))):
+            given += len(converted)
+            yield converted
+    rest = resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    tail = np.zeros(max(math.ceil(taken * (rate / source_rate)) - given, 0), np.float32)
+    tail[: len(rest)] = rest[: len(tail)]
+    if len(tail):
+        yield tail
+
+
+def headroom(lowest: float, highest: float) -> float:
+    """The largest gain at which samples in this range fit 16 bits."""
+    return 1 / max(-lowest, highest * _FULL_SCALE / (_FULL_SCALE - 1), 1e-9)
+
+
+def write(path: str | Path, samples: ArrayLike, sample_rate: int) -> None:
+    """16-bit mono: FLAC if the suffix says so, or else WAV. Overshoot is scaled down."""
+    with open(path, "wb") as file:
+        _write_scaled(file, samples, sample_rate, flac=Path(path).suffix.lower() == ".flac")
+
+
+def wav_bytes(samples: ArrayLike, sample_rate: int) -> bytes:
+    buffer = io.BytesIO()
+    _write_scaled(buffer, samples, sample_rate, flac=False)
+    return buffer.getvalue()
+
+
+def write_blocks(
+    file: BinaryIO, blocks: Iterable[Samples], sample_rate: int, gain: float, *, flac: bool
+) -> None:
+    """`gain` must be within the samples' `headroom`."""
+    quantised = (_quantise(block, gain) for block in blocks)
+    if flac:
+        with soundfile.SoundFile(file, "w", sample_rate, 1, "PCM_16", format="FLAC") as sound:
+            for block in quantised:
+                sound.write(block)
+        return
+    with wave.open(file, "wb") as wav:
+        wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
+        for block in quantised:
+            wav.writeframesraw(block.data)
+
+
+def _write_scaled(file: BinaryIO, samples: ArrayLike, sample_rate: int, *, flac: bool) -> None:
+    mono = np.nan_to_num(np.asarray(samples, np.float32).reshape(-1))
+    gain = min(1.0, headroom(float(mono.min(initial=0)), float(mono.max(initial=0))))
+    write_blocks(file, [mono] if len(mono) else [], sample_rate, gain, flac=flac)
+
+
+def _quantise(block: Samples, gain: float) -> NDArray[np.int16]:
+    scaled = block * np.float32(gain * _FULL_SCALE)
+    return np.rint(scaled, out=scaled).astype(np.int16)
+
+
+def _no_samples(path: str | Path) -> AudioError:
+    return AudioError(path, "undecodable", "holds no samples")

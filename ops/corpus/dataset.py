@@ -1,0 +1,60 @@
+"""The stored format of a dataset: `manifest.jsonl`, and `dataset.json` with what holds for all."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from voxrecipe.ops.corpus.text import TextRules
+from voxrecipe.runner.api import UserError, require_version
+
+MANIFEST = "manifest.jsonl"
+_HEADER = "dataset.json"
+_FORMAT = "voxrecipe-dataset"
+_VERSION = 1
+
+
+class Entry(msgspec.Struct, omit_defaults=True, gc=False):
+    """One line of the manifest."""
+
+    id: str
+    audio: str
+    duration: float
+    sample_rate: int
+    speaker: str | None = None
+    text: str | None = None
+    original_text: str | None = None
+    reply_to: str | None = None
+
+
+class Header(msgspec.Struct):
+    format: str
+    version: int
+    text_rules: TextRules | None = None
+
+
+def write_dataset(folder: Path, entries: Iterable[Entry], text_rules: TextRules | None) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MANIFEST).write_bytes(msgspec.json.Encoder().encode_lines(entries))
+    header = msgspec.json.encode(Header(_FORMAT, _VERSION, text_rules))
+    (folder / _HEADER).write_bytes(msgspec.json.format(header) + b"\n")
+
+
+def read_header(folder: Path) -> Header | None:
+    """None unless voxrecipe wrote the folder. Other tools use the file's name too."""
+    path = folder / _HEADER
+    if not path.is_file():
+        return None
+    try:
+        content = path.read_bytes()
+        if _FORMAT.encode() not in content:
+            return None
+        # The version comes first: a newer header may have fields that this release would refuse.
+        require_version(path, msgspec.json.decode(content, type=_Versioned).version, _VERSION)
+        return msgspec.json.decode(content, type=Header)
+    except (OSError, msgspec.DecodeError) as error:
+        raise UserError(f"{path}: damaged ({error}). Run the step that made it again.") from error
+
+
+class _Versioned(msgspec.Struct):
+    version: int

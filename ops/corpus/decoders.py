@@ -1,0 +1,214 @@
+"""libsndfile and FFmpeg behind one face. The file's suffix chooses between them."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from voxrecipe.ops.corpus.paths import suffix
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES, SNDFILE_SUFFIXES
+from voxrecipe.runner.api import ItemError
+
+if TYPE_CHECKING:
+    from av import AudioFrame
+    from av.container import InputContainer
+
+Samples = NDArray[np.float32]
+
+BLOCK_SAMPLES = 1 << 20
+"""Over all channels. Most clips fit in one block, and an hour still takes only megabytes."""
+_RATES = range(1_000, 768_001)
+
+
+class AudioError(ItemError):
+    """A file whose samples cannot be trusted."""
+
+    def __init__(self, path: str | Path, check: str, reason: str) -> None:
+        super().__init__(f"{path}: {reason}")
+        self.path, self.check, self.reason = path, check, reason
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return AudioError, (self.path, self.check, self.reason)
+
+
+class Decoder(Protocol):
+    sample_rate: int
+    channels: int
+    frames: int | None
+    """None unless the header states it exactly."""
+
+    def blocks(self, start: int = 0, size: int = BLOCK_SAMPLES) -> Iterator[Samples]:
+        """Arrays of [frames, channels] from frame `start` on, each of about `size` samples."""
+
+
+@contextmanager
+def open_audio(path: str | Path) -> Iterator[Decoder]:
+    kind = suffix(str(path))
+    if kind not in AUDIO_SUFFIXES:
+        known = ", ".join(sorted(AUDIO_SUFFIXES))
+        raise AudioError(path, "undecodable", f"not a kind of audio that voxrecipe reads ({known})")
+    try:
+        if not os.path.getsize(path):
+            raise AudioError(path, "undecodable", "the file is empty")
+    except OSError as error:
+        raise AudioError(path, "missing-audio", f"cannot be read ({error.strerror})") from error
+    with (_open_sndfile if kind in SNDFILE_SUFFIXES else _open_ffmpeg)(path) as decoder:
+        if decoder.sample_rate not in _RATES:
+            reason = f"its header claims {decoder.sample_rate} Hz, which is no audio rate"
+            raise AudioError(path, "undecodable", reason)
+        yield decoder
+
+
+def _undecodable(path: str | Path, cause: str | None) -> AudioError:
+    reason = f"cannot be decoded ({(cause or 'unknown cause').rstrip('.')})"
+    return AudioError(path, "undecodable", f"{reason}. It is damaged, or has the wrong suffix")
+
+
+def _truncated(path: str | Path, seconds: float, promised: float | None = None) -> AudioError:
+    of = "" if promised is None else f" of the {promised:.2f} s that its header promises"
+    return AudioError(path, "truncated", f"truncated: breaks off after {seconds:.2f} s{of}")
+
+
+@contextmanager
+def _open_sndfile(path: str | Path) -> Iterator[Decoder]:
+    try:
+        file = soundfile.SoundFile(os.fsencode(path))
+    except soundfile.LibsndfileError as error:
+        raise _undecodable(path, error.error_string) from error
+    with file:
+        yield _Sndfile(path, file)
+
+
+class _Sndfile:
+    # libsndfile reads what there is of a cut file, and mentions the rest only in its log.
+    _SHORT_CHUNK = re.compile(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", re.M)
+    _CUT = re.compile("does not match value from 'ds64'|lacks an end-of-stream bit")
+    _UNSTATED = 0x7FFF0000
+    """A recorder that writes to a pipe claims about as many bytes as the field holds."""
+
+    def __init__(self, path: str | Path, file: soundfile.SoundFile) -> None:
+        self._path, self._file = path, file
+        self.sample_rate: int = file.samplerate
+        self.channels: int = file.channels
+        self.frames: int | None = file.frames
+        log = file.extra_info
+        seconds = file.frames / file.samplerate
+        if chunk := self._SHORT_CHUNK.search(log):
+            promised, present = int(chunk[1]), int(chunk[2])
+            if 0 < present < promised - 1 < self._UNSTATED:
+                raise _truncated(path, seconds, seconds * promised / present)
+        elif file.frames >= 1 << 62 or self._CUT.search(log):
+            raise AudioError(path, "truncated", "truncated: the end of the file is missing")
+
+    def blocks(self, start: int = 0, size: int = BLOCK_SAMPLES) -> Iterator[Samples]:
+        position, end = start, self._file.frames
+        try:
+            if 0 < start < end:
+                self._file.seek(start)
+            while position < end:
+                count = min(max(size // self.channels, 1), end - position)
+                block = self._file.read(count, dtype="float32", always_2d=True)
+                if not len(block):
+                    raise _truncated(
+                        self._path, position / self.sample_rate, end / self.sample_rate
+                    )
+                position += len(block)
+                yield block
+        except soundfile.LibsndfileError as error:
+            raise _undecodable(self._path, error.error_string) from error
+
+
+@contextmanager
+def _open_ffmpeg(path: str | Path) -> Iterator[Decoder]:
+    import av
+
+    # Left to itself, FFmpeg would follow a playlist that is named like audio to other files.
+    options = {"format_whitelist": "aac,flac,matroska,mov,mp3,ogg,wav"}
+    try:
+        container = av.open(os.path.abspath(path), options=options, metadata_errors="replace")
+    except av.FFmpegError as error:
+        raise _undecodable(path, error.strerror) from error
+    with container:
+        if not container.streams.audio or container.streams.audio[0].codec_context is None:
+            raise _undecodable(path, "no audio stream")
+        yield _Ffmpeg(path, container)
+
+
+class _Ffmpeg:
+    _SLACK_SECONDS = 0.25
+    """Lossy encoders pad both ends, and containers disagree about whether the padding counts."""
+
+    def __init__(self, path: str | Path, container: "InputContainer") -> None:
+        self._path, self._container = path, container
+        self._stream = stream = container.streams.audio[0]
+        stream.codec_context.thread_count = 1
+        self.sample_rate: int = stream.codec_context.sample_rate
+        self.channels: int = stream.codec_context.layout.nb_channels
+        if not self.sample_rate or not self.channels:
+            raise _undecodable(path, "no audio stream")
+        kind = container.format.name
+        self.frames = (stream.duration or None) if kind == "flac" else None
+        self._promised = None
+        # Without a LAME header, which also sets the start, an MP3's length is only an estimate.
+        if kind != "aac" and (kind != "mp3" or stream.start_time):
+            if stream.duration and stream.time_base:
+                self._promised = float(stream.duration * stream.time_base)
+            elif container.duration and len(container.streams) == 1:
+                self._promised = container.duration / 1e6
+
+    def blocks(self, start: int = 0, size: int = BLOCK_SAMPLES) -> Iterator[Samples]:
+        from av import FFmpegError
+
+        pending: list[NDArray[np.generic]] = []
+        position = held = 0
+        # Only FLAC's timestamps count samples exactly. The others are decoded from the beginning.
+        seeking = bool(start and self.frames)
+        try:
+            if seeking:
+                self._container.seek(min(start, (self.frames or 1) - 1), stream=self._stream)
+            for frame in self._container.decode(self._stream):
+                if seeking:
+                    position, seeking = frame.pts or 0, False
+                skip, position = max(start - position, 0), position + frame.samples
+                if position <= start:
+                    continue
+                pending.append(self._samples(frame)[skip:])
+                held += pending[-1].size
+                if held >= size:
+                    yield _as_float(np.concatenate(pending))
+                    pending, held = [], 0
+        except FFmpegError as error:
+            if not position:
+                raise _undecodable(self._path, error.strerror) from error
+            if self._promised is None or self._falls_short(position):
+                raise _truncated(self._path, position / self.sample_rate, self._promised) from error
+        if pending:
+            yield _as_float(np.concatenate(pending))
+        if self._falls_short(position):
+            raise _truncated(self._path, position / self.sample_rate, self._promised)
+
+    def _falls_short(self, position: int) -> bool:
+        if self.frames:
+            return position < self.frames
+        return position / self.sample_rate < (self._promised or 0) - self._SLACK_SECONDS
+
+    def _samples(self, frame: "AudioFrame") -> NDArray[np.generic]:
+        if frame.sample_rate != self.sample_rate or frame.layout.nb_channels != self.channels:
+            raise _undecodable(self._path, "its rate or channels change part-way")
+        samples = frame.to_ndarray()
+        return samples.T if frame.format.is_planar else samples.reshape(-1, self.channels)
+
+
+def _as_float(samples: NDArray[np.generic]) -> Samples:
+    converted = samples.astype(np.float32, copy=False)
+    if samples.dtype.kind in "iu":
+        converted *= 2.0 ** (1 - 8 * samples.itemsize)
+    if samples.dtype.kind == "u":
+        converted -= 1
+    return converted

@@ -1,0 +1,53 @@
+"""What can be wrong with a corpus, and how much it matters."""
+
+from typing import Literal
+
+import msgspec
+
+from voxrecipe.runner.api import printable
+
+Severity = Literal["error", "warning"]
+
+CHECKS: dict[str, Severity] = {
+    "missing-audio": "error",
+    "undecodable": "error",
+    "truncated": "error",
+    "not-finite": "error",
+    "silent": "error",
+    "duplicate-id": "error",
+    "empty-text": "error",
+    "bad-transcript": "error",
+    "bad-row": "error",
+    "bad-name": "error",
+    "speaking-rate": "warning",
+    "clipping": "warning",
+    "duplicate-audio": "warning",
+    "no-transcript": "warning",
+    "unused-transcript": "warning",
+    "skipped-row": "warning",
+    "wrong-duration": "warning",
+    "very-short": "warning",
+    "half-pair": "warning",
+    "too-short": "warning",
+    "too-long": "warning",
+}
+"""Every check, gravest first. An error leaves its clip out, and is what `on_error` acts on."""
+
+
+class Finding(msgspec.Struct, frozen=True, gc=False):
+    check: str
+    severity: Severity
+    clip: str | None
+    """The clip's id, or None where the finding is about a file or a row that names no clip."""
+    origin: str
+    """`metadata.csv:212`, or a path, relative to the corpus."""
+    message: str
+
+    @classmethod
+    def of(cls, check: str, clip: str | None, origin: str, message: str) -> "Finding":
+        return cls(check, CHECKS[check], clip, origin, message)
+
+    def __str__(self) -> str:
+        # In a folder layout the origin is the clip's own path, which says it all.
+        clip = "" if self.clip is None or self.clip in self.origin else f"{self.clip}: "
+        return printable(f"{self.origin}: {clip}{self.message}")

@@ -1,0 +1,1 @@
+"""One module for each way of listing clips. Each turns a `Scan` into rows."""

@@ -1,0 +1,119 @@
+"""Speaker folders and plain folders: every audio file is a clip, with its text close by."""
+
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from voxrecipe.ops.corpus import paths
+from voxrecipe.ops.corpus.scan import Row, Scan
+from voxrecipe.runner.api import UserError
+
+_BESIDE = (".normalized.txt", ".txt", ".lab")
+"""In order of preference. The first is LibriTTS's."""
+_CHAPTER = ".trans.txt"
+_TEXT_SUFFIXES = (".txt", ".lab", ".csv", ".tsv", ".jsonl", "manifest.json")
+_NOT_TRANSCRIPTS = re.compile(
+    r"readme|licen[cs]e|copying|notice|books|chapters|speakers|\.(original|book|trans)\.", re.I
+)
+_FIRST_READS = 16
+_SLOW_READS_SECONDS = 0.05
+_READERS = 32
+
+
+def speakers_of(audio: list[str]) -> list[str | None]:
+    """The top folder of each file, looking through one such as VoxCeleb's `wav/`."""
+    top = audio[0].partition("/")[0] + "/" if audio else ""
+    if top[:-1] in paths.AUDIO_FOLDERS and all(path.startswith(top) for path in audio):
+        audio = [path[len(top) :] for path in audio]
+    return [path[:slash] if (slash := path.find("/")) > 0 else None for path in audio]
+
+
+def read_folders(scan: Scan, *, with_speakers: bool) -> list[Row]:
+    rows = [Row(path, path) for path in scan.audio]
+    if with_speakers:
+        for row, speaker in zip(rows, speakers_of(scan.audio), strict=True):
+            row.speaker = speaker
+    return add_transcripts(scan, rows)
+
+
+def add_transcripts(scan: Scan, rows: list[Row]) -> list[Row]:
+    """Fill in the text from the files beside the clips, and drop rows whose text is unreadable."""
+    texts = [path for path in scan.files if path.lower().endswith(_TEXT_SUFFIXES)]
+    if not texts:
+        return rows
+    chapters = [path for path in texts if path.endswith(_CHAPTER)]
+    _add_chapters(scan, chapters, rows)
+
+    by_stem = {
+        path[: -len(ending)]: path
+        for ending in reversed(_BESIDE)
+        for path in texts
+        if path[-len(ending) :].lower() == ending
+    }
+    beside = [by_stem.get(paths.stem(row.path)) or by_stem.get(row.path) for row in rows]
+    used = {path for path in beside if path}
+    contents = _read_all(scan, list(used))
+    readable = []
+    for row, path in zip(rows, beside, strict=True):
+        text = contents[path] if path else row.text
+        if isinstance(text, UserError):
+            scan.report("bad-transcript", paths.short_id(row.path), row.path, str(text))
+        else:
+            row.text = text
+            readable.append(row)
+
+    if unused := set(texts).difference(used, chapters):
+        _report_unused(scan, sorted(unused))
+    return readable
+
+
+def _add_chapters(scan: Scan, chapters: list[str], rows: list[Row]) -> None:
+    """LibriSpeech: one file of `id TEXT` lines in each chapter's folder."""
+    by_path = {row.path: row for row in rows} if chapters else {}
+    for chapter in chapters:
+        for number, line in enumerate(scan.lines(chapter), 1):
+            if not (words := line.split(None, 1)):
+                continue
+            origin = f"{chapter}:{number}"
+            row = by_path.get(scan.locate(words[0], paths.folder_of(chapter), origin) or "")
+            if row is not None and row.text is not None:
+                message = f"already listed at {row.origin}"
+                scan.report("duplicate-id", paths.short_id(row.path), origin, message)
+            elif row is not None:
+                row.text, row.origin = "".join(words[1:]), origin
+
+
+def _read_all(scan: Scan, files: list[str]) -> dict[str, str | UserError]:
+    def read(path: str) -> str | UserError:
+        try:
+            return scan.read(path)
+        except UserError as error:
+            return error
+
+    return dict(zip(files, _map_reads(read, files), strict=True))
+
+
+def _map_reads(read: Callable[[str], str | UserError], files: list[str]) -> list[str | UserError]:
+    """Threads hide a network drive's delay, but make a local disk several times slower."""
+    started = time.monotonic()
+    first, rest = list(map(read, files[:_FIRST_READS])), files[_FIRST_READS:]
+    if time.monotonic() - started < _SLOW_READS_SECONDS:
+        return first + list(map(read, rest))
+    batches = [rest[start : start + _FIRST_READS] for start in range(0, len(rest), _FIRST_READS)]
+    with ThreadPoolExecutor(_READERS) as pool:
+        for texts in pool.map(lambda batch: list(map(read, batch)), batches):
+            first += texts
+    return first
+
+
+def _report_unused(scan: Scan, unused: list[str]) -> None:
+    stems = set(map(paths.stem, scan.audio))
+    for path in unused:
+        name = paths.name_of(path)
+        if path.rpartition(".")[0] in stems or name == "pairs.txt" or _NOT_TRANSCRIPTS.search(name):
+            continue
+        message = "not read, as no audio file beside it has its name"
+        if "/" not in path:
+            message += ". If it lists the clips, give this file in place of the folder"
+        scan.report("unused-transcript", None, path, message)

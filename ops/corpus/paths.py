@@ -1,0 +1,53 @@
+"""Paths as plain strings with `/`, which is what keeps a million clips quick."""
+
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES
+
+AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
+"""Names that say what a folder holds, not who speaks. An id leaves them out."""
+
+_AUDIO_PREFIXES = tuple(f"{name}/" for name in AUDIO_FOLDERS)
+
+
+def suffix(path: str) -> str:
+    return path[path.rfind(".") :].lower()
+
+
+def is_audio(path: str) -> bool:
+    return suffix(path) in AUDIO_SUFFIXES
+
+
+def stem(path: str) -> str:
+    """`path` without its audio suffix. Any other dot belongs to the name."""
+    dot = path.rfind(".")
+    return path[:dot] if path[dot:].lower() in AUDIO_SUFFIXES else path
+
+
+def folder_of(path: str) -> str:
+    """The folder with its last `/`, ready to be a prefix: empty at the root."""
+    return path[: path.rfind("/") + 1]
+
+
+def name_of(path: str) -> str:
+    return path[path.rfind("/") + 1 :]
+
+
+def short_id(path: str) -> str:
+    """The id that a clip gets unless another clip would get the same."""
+    if path.startswith("/"):
+        path = "/".join(path.split("/")[-2:])
+    return stem(path.partition("/")[2] if path.startswith(_AUDIO_PREFIXES) else path)
+
+
+def unique_ids(files: list[str]) -> list[str]:
+    """The short id of each file, or its whole path where files would share one.
+
+    So `a.wav` beside `a.flac` keeps its suffix, and only a file listed twice repeats an id.
+    """
+    ids = list(map(short_id, files))
+    if len(set(ids)) == len(ids):
+        return ids
+    owners = dict(zip(ids, files, strict=True))
+    shared = {clip for clip, path in zip(ids, files, strict=True) if owners[clip] != path}
+    return [
+        path.lstrip("/") if clip in shared else clip for clip, path in zip(ids, files, strict=True)
+    ]

@@ -1,0 +1,175 @@
+"""From a path to clips and findings."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+from voxrecipe.ops.corpus import paths
+from voxrecipe.ops.corpus.dataset import MANIFEST, read_header
+from voxrecipe.ops.corpus.layouts.folders import add_transcripts, read_folders, speakers_of
+from voxrecipe.ops.corpus.layouts.json_lines import read_json_lines
+from voxrecipe.ops.corpus.layouts.pairs import named_as_turns, read_pairs, read_turns
+from voxrecipe.ops.corpus.layouts.tables import read_table
+from voxrecipe.ops.corpus.recognise import find_indexes, is_pairs
+from voxrecipe.ops.corpus.records import Clip, Corpus, Layout
+from voxrecipe.ops.corpus.scan import Row, Scan
+from voxrecipe.ops.corpus.text import has_words
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES
+from voxrecipe.runner.api import UsageError, UserError, list_files
+
+_SPLIT = re.compile("(train|test|val|dev|eval|data)(ing|id|idation)?([-_.].*)?", re.I)
+
+
+def read_corpus(
+    path: str | Path,
+    *,
+    layout: Layout | None = None,
+    encoding: str = "utf-8",
+    pairs_file: str | None = None,
+) -> Corpus:
+    """Read a folder, or the file that lists its clips. No audio is opened.
+
+    A fault of one clip is a finding. A corpus that cannot be understood raises `UserError`.
+    """
+    path = os.path.abspath(path)
+    root = Path(path if os.path.isdir(path) else os.path.dirname(path))
+    header = read_header(root)
+    if header and os.path.isdir(path):
+        layout, encoding, pairs_file = "manifest", "utf-8", None
+    scan, indexes = _open(path, layout, encoding, pairs_file)
+    layout, rows = _read_rows(scan, indexes, "instructs2s" if pairs_file else layout)
+    if indexes and not header and not pairs_file:
+        _report_unlisted(scan, rows, indexes)
+    clips = _clips(scan, rows)
+    if not clips and not any(finding.severity == "error" for finding in scan.findings):
+        raise UsageError(
+            f"{scan.absolute(indexes[0])}: lists no clips."
+            if indexes
+            else f"{path}: holds no audio files ({', '.join(sorted(AUDIO_SUFFIXES))})."
+        )
+    return Corpus(root, layout, clips, scan.findings, header.text_rules if header else None)
+
+
+def named_files(
+    path: str | Path,
+    *,
+    layout: Layout | None = None,
+    encoding: str = "utf-8",
+    pairs_file: str | None = None,
+) -> list[str]:
+    """For `Op.reads`: the files that a corpus names, but that `path` does not contain."""
+    path = os.path.abspath(path)
+    try:
+        if os.path.isdir(path) and _is_self_contained(Path(path)):
+            return []
+        scan, indexes = _open(path, layout, encoding, pairs_file)
+        if not indexes:
+            return [] if os.path.isdir(path) else list(map(scan.absolute, scan.files))
+        _, rows = _read_rows(scan, indexes, "instructs2s" if pairs_file else layout)
+    except UserError:
+        return []  # The step reports it.
+    contained = set(scan.files)
+    return [scan.absolute(row.path) for row in rows if row.path not in contained]
+
+
+def _is_self_contained(folder: Path) -> bool:
+    """A dataset of ours, unless somebody has pointed its manifest at audio elsewhere."""
+    if read_header(folder) is None or not (folder / MANIFEST).is_file():
+        return False
+    manifest = (folder / MANIFEST).read_bytes()
+    return manifest.count(b'"audio":"audio/') == manifest.count(b"{")
+
+
+def _open(
+    path: str, layout: Layout | None, encoding: str, pairs_file: str | None
+) -> tuple[Scan, list[str]]:
+    """The corpus's files, and those among them that list its clips."""
+    root, name = os.path.split(path)
+    if os.path.isfile(path):
+        if not paths.is_audio(name):
+            return Scan(root, [], encoding), [name]
+        beside = (paths.stem(name) + ending for ending in (".txt", ".lab"))
+        files = [name, *(file for file in beside if os.path.isfile(os.path.join(root, file)))]
+        return Scan(root, files, encoding), []
+    try:
+        scan = Scan(path, list_files(path), encoding)
+    except OSError as error:
+        raise UsageError(f"{error.filename.rstrip('/')}: {error.strerror}.") from error
+    if pairs_file:
+        return scan, [os.path.join(path, pairs_file)]
+    try:
+        return scan, find_indexes(scan.files, layout)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _read_rows(scan: Scan, indexes: list[str], layout: Layout | None) -> tuple[Layout, list[Row]]:
+    if not indexes:
+        if layout == "instructs2s" or (layout is None and named_as_turns(scan.audio)):
+            return "instructs2s", add_transcripts(scan, read_turns(scan))
+        layout = layout or ("speakers" if any(speakers_of(scan.audio)) else "plain")
+        return layout, read_folders(scan, with_speakers=layout == "speakers")
+    if layout == "instructs2s" or (layout is None and is_pairs(indexes[0])):
+        return "instructs2s", add_transcripts(scan, read_pairs(scan, indexes[0]))
+
+    rows = []
+    for index in indexes:
+        found: Layout
+        if layout == "manifest" or paths.suffix(index) in (".json", ".jsonl"):
+            listed = read_json_lines(scan, index)
+            found = "audiofolder" if paths.name_of(index) == "metadata.jsonl" else "manifest"
+        else:
+            listed, is_audiofolder = read_table(scan, index)
+            found = "audiofolder" if is_audiofolder else "ljspeech"
+        folder = index.partition("/")[0]
+        if len(indexes) > 1 and not _SPLIT.fullmatch(folder):
+            for row in listed:
+                row.speaker = row.speaker or folder
+        rows += listed
+    return found, rows
+
+
+def _report_unlisted(scan: Scan, rows: list[Row], indexes: list[str]) -> None:
+    unlisted = set(scan.audio).difference(row.path for row in rows)
+    reported = {finding.clip for finding in scan.findings}
+    for path in sorted(unlisted):
+        if (clip := paths.short_id(path)) not in reported:
+            message = f"left out, as {paths.name_of(indexes[0])} does not list it"
+            scan.report("no-transcript", clip, path, message)
+
+
+def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
+    """Give each row its id and a tidy transcript, and leave out those with an error."""
+    unnamed = [row for row in rows if row.id is None]
+    for row, clip in zip(unnamed, paths.unique_ids([row.path for row in unnamed]), strict=True):
+        row.id = clip
+    # Manifests of untranscribed speech fill the field with "" or "-".
+    transcribed = any(row.text and has_words(row.text) for row in rows)
+    origins: dict[str, str] = {}
+    clips = []
+    for row in rows:
+        clip, text, original = row.id or "", None, None
+        if clip in origins:
+            scan.report("duplicate-id", clip, row.origin, f"already listed at {origins[clip]}")
+            continue
+        origins[clip] = row.origin
+        if row.text is None:
+            if transcribed:
+                scan.report("no-transcript", clip, row.origin, "has no transcript, unlike others")
+        elif transcribed:
+            text, original = _tidy(row.text), row.original_text and _tidy(row.original_text)
+            if not has_words(text):
+                scan.report("empty-text", clip, row.origin, "the transcript has no words")
+                continue
+        clips.append(
+            Clip(
+                *(clip, scan.absolute(row.path), row.speaker or None, text, original),
+                *(row.duration, row.sample_rate, row.origin, row.reply_to),
+            )
+        )
+    return clips
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
