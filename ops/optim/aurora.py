@@ -1,0 +1,70 @@
+"""Aurora's update: momentum, orthogonalised with balanced row norms."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxrecipe.ops.optim.polar import polar, working_dtype
+from voxrecipe.ops.optim.slot import Slot
+
+# Elements in one batch. A CPU slows down once a batch leaves its cache; a GPU only needs a bound
+# on the temporary memory.
+_CPU_BATCH = 2**18
+_ACCELERATOR_BATCH = 2**24
+
+
+def aurora_step(slots: list[Slot], group: dict[str, Any], dtype: torch.dtype | None) -> None:
+    lr = float(group["lr"])
+    # OneCycleLR and CyclicLR steer an optimizer's momentum under this name.
+    mu = group["mu"] if group["momentum"] is None else group["momentum"]
+    for batch in _batches(slots):
+        matrices = [slot.as_matrix(_direction(slot, mu, group["nesterov"])) for slot in batch]
+        stack = matrices[0][None] if len(batch) == 1 else torch.stack(matrices)
+        updates = _balanced_polar(stack.float(), dtype or working_dtype(stack.device), group)
+        rows, columns = stack.shape[1:]
+        size = lr * math.sqrt(max(1, rows / columns))
+        for slot, update in zip(batch, updates, strict=True):
+            slot.descend(slot.as_weight(update), size, lr * group["weight_decay"])
+
+
+def _batches(slots: list[Slot]) -> Iterator[list[Slot]]:
+    alike = defaultdict(list)
+    for slot in slots:
+        alike[slot.matrix_shape, slot.weight.device, slot.weight.dtype].append(slot)
+    for (shape, device, _), members in alike.items():
+        limit = _CPU_BATCH if device.type == "cpu" else _ACCELERATOR_BATCH
+        count = max(1, limit // math.prod(shape))
+        for start in range(0, len(members), count):
+            yield members[start : start + count]
+
+
+def _direction(slot: Slot, mu: float, nesterov: bool) -> Tensor:
+    if "momentum" not in slot.state:
+        # float16 would flush the average of small gradients to zero.
+        dtype = torch.bfloat16 if slot.weight.dtype == torch.float16 else slot.weight.dtype
+        slot.state["momentum"] = torch.zeros_like(slot.weight, dtype=dtype)
+    momentum: Tensor = slot.state["momentum"]
+    gradient = slot.gradient.to(momentum.dtype)
+    momentum.lerp_(gradient, 1 - mu)
+    return gradient.lerp(momentum, mu) if nesterov else momentum
+
+
+def _balanced_polar(stack: Tensor, dtype: torch.dtype, group: dict[str, Any]) -> Tensor:
+    """With no balancing passes this is Muon's update."""
+    rows, columns = stack.shape[1:]
+    if rows != columns and group["pp_iterations"]:
+        stack = stack / _row_norms(stack).clamp(min=group["eps"])
+    # The rows of a wide polar factor are equally long already.
+    for _ in range(group["pp_iterations"] - 1 if rows > columns else 0):
+        lengths = _row_norms(polar(stack, dtype, rough=True)).clamp(min=group["eps"])
+        stack.mul_((columns / rows / lengths.square()) ** group["pp_beta"])
+    return polar(stack, dtype)
+
+
+def _row_norms(stack: Tensor) -> Tensor:
+    norms: Tensor = torch.linalg.vector_norm(stack, dim=2, keepdim=True, dtype=torch.float32)
+    return norms

@@ -1,0 +1,113 @@
+"""Aurora for a model's matrices, Adafactor for the rest."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from voxrecipe.ops.optim import guards
+from voxrecipe.ops.optim.adafactor import ADAFACTOR_DEFAULTS, adafactor_step
+from voxrecipe.ops.optim.hybrid import Group, HybridOptimizer, Parameters
+from voxrecipe.ops.optim.routing import Router
+from voxrecipe.ops.optim.slot import Slot
+
+
+class AuroraAdafactor(HybridOptimizer):
+    """Muon with balanced row norms for hidden matrices and kernels, and Adafactor for the rest.
+
+    Args:
+        params: A model, named parameters, tensors, or groups of any of these. A model tells the
+            most: bare tensors cannot show which of them is an embedding.
+        lr: Aurora's learning rate. Every group shows it undivided, so that schedulers work.
+        aurora_weight_decay: Decoupled decay on Aurora's side.
+        adafactor_weight_decay: Likewise for Adafactor. A group's `weight_decay` replaces both.
+        adafactor_lr_scale: Adafactor runs at `lr` divided by this.
+        tail_fraction: The share of the trainable tensors, at the end, that Adafactor takes.
+        aurora_mu: Decay of Aurora's momentum.
+        nesterov: Whether the momentum looks one step ahead.
+        pp_iterations: Passes that balance the rows of a tall matrix.
+        pp_beta: How strongly each pass balances them.
+        eps: The smallest row norm that is divided by.
+        adafactor_kwargs: Options of transformers' Adafactor. Those left out keep our defaults.
+        aurora_patterns: Shell patterns for the names of matrices that Aurora must take.
+        adafactor_patterns: Likewise for Adafactor. These win where both match.
+        model: Gives names and roles to the bare tensors in `params`.
+        working_dtype: The type to orthogonalise in. By default, the faster one on each device.
+    """
+
+    side_names = ("Aurora", "Adafactor")
+    _router_type: ClassVar[type[Router]] = Router
+    _flattens_kernels: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 0.003,
+        aurora_weight_decay: float = 0.01,
+        adafactor_weight_decay: float = 0.001,
+        adafactor_lr_scale: float = 10.0,
+        tail_fraction: float = 0.3,
+        aurora_mu: float = 0.9,
+        nesterov: bool = False,
+        pp_iterations: int = 2,
+        pp_beta: float = 0.5,
+        eps: float = 1e-7,
+        adafactor_kwargs: Mapping[str, Any] | None = None,
+        *,
+        aurora_patterns: Iterable[str] = (),
+        adafactor_patterns: Iterable[str] = (),
+        model: nn.Module | None = None,
+        working_dtype: torch.dtype | None = None,
+    ) -> None:
+        guards.check_options(locals())
+        defaults = {
+            "lr": lr,
+            "aurora_weight_decay": aurora_weight_decay,
+            "adafactor_weight_decay": adafactor_weight_decay,
+            "adafactor_lr_scale": adafactor_lr_scale,
+            "mu": aurora_mu,
+            "momentum": None,
+            "nesterov": nesterov,
+            "pp_iterations": pp_iterations,
+            "pp_beta": pp_beta,
+            "eps": eps,
+            "adafactor_kwargs": _merged(ADAFACTOR_DEFAULTS, adafactor_kwargs),
+        }
+        super().__init__(
+            params,
+            defaults,
+            self._router_type(_patterns(aurora_patterns), _patterns(adafactor_patterns)),
+            tail_fraction=tail_fraction,
+            model=model,
+            working_dtype=working_dtype,
+        )
+
+    def _options(self, group: Group, is_aurora: bool) -> Group:
+        if "tail_fraction" in group:
+            raise ValueError('tail_fraction is for the whole model; a group can set "is_aurora"')
+        options = self.defaults | group
+        decay = "aurora_weight_decay" if is_aurora else "adafactor_weight_decay"
+        options["weight_decay"] = group.get(decay, group.get("weight_decay", options[decay]))
+        options["mu"] = options.pop("aurora_mu", options["mu"])
+        options["adafactor_kwargs"] = _merged(
+            self.defaults["adafactor_kwargs"], group.get("adafactor_kwargs")
+        )
+        return options
+
+    def _step_rest(self, slots: list[Slot], group: Group) -> None:
+        adafactor_step(slots, group, flatten=self._flattens_kernels)
+
+
+def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any] | None) -> dict[str, Any]:
+    options = {**defaults, **(given or {})}
+    if unknown := sorted(options.keys() - defaults.keys()):
+        raise ValueError(f"adafactor_kwargs takes {', '.join(defaults)}; not {', '.join(unknown)}")
+    guards.check_options(options, guards.ADAFACTOR_RULES)
+    if options["warmup_init"] and not options["relative_step"]:
+        raise ValueError("adafactor_kwargs: warmup_init needs relative_step")
+    return options
+
+
+def _patterns(patterns: Iterable[str]) -> tuple[str, ...]:
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)

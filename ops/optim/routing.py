@@ -1,0 +1,111 @@
+"""Which tensors are orthogonalised, and why the others are not."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from torch import Tensor, nn
+
+_EMBEDDING = re.compile(r"(^|[._])(emb|embeds?|embeddings?|wte|wpe)(_\w+)?(\.weight)?$")
+_HEAD = re.compile(r"(^|\.)((?!multi)\w+_head|head|classifier|score|embed_out)(\.|$)")
+_GAIN = re.compile(r"(^|\.)(original0|weight_g|gamma|beta|bias|\w*norm\w*\.weight)$")
+_TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+_PROJECTIONS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *_TRANSPOSED)
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where one parameter went."""
+
+    name: str
+    shape: tuple[int, ...]
+    is_aurora: bool
+    reason: str
+
+
+@dataclass
+class Known:
+    """What can be told of a parameter from its name and the modules that own it."""
+
+    name: str | None = None
+    role: str | None = None
+    """Why it is no hidden layer's matrix, if it is not."""
+    transposed: bool = False
+
+
+def know_by_name(name: str | None, *, is_projection: bool = False) -> Known:
+    if name is None:
+        return Known()
+    if _GAIN.search(name):
+        return Known(name, "gain or bias")
+    if _HEAD.search(name):
+        return Known(name, "output head")
+    return Known(name, "embedding" if _EMBEDDING.search(name) and not is_projection else None)
+
+
+def know_by_module(model: nn.Module) -> dict[Tensor, Known]:
+    """Every parameter of `model`, in its order. A tied one has the role of any of its uses."""
+    heads = _output_heads(model)
+    known: dict[Tensor, Known] = {}
+    for name, weight in model.named_parameters(remove_duplicate=False):
+        path = name.rpartition(".")[0]
+        owner = model.get_submodule(re.sub(r"(^|\.)parametrizations\.\w+$", "", path))
+        # GPT-2's Conv1D is a linear layer that stores its matrix transposed.
+        transposed = isinstance(owner, _TRANSPOSED) or type(owner).__name__ == "Conv1D"
+        use = know_by_name(name, is_projection=isinstance(owner, _PROJECTIONS))
+        use.transposed = transposed and weight.ndim > 1
+        if isinstance(owner, nn.Embedding | nn.EmbeddingBag):
+            use.role = "embedding"
+        elif owner in heads:
+            use.role = "output head"
+        first = known.setdefault(weight, use)
+        first.role = first.role or use.role
+    return known
+
+
+def _output_heads(model: nn.Module) -> list[Any]:
+    """Those that a transformers model declares, and a last layer as wide as a vocabulary."""
+    modules: list[Any] = list(model.modules())
+    heads = [m.get_output_embeddings() for m in modules if hasattr(m, "get_output_embeddings")]
+    vocabularies = {m.num_embeddings for m in modules if isinstance(m, nn.Embedding)}
+    last = [m for m in modules if isinstance(m, _PROJECTIONS)][-1:]
+    return heads + [m for m in last if isinstance(m, nn.Linear) and m.out_features in vocabularies]
+
+
+def tail_of(weights: Sequence[Tensor], fraction: float) -> set[Tensor]:
+    """The last `fraction` of the trainable tensors."""
+    trainable = [weight for weight in weights if weight.requires_grad]
+    return set(trainable[int(len(trainable) * (1 - fraction)) :])
+
+
+@dataclass(frozen=True)
+class Router:
+    """Hidden layers' matrices and convolution kernels go to Aurora."""
+
+    aurora_patterns: tuple[str, ...] = ()
+    adafactor_patterns: tuple[str, ...] = ()
+
+    def route(
+        self, weight: Tensor, known: Known, in_tail: bool, forced: bool | None
+    ) -> tuple[bool, str]:
+        """Whether Aurora takes `weight`, and the reason. `forced` is its group's `is_aurora`."""
+        if not self.is_matrix(weight, known):
+            return False, known.role or "not a matrix"
+        if forced is not None:
+            return forced, "set by its group"
+        for is_aurora, patterns in ((False, self.adafactor_patterns), (True, self.aurora_patterns)):
+            if any(fnmatchcase(known.name or "", pattern) for pattern in patterns):
+                return is_aurora, "name pattern"
+        if known.role:
+            return False, known.role
+        return (False, "tail") if in_tail else (True, "matrix" if weight.ndim == 2 else "kernel")
+
+    def is_matrix(self, weight: Tensor, known: Known) -> bool:
+        """Whether it has several outputs, and several inputs to each."""
+        return weight.ndim > 1 and 1 < weight.shape[1 if known.transposed else 0] < weight.numel()
+
+    def unmatched(self, names: Sequence[str]) -> list[str]:
+        patterns = self.aurora_patterns + self.adafactor_patterns
+        return [p for p in patterns if not any(fnmatchcase(name, p) for name in names)]
