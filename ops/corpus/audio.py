@@ -1,4 +1,4 @@
-"""Audio files as mono float32, at the samples that `librosa.load` gives. Bad audio is an ItemError."""
+"""Audio files as mono float32, with the samples that `librosa.load` gives."""
 
 import io
 import math

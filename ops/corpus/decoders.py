@@ -87,8 +87,8 @@ def _open_sndfile(path: str | Path) -> Iterator[Decoder]:
 
 class _Sndfile:
     # libsndfile reads what there is of a cut file, and mentions the rest only in its log.
-    _SHORT_CHUNK = re.compile(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", re.M)
-    _CUT = re.compile("does not match value from 'ds64'|lacks an end-of-stream bit")
+    _SHORT_CHUNK = re.compile(r"^ *(?:data|SSND|Riff size) : (\d+) \(should be (\d+)\)", re.M)
+    _CUT_OGG = ("lacks an end-of-stream bit", "Junk after the last page")
     _UNSTATED = 0x7FFF0000
     """A recorder that writes to a pipe claims about as many bytes as the field holds."""
 
@@ -103,7 +103,7 @@ class _Sndfile:
             promised, present = int(chunk[1]), int(chunk[2])
             if 0 < present < promised - 1 < self._UNSTATED:
                 raise _truncated(path, seconds, seconds * promised / present)
-        elif file.frames >= 1 << 62 or self._CUT.search(log):
+        elif file.frames >= 1 << 62 or all(sign in log for sign in self._CUT_OGG):
             raise AudioError(path, "truncated", "truncated: the end of the file is missing")
 
     def blocks(self, start: int = 0, size: int = BLOCK_SAMPLES) -> Iterator[Samples]:

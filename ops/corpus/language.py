@@ -14,9 +14,9 @@ _DIGIT = re.compile("[0-9]")
 
 class Language(msgspec.Struct, forbid_unknown_fields=True, dict=True):
     letters: dict[str, str] = {}
-    """Lower-case patterns, each with its spelling in the standard alphabet. The first match wins."""
+    """Lower-case patterns, with their spelling in the standard alphabet. The first match wins."""
     numbers: list[tuple[str, str]] = []
-    """Patterns with templates, applied in turn. `{1:ordinal}` says the first group as an ordinal."""
+    """Patterns with templates, applied in turn. `{1:ordinal}` says group 1 as an ordinal."""
     symbols: list[tuple[str, str]] = []
     """Patterns with replacements, applied in turn."""
     library: str | None = None

@@ -143,7 +143,7 @@ class Scan:
     def _wrong_encoding(self, path: str, lines_before: int) -> UserError:
         return UserError(
             f"{path}:{lines_before + 1}: not {self.encoding} text. Save it as UTF-8, or set "
-            '"encoding": Excel and Notepad write utf-16 as "Unicode", and cp1251 or cp1252 as "ANSI".'
+            '"encoding". What Windows calls Unicode is utf-16, and ANSI is cp1251 or cp1252.'
         )
 
 

@@ -25,14 +25,14 @@ class TextEdits(Params, kw_only=True, frozen=True, omit_defaults=True):
 
     replace: Annotated[
         _Table, param("Characters or strings to replace first, in the text as it was typed.")
-    ] = {}
+    ] = msgspec.field(default_factory=dict)
     words: Annotated[
         _Table,
         param("Whole words to replace, in any of the language's alphabets: `{km: kilometr}`."),
-    ] = {}
+    ] = msgspec.field(default_factory=dict)
     replace_last: Annotated[
         _Table, param('Characters or strings to replace after all other rules: `{"-": " "}`.')
-    ] = {}
+    ] = msgspec.field(default_factory=dict)
 
 
 class TextRules(TextEdits, kw_only=True, frozen=True):

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 DELIMITERS = "|\t;,"
 
@@ -34,10 +35,8 @@ def records(
         cells, length = lines[position].split(delimiter), 1
         if quoted and '"' in lines[position]:
             reader = csv.reader(record_from(position), delimiter=delimiter, strict=True)
-            try:
+            with suppress(csv.Error):
                 cells, length = next(reader), reader.line_num
-            except csv.Error:
-                pass
         while cells and not cells[-1].strip():
             cells.pop()
         if cells:

@@ -65,7 +65,8 @@ def _first_row(scan: Scan, index: str, lines: list[str]) -> tuple[int, str, list
         return lone
     number, line = next(((n, line) for n, line in enumerate(lines, 1) if line.strip()), (1, ""))
     raise UserError(
-        f'{index}:{number}: no row starts with the name of an audio file (this one is "{line[:60]}"). '
+        f"{index}:{number}: no row starts with the name of an audio file "
+        f'(this one is "{line[:60]}"). '
         'Expected "id|text" with the audio at wavs/<id>.wav, or a header with "file_name". '
         'If this file does not list the clips, set "layout" to speakers or plain.'
     )
