@@ -1,9 +1,11 @@
 """The parameters of every op that reads a corpus."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from voxrecipe.ops.corpus.records import Layout
-from voxrecipe.runner.api import Params, param
+from voxrecipe.ops.corpus.scan import require_encoding
+from voxrecipe.runner.api import Params, Problem, UsageError, param
 
 OnError = Annotated[
     Literal["fail", "skip"],
@@ -21,3 +23,10 @@ class CorpusParams(Params, kw_only=True, frozen=True):
     encoding: Annotated[
         str, param("The encoding of the transcripts, such as cp1251 or utf-16. Never guessed.")
     ] = "utf-8"
+
+    def corpus_problems(self) -> Iterator[Problem]:
+        """For `Op.check`."""
+        try:
+            require_encoding(self.encoding)
+        except UsageError as error:
+            yield Problem(str(error), "encoding")

@@ -30,12 +30,7 @@ class Row(msgspec.Struct, gc=False):
 
 class Scan:
     def __init__(self, root: str, files: list[str], encoding: str) -> None:
-        try:
-            "".encode(encoding)
-        except (LookupError, ValueError):
-            raise UsageError(
-                f'unknown encoding "{encoding}". Give a name such as utf-8, utf-16 or cp1251.'
-            ) from None
+        require_encoding(encoding)
         self.prefix = os.path.join(root, "")
         self.encoding = encoding
         self.findings: list[Finding] = []
@@ -145,6 +140,15 @@ class Scan:
             f"{path}:{lines_before + 1}: not {self.encoding} text. Save it as UTF-8, or set "
             '"encoding". What Windows calls Unicode is utf-16, and ANSI is cp1251 or cp1252.'
         )
+
+
+def require_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise UsageError(
+            f'unknown encoding "{encoding}". Give a name such as utf-8, utf-16 or cp1251.'
+        ) from None
 
 
 def _composed(name: str) -> str:

@@ -1,0 +1,26 @@
+"""`resample`: any corpus to mono clips at one rate, with a manifest and an audit."""
+
+from voxrecipe.ops.corpus import named_files
+from voxrecipe.ops.kinds import DATASET, REPORT
+from voxrecipe.ops.resample.params import ResampleParams, check
+from voxrecipe.runner.api import Op, Outcome, Output, Step
+
+
+def _run(params: ResampleParams, step: Step) -> Outcome:
+    from voxrecipe.ops.resample.work import resample
+
+    return resample(params, step)
+
+
+OP = Op(
+    summary="Convert a corpus to mono at one sample rate, tidy its text, and audit every clip.",
+    params=ResampleParams,
+    outputs={
+        "dataset": Output(DATASET, "dataset", "The converted clips and their manifest.jsonl."),
+        "audit": Output(REPORT, "audit.json", "The corpus's figures, and every finding."),
+    },
+    run=_run,
+    check=check,
+    reads=lambda params: named_files(params.input, layout=params.layout, encoding=params.encoding),
+    libraries=("av", "num2words", "numpy", "pyloudnorm", "soundfile", "soxr"),
+)

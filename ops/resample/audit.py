@@ -1,0 +1,190 @@
+"""Judge measured clips, each by itself and against the rest of the corpus."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from voxrecipe.ops.corpus import CHECKS, Clip, Corpus, Finding
+from voxrecipe.ops.resample.records import Measurement, Result
+
+_VERSION = 1
+_CLIPPED_SHARE = 0.001
+_VERY_SHORT_SECONDS = 0.1
+_DURATION_SLACK_SECONDS = 0.5
+_FEWEST_FOR_RATES = 5
+_DIGITS = re.compile(r"\d")
+_LETTERS_PER_DIGIT = 5
+
+
+class Kept(msgspec.Struct, gc=False):
+    clip: Clip
+    source: Measurement
+    duration: float
+
+
+class Spread(msgspec.Struct):
+    min: float
+    median: float
+    max: float
+
+
+class Share(msgspec.Struct, gc=False):
+    clips: int = 0
+    seconds: float = 0.0
+
+
+class Summary(msgspec.Struct):
+    """Of the clips that were kept. Rates and channels are the sources'."""
+
+    clips: int
+    hours: float
+    transcribed: int
+    scaled_down: int
+    errors: int
+    warnings: int
+    sample_rates: dict[int, int]
+    channels: dict[int, int]
+    durations: Spread | None
+    speaking_rates: Spread | None
+    speakers: dict[str, Share]
+
+
+class Report(msgspec.Struct):
+    """The stored format of `audit.json`."""
+
+    version: int
+    ok: bool
+    layout: str
+    summary: Summary
+    findings: list[Finding]
+
+    def split(self) -> tuple[list[Finding], list[Finding]]:
+        """The errors, which come first, and the warnings."""
+        return self.findings[: self.summary.errors], self.findings[self.summary.errors :]
+
+    def to_json(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
+
+@dataclass(frozen=True)
+class Audit:
+    report: Report
+    kept: list[Kept]
+    speaking_rates: list[float]
+    worth_hearing: list[tuple[Kept, Finding]]
+    """The worst clips of the checks that only an ear can settle."""
+
+
+def audit(corpus: Corpus, results: list[Result]) -> Audit:
+    """`results` are in the order of the corpus's clips."""
+    findings, kept = list(corpus.findings), []
+    for clip, result in zip(corpus.clips, results, strict=True):
+        if result.fault:
+            findings.append(Finding.of(result.fault[0], clip.id, clip.origin, result.fault[1]))
+        elif result.source:
+            kept.append(Kept(clip, result.source, result.duration))
+
+    spoken = [item for item in kept if item.clip.text]
+    rates = [_letters(item.clip.text or "") / item.source.speech for item in spoken]
+    odd_rates, clipped = _odd_rates(spoken, rates), _clipped(kept)
+    findings += (finding for _, finding in odd_rates + clipped)
+    findings += _oddities(kept)
+    gravity = {check: rank for rank, check in enumerate(CHECKS)}
+    findings.sort(key=lambda finding: gravity[finding.check])
+
+    errors = sum(finding.severity == "error" for finding in findings)
+    summary = Summary(
+        clips=len(kept),
+        hours=round(sum(item.duration for item in kept) / 3600, 6),
+        transcribed=len(spoken),
+        scaled_down=sum(result.scaled_down for result in results),
+        errors=errors,
+        warnings=len(findings) - errors,
+        sample_rates=dict(Counter([item.source.sample_rate for item in kept]).most_common()),
+        channels=dict(Counter([item.source.channels for item in kept]).most_common()),
+        durations=_spread([item.duration for item in kept]),
+        speaking_rates=_spread(rates),
+        speakers=_speakers(kept),
+    )
+    report = Report(_VERSION, not errors, corpus.layout, summary, findings)
+    return Audit(report, kept, rates, odd_rates[:3] + clipped[:2])
+
+
+def _warn(check: str, item: Kept, message: str) -> Finding:
+    return Finding.of(check, item.clip.id, item.clip.origin, message)
+
+
+def _letters(text: str) -> int:
+    return len(text) + (_LETTERS_PER_DIGIT - 1) * len(_DIGITS.findall(text))
+
+
+def _median(values: list[float]) -> float:
+    return sorted(values)[len(values) // 2]
+
+
+def _odd_rates(spoken: list[Kept], rates: list[float]) -> list[tuple[Kept, Finding]]:
+    """Clips whose text is too long or too short for their speech, the furthest out first."""
+    if len(rates) < _FEWEST_FOR_RATES:
+        return []
+    usual = _median(rates)
+    distances = [abs(math.log(rate / usual)) for rate in rates]
+    # Six median deviations are four standard ones. The bounds are for a corpus so even that any
+    # haste would stand out, and for one so faulty that nothing would.
+    limit = min(max(6 * _median(distances), math.log(1.6)), math.log(3))
+    far = [at for at, distance in enumerate(distances) if distance > limit]
+    odd = []
+    for at in sorted(far, key=lambda at: -distances[at]):
+        item, rate = spoken[at], rates[at]
+        # One short word may take twice its usual time.
+        if item.source.speech * abs(rate / usual - 1) > _DURATION_SLACK_SECONDS:
+            message = (
+                f"{rate:.1f} characters a second, where {usual:.1f} is usual here. "
+                f"The transcript may be {'too long' if rate > usual else 'too short'}, "
+                "or another clip's"
+            )
+            odd.append((item, _warn("speaking-rate", item, message)))
+    return odd
+
+
+def _clipped(kept: list[Kept]) -> list[tuple[Kept, Finding]]:
+    clipped = [item for item in kept if item.source.clipped >= _CLIPPED_SHARE]
+    return [
+        (item, _warn("clipping", item, f"{item.source.clipped:.1%} of the samples are clipped"))
+        for item in sorted(clipped, key=lambda item: -item.source.clipped)
+    ]
+
+
+def _oddities(kept: list[Kept]) -> Iterator[Finding]:
+    first: dict[Measurement, Clip] = {}
+    for item in kept:
+        clip, seconds = item.clip, item.source.frames / item.source.sample_rate
+        if (twin := first.setdefault(item.source, clip)) is not clip:
+            other_text = ", but another transcript" if twin.text != clip.text else ""
+            place = twin.origin if twin.id in twin.origin else f"{twin.id} ({twin.origin})"
+            yield _warn("duplicate-audio", item, f"the same audio as {place}{other_text}")
+        if clip.duration is not None and abs(clip.duration - seconds) > _DURATION_SLACK_SECONDS:
+            message = f"listed as {clip.duration:.2f} s, but the file holds {seconds:.2f} s"
+            yield _warn("wrong-duration", item, message)
+        if item.duration < _VERY_SHORT_SECONDS:
+            message = f"only {item.duration * 1000:.0f} ms long. min_duration can leave it out"
+            yield _warn("very-short", item, message)
+
+
+def _spread(values: list[float]) -> Spread | None:
+    if not values:
+        return None
+    return Spread(*(round(pick(values), 3) for pick in (min, _median, max)))
+
+
+def _speakers(kept: list[Kept]) -> dict[str, Share]:
+    shares: dict[str, Share] = {}
+    for item in kept:
+        if (speaker := item.clip.speaker) is not None:
+            share = shares.get(speaker) or shares.setdefault(speaker, Share())
+            share.clips += 1
+            share.seconds += item.duration
+    return {name: Share(s.clips, round(s.seconds, 3)) for name, s in sorted(shares.items())}

@@ -1,0 +1,109 @@
+"""One clip, from its source to its place in the dataset, in bounded memory."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+import numpy as np
+
+from voxrecipe.ops.corpus.audio import AudioError, Samples, headroom, resample, write_blocks
+from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, open_audio
+from voxrecipe.ops.resample.meter import Meter
+from voxrecipe.ops.resample.records import Result, Settings
+from voxrecipe.runner.api import ItemError
+
+_MOST_WAV_FRAMES = 2**31 - 32
+
+
+class _Spool:
+    """Holds a clip until its gain and its ends are known: in memory if short, or else on disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.frames = 0
+        self._folder = folder
+        self._held: list[Samples] = []
+        self._file: IO[bytes] | None = None
+
+    def fill(self, blocks: Iterable[Samples]) -> None:
+        for block in blocks:
+            self._held.append(block)
+            self.frames += len(block)
+            if self.frames > 2 * BLOCK_SAMPLES:
+                # Beside the output, since /tmp is often memory too.
+                self._file = self._file or TemporaryFile(dir=self._folder)  # noqa: SIM115
+                self._file.writelines(held.tobytes() for held in self._held)
+                self._held = []
+        if len(self._held) > 1:
+            self._held = [np.concatenate(self._held)]
+
+    def blocks(self, start: int, end: int) -> Iterator[Samples]:
+        if self._file is None:
+            yield self._held[0][start:end]
+            return
+        self._file.seek(start * 4)
+        for at in range(start, end, BLOCK_SAMPLES):
+            yield np.frombuffer(self._file.read(min(BLOCK_SAMPLES, end - at) * 4), np.float32)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def convert(source: str, destination: Path, settings: Settings) -> Result:
+    """A fault of the content is a result, and is remembered. A failure to read is tried again."""
+    spool = _Spool(destination.parent)
+    try:
+        return _convert(source, destination, settings, spool)
+    except AudioError as error:
+        if error.check in ("undecodable", "missing-audio"):
+            raise ItemError(error.reason) from error
+        return Result(fault=(error.check, error.reason))
+    finally:
+        spool.close()
+
+
+def _convert(source: str, destination: Path, settings: Settings, spool: _Spool) -> Result:
+    rate = settings.sample_rate
+    with open_audio(source) as decoder:
+        meter = Meter(source, decoder)
+        spool.fill(resample(meter.mono_blocks(), decoder.sample_rate, rate))
+    measurement = meter.measurement()
+
+    start, end = 0, spool.frames
+    if trim := settings.trim:
+        first, last = meter.sounding(trim.below)
+        start = math.floor(max((first - trim.margin) * rate, 0))
+        end = math.ceil(min((last + trim.margin) * rate, end))
+    duration = (end - start) / rate
+    if fault := _outside_limits(duration, settings):
+        return Result(measurement, fault)
+
+    ranges = [(float(block.min()), float(block.max())) for block in spool.blocks(start, end)]
+    lowest, highest = min(low for low, _ in ranges), max(high for _, high in ranges)
+    most = headroom(lowest, highest)
+    gain = 1.0
+    if settings.peak is not None:
+        gain = most * 10 ** (settings.peak / 20)
+    elif settings.loudness is not None:
+        from voxrecipe.ops.resample.loudness import loudness
+
+        if (level := loudness(spool.blocks(start, end), rate)) is not None:
+            gain = 10 ** ((settings.loudness - level) / 20)
+
+    with destination.open("wb") as file:
+        blocks = spool.blocks(start, end)
+        write_blocks(file, blocks, rate, min(gain, most), flac=settings.format == "flac")
+    return Result(measurement, duration=duration, scaled_down=gain > most)
+
+
+def _outside_limits(duration: float, settings: Settings) -> tuple[str, str] | None:
+    left_out = f"left out, as {duration:.2f} s is"
+    if settings.min_duration is not None and duration < settings.min_duration:
+        return "too-short", f"{left_out} below min_duration ({settings.min_duration:g} s)"
+    if settings.max_duration is not None and duration > settings.max_duration:
+        return "too-long", f"{left_out} above max_duration ({settings.max_duration:g} s)"
+    if settings.format == "wav" and duration * settings.sample_rate > _MOST_WAV_FRAMES:
+        return "too-long", f"{left_out} more than a WAV file holds. Set format: flac"
+    return None

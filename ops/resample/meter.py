@@ -1,0 +1,111 @@
+"""Measure a clip as it streams past."""
+
+import math
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from voxrecipe.ops.corpus.audio import AudioError, Samples, finite_blocks, mix
+from voxrecipe.ops.corpus.decoders import Decoder, open_audio
+from voxrecipe.ops.resample.records import Measurement, Result
+
+_WINDOWS_PER_SECOND = 50
+_SILENT = 10 ** (-60 / 20)
+_FULL_SCALE = 0.99
+"""Low enough for 8-bit audio, whose top is 127/128."""
+_SPEECH_DB = 30.0
+
+
+class Windows:
+    """The power of a signal in consecutive windows, whatever blocks it arrives in."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._rest: Samples = np.zeros(0, np.float32)
+        self._powers: list[Samples] = []
+
+    def add(self, samples: Samples) -> None:
+        if len(self._rest):
+            samples = np.concatenate([self._rest, samples])
+        whole = len(samples) - len(samples) % self.size
+        windows, self._rest = samples[:whole].reshape(-1, self.size), samples[whole:].copy()
+        self._powers.append(np.einsum("ij,ij->i", windows, windows) / self.size)
+
+    def powers(self) -> Samples:
+        """The last window may be short."""
+        last = [np.square(self._rest).mean(keepdims=True)] if len(self._rest) else []
+        return np.concatenate(self._powers + last)
+
+
+class Meter:
+    def __init__(self, path: str, decoder: Decoder) -> None:
+        self._path, self._decoder = path, decoder
+        self._windows = Windows(decoder.sample_rate // _WINDOWS_PER_SECOND)
+        self._frames = self._clipped = self._checksum = 0
+        self._lowest, self._highest, self._channel_peak = math.inf, -math.inf, 0.0
+
+    def mono_blocks(self) -> Iterator[Samples]:
+        for block in finite_blocks(self._path, self._decoder):
+            mono = mix(block)
+            lowest, highest = float(mono.min()), float(mono.max())
+            if block.shape[1] == 1:
+                peak = max(-lowest, highest)
+            else:
+                peak = max(-float(block.min()), float(block.max()))
+            if peak >= _FULL_SCALE:
+                self._clipped += _count_clipped(block)
+            self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
+            self._channel_peak = max(self._channel_peak, peak)
+            self._frames += len(mono)
+            self._checksum = zlib.crc32(np.ascontiguousarray(mono).data, self._checksum)
+            self._windows.add(mono)
+            yield mono
+
+    def measurement(self) -> Measurement:
+        """Once the blocks are used up. Raises for a silent clip."""
+        rate, channels = self._decoder.sample_rate, self._decoder.channels
+        # The swing rather than the peak, so that a constant offset is silence too.
+        if (self._highest - self._lowest) / 2 < _SILENT:
+            reason = "silent: nothing rises above -60 dBFS"
+            if self._channel_peak > 10 * max(_SILENT, abs(self._highest)):
+                reason = "silent as mono, since its channels cancel out. Keep only one of them"
+            raise AudioError(self._path, "silent", reason)
+        start, end = self.sounding(_SPEECH_DB)
+        return Measurement(
+            sample_rate=rate,
+            channels=channels,
+            frames=self._frames,
+            peak=self._channel_peak,
+            clipped=self._clipped / (self._frames * channels),
+            speech=end - start,
+            checksum=self._checksum,
+        )
+
+    def sounding(self, decibels: float) -> tuple[float, float]:
+        """The seconds at which the clip first and last comes within `decibels` of its loudest."""
+        powers = self._windows.powers()
+        loud = np.flatnonzero(powers >= powers.max() * 10 ** (-decibels / 10))
+        first, last = int(loud[0]) * self._windows.size, int(loud[-1] + 1) * self._windows.size
+        return first / self._decoder.sample_rate, min(
+            last, self._frames
+        ) / self._decoder.sample_rate
+
+
+def measure(path: str) -> Result:
+    """Audit a clip without converting it."""
+    try:
+        with open_audio(path) as decoder:
+            meter = Meter(path, decoder)
+            for _ in meter.mono_blocks():
+                pass
+        source = meter.measurement()
+    except AudioError as error:
+        return Result(fault=(error.check, error.reason))
+    return Result(source, duration=source.frames / source.sample_rate)
+
+
+def _count_clipped(block: Samples) -> int:
+    """Samples inside a flat run at full scale. A clip normalised to 0 dBFS only touches it."""
+    stuck = np.abs(block) >= _FULL_SCALE
+    return int(np.count_nonzero(stuck[:-2] & stuck[1:-1] & stuck[2:]))

@@ -1,0 +1,74 @@
+"""What a recipe can ask of `resample`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import msgspec
+
+from voxrecipe.ops.corpus import CorpusParams, OnError
+from voxrecipe.ops.corpus.text import TextEdits
+from voxrecipe.ops.kinds import DATASET
+from voxrecipe.runner.api import (
+    NonNegativeFloat,
+    Params,
+    PositiveFloat,
+    PositiveInt,
+    Problem,
+    param,
+    source,
+)
+
+
+class Trim(Params, kw_only=True, frozen=True):
+    below: Annotated[
+        PositiveFloat, param("Silence is whatever lies this many dB below the loudest moment.")
+    ] = 40.0
+    margin: Annotated[NonNegativeFloat, param("Seconds of silence to keep at each end.")] = 0.1
+
+
+class ResampleParams(CorpusParams, kw_only=True, frozen=True):
+    input: Annotated[
+        str,
+        source("A corpus in any layout: its folder, or the file that lists its clips.", DATASET),
+    ]
+    sample_rate: Annotated[
+        Annotated[int, msgspec.Meta(ge=4_000, le=192_000)], param("The rate of the output, in Hz.")
+    ] = 22050
+    format: Annotated[Literal["wav", "flac"], param("The output's format, 16-bit in both.")] = "wav"
+    trim_silence: Annotated[
+        bool | Trim, param("Cut the silence from both ends: true, or settings of your own.")
+    ] = False
+    peak: Annotated[
+        Annotated[float, msgspec.Meta(ge=-60, le=0)] | None,
+        param("Scale each clip so that its peak is at this level in dBFS, such as -1."),
+    ] = None
+    loudness: Annotated[
+        Annotated[float, msgspec.Meta(ge=-60, le=0)] | None,
+        param("Scale each clip to this loudness in LUFS (ITU-R BS.1770), such as -23."),
+    ] = None
+    min_duration: Annotated[
+        NonNegativeFloat | None, param("Leave out clips of fewer seconds than this, once trimmed.")
+    ] = None
+    max_duration: Annotated[
+        PositiveFloat | None, param("Leave out clips of more seconds than this, once trimmed.")
+    ] = None
+    language: Annotated[
+        str | None,
+        param("The transcripts' language code. uz and en have their spelling and numbers tidied."),
+    ] = None
+    text_rules: Annotated[
+        TextEdits | None, param("Replacements of your own, added to the language's rules.")
+    ] = None
+    on_error: OnError = "fail"
+    workers: Annotated[
+        PositiveInt | None,
+        param("How many clips to convert at once. By default, one per core.", affects_result=False),
+    ] = None
+
+
+def check(params: ResampleParams) -> Iterator[Problem]:
+    yield from params.corpus_problems()
+    if params.peak is not None and params.loudness is not None:
+        yield Problem('"peak" and "loudness" both set the level. Keep one.', "loudness")
+    if params.max_duration is not None and (params.min_duration or 0) > params.max_duration:
+        yield Problem('"min_duration" is above "max_duration", so no clip fits.', "min_duration")

@@ -1,0 +1,124 @@
+"""The `resample` step. A rerun that converts nothing imports no audio library."""
+
+from pathlib import Path
+
+from voxrecipe.ops.corpus import Clip, read_corpus
+from voxrecipe.ops.corpus.dataset import Entry, write_dataset
+from voxrecipe.ops.resample import wording
+from voxrecipe.ops.resample.audit import Audit, Report, audit
+from voxrecipe.ops.resample.params import ResampleParams, Trim
+from voxrecipe.ops.resample.records import Result, Settings
+from voxrecipe.ops.resample.sections import sections
+from voxrecipe.ops.resample.transcripts import normalised
+from voxrecipe.runner.api import Done, Failed, Item, Metric, Outcome, Step, replacing
+
+_MOST_ERRORS = 25
+_MOST_WARNINGS = 5
+
+
+def resample(params: ResampleParams, step: Step) -> Outcome:
+    corpus = read_corpus(params.input, layout=params.layout, encoding=params.encoding)
+    corpus = normalised(corpus, params.language, params.text_rules, step)
+    outcomes = _convert_all(corpus.clips, params, step)
+    results = [
+        done.result if isinstance(done, Done) else Result(fault=("undecodable", done.reason))
+        for done in outcomes
+    ]
+    judged = audit(corpus, results)
+    report, summary = judged.report, judged.report.summary
+    step.show(*sections(judged))
+
+    written = [done for done in outcomes if isinstance(done, Done) and done.file]
+    reused = sum(done.reused for done in written)
+    metrics: dict[str, Metric] = {
+        "processed": len(written) - reused,
+        "reused": reused,
+        "failed": summary.errors,
+        "warnings": summary.warnings,
+        "scaled_down": summary.scaled_down,
+        "clips": summary.clips,
+        "speakers": len(summary.speakers),
+        "hours": summary.hours,
+    }
+
+    # A failed step publishes nothing, and that is when its audit is wanted most.
+    unpublished = step.work / "audit.json"
+    if not summary.clips or (summary.errors and params.on_error == "fail"):
+        with replacing(unpublished) as partial:
+            partial.write_bytes(report.to_json())
+        return Outcome(metrics, error=_failure(report, unpublished, step))
+    unpublished.unlink(missing_ok=True)
+
+    _warn(report, step)
+    step.output("audit").write_bytes(report.to_json())
+    entries = _entries(judged, [done.file or "" for done in written], params.sample_rate)
+    write_dataset(step.output("dataset"), entries, corpus.text_rules)
+    return Outcome(metrics, summary=wording.one_line(summary))
+
+
+def _convert_all(
+    clips: list[Clip], params: ResampleParams, step: Step
+) -> list[Done[Result] | Failed]:
+    settings = Settings(
+        sample_rate=params.sample_rate,
+        format=params.format,
+        trim=Trim() if params.trim_silence is True else params.trim_silence or None,
+        peak=params.peak,
+        loudness=params.loudness,
+        min_duration=params.min_duration,
+        max_duration=params.max_duration,
+    )
+
+    def work(source: str, destination: Path) -> Result:
+        from voxrecipe.ops.resample.convert import convert
+
+        return convert(source, destination, settings)
+
+    items = [Item(clip.audio, f"audio/{clip.id}.{params.format}") for clip in clips]
+    return step.map_items(
+        items, work, returns=Result, into="dataset", settings=settings, workers=params.workers
+    )
+
+
+def _entries(judged: Audit, files: list[str], sample_rate: int) -> list[Entry]:
+    ids = {item.clip.id for item in judged.kept}
+    return [
+        Entry(
+            id=item.clip.id,
+            audio=file,
+            duration=item.duration,
+            sample_rate=sample_rate,
+            speaker=item.clip.speaker,
+            text=item.clip.text,
+            original_text=item.clip.original_text,
+            reply_to=item.clip.reply_to if item.clip.reply_to in ids else None,
+        )
+        for item, file in zip(judged.kept, files, strict=True)
+    ]
+
+
+def _warn(report: Report, step: Step) -> None:
+    errors, warnings = report.split()
+    # No absolute path: warnings are kept, and the run's folder may move.
+    see = f"{step.id}/audit.json"
+    for line in wording.listed(errors, _MOST_ERRORS, see):
+        step.warn(f"skipped {line}")
+    for line in wording.listed(warnings, _MOST_WARNINGS, see):
+        step.warn(line)
+
+
+def _failure(report: Report, audit_file: Path, step: Step) -> str:
+    errors, warnings = report.split()
+    for line in wording.listed(warnings, _MOST_WARNINGS, "the audit"):
+        step.warn(line)
+    if report.summary.clips:
+        first = f"{wording.count(len(errors), 'error')} in the corpus:"
+        last = (
+            f"{wording.one_line(report.summary)}. The good clips are finished and kept.\n"
+            "Mend the others and run again, or set on_error: skip to go on without them."
+        )
+    else:
+        first = "no clip is left:" if errors else "no clip is left."
+        last = "Check the input, and any duration limits."
+    lines = [f"  {line}" for line in wording.listed(errors, _MOST_ERRORS, "the audit")]
+    return "\n".join([first, *lines, last, f"The whole audit is in {audit_file}"])
