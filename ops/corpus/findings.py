@@ -34,7 +34,7 @@ CHECKS: dict[str, Severity] = {
 """Every check, gravest first. An error leaves its clip out, and is what `on_error` acts on."""
 
 
-class Finding(msgspec.Struct, frozen=True, gc=False):
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     check: str
     severity: Severity
     clip: str | None
@@ -42,10 +42,14 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
     origin: str
     """`metadata.csv:212`, or a path, relative to the corpus."""
     message: str
+    path: str | None = None
+    """For audio that is missing, the absolute path that the row gives it."""
 
     @classmethod
-    def of(cls, check: str, clip: str | None, origin: str, message: str) -> "Finding":
-        return cls(check, CHECKS[check], clip, origin, message)
+    def of(
+        cls, check: str, clip: str | None, origin: str, message: str, path: str | None = None
+    ) -> "Finding":
+        return cls(check, CHECKS[check], clip, origin, message, path)
 
     def __str__(self) -> str:
         # In a folder layout the origin is the clip's own path, which says it all.

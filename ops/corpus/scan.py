@@ -89,8 +89,10 @@ class Scan:
             message = f"{name} does not have the suffix of an audio format that voxrecipe reads"
         else:
             message = f"{name} not found" if paths.is_audio(name) else "no audio file has this name"
-        clip = paths.short_id(name if name.startswith("/") else base + name)
-        self.report("bad-row" if found else "missing-audio", clip, origin, message)
+        listed = name if name.startswith("/") else base + name
+        check, clip = "bad-row" if found else "missing-audio", paths.short_id(listed)
+        expected = self.absolute(listed if paths.is_audio(name) else f"{base}wavs/{name}.wav")
+        self.findings.append(Finding.of(check, clip, origin, message, expected))
         return None
 
     @cached_property

@@ -81,7 +81,9 @@ class Audit:
 
 def audit(corpus: Corpus, results: list[Result]) -> Audit:
     """`results` are in the order of the corpus's clips."""
-    findings, kept = list(corpus.findings), []
+    # Without absolute paths, so that the audit is the same wherever the corpus lies.
+    findings = [msgspec.structs.replace(finding, path=None) for finding in corpus.findings]
+    kept = []
     for clip, result in zip(corpus.clips, results, strict=True):
         if result.fault:
             findings.append(Finding.of(result.fault[0], clip.id, clip.origin, result.fault[1]))
