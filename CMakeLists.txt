@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.21)
+project(voxrecipe LANGUAGES C CXX)
+
+option(VOXRECIPE_PYTHON "Build the Python extension module" ${SKBUILD})
+option(VOXRECIPE_PROGRAM "Build voxrecipe-check" ${PROJECT_IS_TOP_LEVEL})
+option(VOXRECIPE_FUZZER "Build the libFuzzer target, under ASan and UBSan (needs Clang)" OFF)
+option(VOXRECIPE_WERROR "Treat warnings in voxrecipe's own sources as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(VOXRECIPE_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+endif()
+
+include(cpp_check/cmake/ggml.cmake)
+add_subdirectory(cpp_check)

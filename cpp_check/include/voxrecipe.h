@@ -1,0 +1,139 @@
+// Check and run a Qwen3-TTS speaker encoder (ECAPA-TDNN) stored as GGUF.
+//
+//   voxrecipe::Checked model = voxrecipe::check_file("encoder.gguf");
+//   if (!model.encoder) return complain(voxrecipe::to_text(model.report));
+//   auto voice = model.encoder->embed(pcm.data(), pcm.size(), /*threads=*/4);
+//
+// Whatever is wrong with a file or with the audio comes back as a value. Nothing is logged.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace voxrecipe {
+
+// ---- What a check finds
+
+enum class Status { pass, warn, fail };
+
+struct Check {
+  std::string id;  // Stable across releases, such as "tensor.shape".
+  Status status;
+  std::string subject;  // A tensor, key or layer. Empty for the file as a whole.
+  std::string message;  // Text from the file appears escaped, as printable ASCII.
+};
+
+// The relative L2 distance from PyTorch's output of a layer, on the probe where it is largest.
+struct LayerError {
+  std::string layer;
+  double error;
+  double tolerance;
+};
+
+// What the file's numbers were compared with.
+enum class Evidence { none, stored_probe, checkpoint };
+
+struct Report {
+  bool ok = false;
+  Evidence evidence = Evidence::none;
+  std::vector<Check> checks;
+  std::vector<LayerError> layers;
+};
+
+const char* to_string(Status status);
+const char* to_string(Evidence evidence);
+
+// One line for each warning and failure, then one that says how far the check went.
+std::string to_text(const Report& report);
+
+// ---- What a file can be compared with
+
+// All that shapes the computation and cannot be read off the tensors.
+struct Settings {
+  int64_t sample_rate = 0, n_fft = 0, hop_size = 0, win_size = 0;
+  float fmin = 0, fmax = 0;
+  std::vector<int64_t> dilations;  // Of blocks.0, each later block, and mfa.
+};
+
+struct Array {
+  std::vector<int64_t> shape;  // In PyTorch's order, and row-major.
+  std::vector<float> values;
+};
+
+// Outputs by layer: "mel", "blocks.0", "blocks.1", ..., "mfa", "asp" and "embedding".
+using Layers = std::map<std::string, Array>;
+
+struct Probe {
+  std::string name;
+  std::vector<float> audio;
+  Layers layers;
+};
+
+// A checkpoint, and what PyTorch computes from it.
+struct Reference {
+  Settings settings;
+  std::map<std::string, Array> tensors;
+  std::string sha256;
+  std::vector<Probe> probes;
+};
+
+struct Options {
+  bool strict = false;                   // Warnings fail.
+  std::optional<double> max_error;       // A budget for the embedding's relative L2 error.
+  const Reference* reference = nullptr;  // Without one, the probe stored in the file serves.
+};
+
+// ---- Running the model
+
+template <class T>
+struct Result {
+  T value;
+  std::string error;  // Empty on success.
+  explicit operator bool() const { return error.empty(); }
+};
+
+class Network;
+
+// Takes mono PCM in [-1, 1] at sample_rate(). Copies share the weights and the working memory, so
+// calls from several threads are safe, and take turns.
+class Encoder {
+ public:
+  explicit Encoder(std::shared_ptr<Network> network);
+
+  int64_t sample_rate() const;
+  int64_t embedding_dim() const;
+  size_t min_samples() const;
+  size_t max_samples() const;
+
+  Result<std::vector<float>> embed(const float* pcm, size_t samples, int threads = 1) const;
+
+  // Every layer's output as [channels, frames], to compare another port with.
+  Result<Layers> trace(const float* pcm, size_t samples, int threads = 1) const;
+
+ private:
+  std::shared_ptr<Network> network_;
+};
+
+struct Checked {
+  Report report;
+  std::optional<Encoder> encoder;  // Present exactly when report.ok.
+};
+
+Checked check_file(const std::string& path, const Options& options = {});
+
+// The bytes are copied, so they may be freed on return.
+Checked check_buffer(const void* data, size_t size, const Options& options = {});
+
+struct BuildInfo {
+  std::string ggml_version;
+  std::vector<std::string> cpu_features;  // Those that ggml was compiled to use.
+};
+
+BuildInfo build_info();
+
+}  // namespace voxrecipe

@@ -1,0 +1,30 @@
+// What an ECAPA-TDNN is made of, worked out from one file. Nothing is shared with the exporter.
+#pragma once
+
+#include "metadata.h"
+
+namespace voxrecipe {
+
+struct Conv {
+  int64_t out = 0, in = 0, kernel = 1, dilation = 1;
+};
+
+struct Architecture {
+  Settings settings;
+  int64_t n_mels = 0, blocks = 0, res2net_scale = 0;
+  std::map<std::string, Conv> convs;  // By module: "blocks.1.tdnn1.conv".
+
+  // The convolution whose weight has this name, if any.
+  const Conv* conv_of_weight(std::string_view tensor) const;
+  // The outputs that are compared, in the order in which they are computed.
+  std::vector<std::string> layer_names() const;
+};
+
+std::string block_name(int64_t block);
+std::string branch_name(int64_t block, int64_t branch);
+bool is_bias(std::string_view tensor);
+
+// Reports every key and tensor that is absent, unknown, or at odds with the rest.
+Architecture infer_architecture(const GgufFile& file, const Metadata& metadata, Findings& findings);
+
+}  // namespace voxrecipe

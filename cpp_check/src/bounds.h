@@ -1,0 +1,26 @@
+// Limits far above any real encoder. They bound the time and memory that a file can demand.
+#pragma once
+
+#include <cstdint>
+
+namespace voxrecipe::bounds {
+
+constexpr uint64_t kFileBytes = 1 << 30;
+constexpr uint64_t kHeaderBytes = 16 << 20;
+constexpr uint64_t kKeys = 4096;
+constexpr uint64_t kTensors = 4096;
+
+constexpr int64_t kSampleRate = 384000;
+constexpr int64_t kFftSize = 8192;
+constexpr int64_t kMels = 1024;
+constexpr int64_t kWidth = 16384;
+constexpr int64_t kBlocks = 16;
+constexpr int64_t kRes2NetScale = 32;
+constexpr int64_t kKernel = 15;
+constexpr int64_t kDilation = 32;
+
+constexpr int64_t kStoredProbeFrames = 256;
+constexpr int64_t kFrames = 1 << 18;
+constexpr int kThreads = 256;
+
+}  // namespace voxrecipe::bounds

@@ -1,0 +1,55 @@
+// Collects the checks of one file, and words their messages.
+#pragma once
+
+#include <sstream>
+#include <string_view>
+
+#include "voxrecipe.h"
+
+namespace voxrecipe {
+
+template <class... Parts>
+std::string cat(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+// Text from a file, cut short and made safe for any terminal, JSON or XML.
+std::string escaped(std::string_view text);
+std::string listed(const std::vector<int64_t>& numbers);
+std::string scientific(double number);
+
+inline bool starts_with(std::string_view text, std::string_view prefix) {
+  return text.substr(0, prefix.size()) == prefix;
+}
+
+class Findings {
+ public:
+  void add(Status status, const char* id, std::string_view subject, std::string message);
+
+  template <class... Parts>
+  void warn(const char* id, std::string_view subject, const Parts&... message) {
+    add(Status::warn, id, subject, cat(message...));
+  }
+
+  template <class... Parts>
+  void fail(const char* id, std::string_view subject, const Parts&... message) {
+    add(Status::fail, id, subject, cat(message...));
+  }
+
+  // Records that the check `id` ran and passed, unless it has reported something.
+  template <class... Parts>
+  void otherwise_pass(const char* id, const Parts&... message) {
+    if (!mentions(id)) add(Status::pass, id, "", cat(message...));
+  }
+
+  bool mentions(std::string_view id) const;
+  size_t count(Status status) const;
+  const std::vector<Check>& checks() const { return checks_; }
+
+ private:
+  std::vector<Check> checks_;
+};
+
+}  // namespace voxrecipe

@@ -1,0 +1,181 @@
+#include "network.h"
+
+#include <ggml-cpu.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "bounds.h"
+#include "graph.h"
+
+namespace voxrecipe {
+namespace {
+
+using Tensor = Graph::Tensor;
+using Outputs = std::map<std::string, Tensor>;
+
+class Ecapa {
+ public:
+  Ecapa(Graph& graph, const GgufFile& file, const Architecture& model)
+      : graph_(graph), context_(graph.context()), file_(file), model_(model) {}
+
+  Outputs build(Tensor mel) {
+    Outputs outputs{{"mel", mel}};
+    Tensor x = outputs["blocks.0"] = tdnn("blocks.0.conv", mel);
+    std::vector<Tensor> blocks;
+    for (int64_t n = 1; n <= model_.blocks; ++n) {
+      blocks.push_back(x = outputs[block_name(n)] = se_res2net_block(n, x));
+    }
+    x = outputs["mfa"] = tdnn("mfa.conv", graph_.concat(blocks));
+    x = outputs["asp"] = attentive_pooling(x);
+    outputs["embedding"] = linear("fc", x);
+    return outputs;
+  }
+
+ private:
+  Tensor weight(const std::string& module) {
+    const Conv& conv = model_.convs.at(module);
+    return ggml_reshape_2d(context_, file_.tensor(module + ".weight"), conv.in * conv.kernel,
+                           conv.out);
+  }
+
+  Tensor bias(const std::string& module) {
+    const Tensor stored = file_.tensor(module + ".bias");
+    return stored->type == GGML_TYPE_F32 ? stored : ggml_cast(context_, stored, GGML_TYPE_F32);
+  }
+
+  Tensor linear(const std::string& module, Tensor x) {
+    return ggml_add(context_, ggml_mul_mat(context_, weight(module), x), bias(module));
+  }
+
+  Tensor tdnn(const std::string& module, Tensor x) {
+    const Conv& conv = model_.convs.at(module);
+    if (conv.kernel > 1) x = graph_.unfold(x, conv.kernel, conv.dilation);
+    return graph_.bias_relu(ggml_mul_mat(context_, weight(module), x), bias(module));
+  }
+
+  Tensor res2net(int64_t n, Tensor x) {
+    const int64_t width = x->ne[0] / model_.res2net_scale;
+    std::vector<Tensor> parts = {graph_.slice(x, 0, width)};
+    for (int64_t i = 1; i < model_.res2net_scale; ++i) {
+      Tensor part = graph_.slice(x, i * width, width);
+      if (i > 1) part = ggml_add(context_, parts.back(), part);
+      parts.push_back(tdnn(branch_name(n, i - 1), part));
+    }
+    return graph_.concat(parts);
+  }
+
+  Tensor se_res2net_block(int64_t n, Tensor input) {
+    const std::string block = block_name(n);
+    const Tensor x = tdnn(block + ".tdnn2.conv", res2net(n, tdnn(block + ".tdnn1.conv", input)));
+    const Tensor squeezed = tdnn(block + ".se_block.conv1", graph_.mean(x));
+    const Tensor gates = ggml_sigmoid(context_, linear(block + ".se_block.conv2", squeezed));
+    return graph_.scale_add(x, gates, input);
+  }
+
+  Tensor attentive_pooling(Tensor x) {
+    const int64_t channels = x->ne[0];
+    const Tensor query = weight("asp.tdnn.conv");
+    // The mean and std are the same in every frame, so their product joins the bias.
+    const Tensor global =
+        ggml_mul_mat(context_, graph_.slice(query, channels, 2 * channels), graph_.mean_and_std(x));
+    const Tensor local = ggml_mul_mat(context_, graph_.slice(query, 0, channels), x);
+    const Tensor hidden =
+        graph_.tanh(graph_.bias_relu(local, ggml_add(context_, global, bias("asp.tdnn.conv"))));
+    // The softmax over time cancels asp.conv.bias.
+    const Tensor logits = ggml_mul_mat(context_, weight("asp.conv"), hidden);
+    return graph_.softmax_weighted_mean_and_std(x, logits);
+  }
+
+  Graph& graph_;
+  ggml_context* context_;
+  const GgufFile& file_;
+  const Architecture& model_;
+};
+
+Array channels_first(const ggml_tensor* x) {
+  const int64_t channels = x->ne[0], frames = x->ne[1];
+  Array array{{channels, frames}, std::vector<float>(channels * frames)};
+  for (int64_t t = 0; t < frames; ++t) {
+    for (int64_t c = 0; c < channels; ++c) array.values[c * frames + t] = frame(x, t)[c];
+  }
+  return array;
+}
+
+}  // namespace
+
+Network::Network(GgufFile file, Architecture model)
+    : file_(std::move(file)),
+      model_(std::move(model)),
+      front_end_(model_.settings, model_.n_mels),
+      activations_(ggml_gallocr_new(ggml_backend_cpu_buffer_type())) {}
+
+size_t Network::min_samples() const {
+  int64_t padding = 0;
+  for (const auto& [module, conv] : model_.convs) {
+    padding = std::max(padding, conv.kernel / 2 * conv.dilation);
+  }
+  return front_end_.samples_for(padding + 1);
+}
+
+size_t Network::max_samples() const { return front_end_.samples_for(bounds::kFrames); }
+
+ggml_type Network::precision() const {
+  for (const ggml_type type : {GGML_TYPE_Q8_0, GGML_TYPE_BF16, GGML_TYPE_F16}) {
+    for (const ggml_tensor* tensor : file_.tensors()) {
+      if (tensor->type == type) return type;
+    }
+  }
+  return GGML_TYPE_F32;
+}
+
+std::string Network::fault_in(const float* pcm, size_t samples) const {
+  const int64_t rate = model_.settings.sample_rate;
+  if (samples < min_samples()) {
+    return cat("the audio has ", samples, " samples, and the encoder needs at least ",
+               min_samples(), " at ", rate, " Hz");
+  }
+  if (samples > max_samples()) {
+    return cat("the audio is over the limit of ", max_samples() / rate, " s. Split it");
+  }
+  if (!std::all_of(pcm, pcm + samples, [](float sample) { return std::isfinite(sample); })) {
+    return "the audio holds inf or NaN";
+  }
+  return "";
+}
+
+bool Network::compute(ggml_cgraph* nodes, int threads) {
+  ggml_cplan plan = ggml_graph_plan(nodes, std::clamp(threads, 1, bounds::kThreads), nullptr);
+  if (plan.work_size > scratch_size_) {
+    scratch_ = allocate_aligned(plan.work_size);
+    scratch_size_ = plan.work_size;
+  }
+  plan.work_data = reinterpret_cast<uint8_t*>(scratch_.get());
+  return ggml_gallocr_reserve(activations_.get(), nodes) &&
+         ggml_gallocr_alloc_graph(activations_.get(), nodes) &&
+         ggml_graph_compute(nodes, &plan) == GGML_STATUS_SUCCESS;
+}
+
+Result<Layers> Network::run(const float* pcm, size_t samples, int threads, Keep keep) try {
+  if (std::string fault = fault_in(pcm, samples); !fault.empty()) return {{}, fault};
+
+  constexpr size_t kMostNodesPerConv = 12;
+  const std::lock_guard<std::mutex> lock(busy_);
+  Graph graph(kMostNodesPerConv * model_.convs.size());
+  const Tensor mel = graph.by_frames(model_.n_mels, front_end_.frames_in(samples), {},
+                                     [&](Tensor y, int64_t begin, int64_t end) {
+                                       front_end_.compute(pcm, samples, begin, end, frame(y, 0));
+                                     });
+  Outputs outputs = Ecapa(graph, file_, model_).build(mel);
+  if (keep == Keep::embedding) outputs = {*outputs.find("embedding")};
+  for (const auto& [name, tensor] : outputs) graph.keep(tensor);
+  if (!compute(graph.nodes(), threads)) throw std::bad_alloc();
+
+  Layers layers;
+  for (const auto& [name, tensor] : outputs) layers[name] = channels_first(tensor);
+  return {std::move(layers), ""};
+} catch (const std::bad_alloc&) {
+  return {{}, cat("out of memory for ", samples, " samples. Split the audio")};
+}
+
+}  // namespace voxrecipe

@@ -1,0 +1,43 @@
+// The forward pass, from PCM to the embedding.
+#pragma once
+
+#include <mutex>
+
+#include "architecture.h"
+#include "mel.h"
+
+namespace voxrecipe {
+
+class Network {
+ public:
+  enum class Keep { embedding, every_layer };
+
+  // The file must have passed the checks of its structure: ggml aborts on a wrong shape.
+  Network(GgufFile file, Architecture model);
+
+  const Architecture& model() const { return model_; }
+  const MelFrontEnd& front_end() const { return front_end_; }
+  size_t min_samples() const;
+  size_t max_samples() const;
+
+  // The coarsest type among the tensors.
+  ggml_type precision() const;
+
+  Result<Layers> run(const float* pcm, size_t samples, int threads, Keep keep);
+
+ private:
+  std::string fault_in(const float* pcm, size_t samples) const;
+  bool compute(ggml_cgraph* nodes, int threads);
+
+  GgufFile file_;
+  Architecture model_;
+  MelFrontEnd front_end_;
+
+  // Working memory lasts from call to call: fresh pages would cost a tenth of the time.
+  std::mutex busy_;
+  ggml_gallocr_ptr activations_;
+  AlignedBytes scratch_;
+  size_t scratch_size_ = 0;
+};
+
+}  // namespace voxrecipe

@@ -1,0 +1,16 @@
+// The storage types, and the numbers stored in them.
+#pragma once
+
+#include "gguf_file.h"
+
+namespace voxrecipe {
+
+// Whether the tensor's data is all there, in a type that is supported.
+bool is_readable(const ggml_tensor& tensor);
+
+std::vector<float> values_of(const ggml_tensor& tensor);
+
+// Reports unsupported types, and values that no trained model has.
+void check_values(const GgufFile& file, Findings& findings);
+
+}  // namespace voxrecipe
