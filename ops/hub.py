@@ -1,5 +1,6 @@
 """Models named by a path or by a Hugging Face id."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,7 +18,10 @@ def locate_model(
         return Path(name)
 
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    if not sys.stderr.isatty():
+        disable_progress_bars()
     if step is not None:
         revision = step.locked_revision(name) or revision
     try:

@@ -3,7 +3,7 @@
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, Progress, printable
 from voxrecipe.runner.contract.errors import ItemError, UsageError, UserError, require_version
-from voxrecipe.runner.contract.files import available_cores, list_files, replacing
+from voxrecipe.runner.contract.files import STATE_FOLDER, available_cores, list_files, replacing
 from voxrecipe.runner.contract.op import Metric, Op, Outcome, Output, Problem, missing_extra
 from voxrecipe.runner.contract.parameters import (
     Fraction,
@@ -31,6 +31,7 @@ from voxrecipe.runner.contract.spelling import did_you_mean
 from voxrecipe.runner.contract.step import Done, Failed, Item, Step
 
 __all__ = [
+    "STATE_FOLDER",
     "Audio",
     "Bars",
     "Cell",

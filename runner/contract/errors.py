@@ -1,5 +1,7 @@
 """Failures that are shown as a message, never as a traceback."""
 
+import errno
+
 
 class UserError(Exception):
     """A step or a command cannot go on. The message says where, what, and what to do."""
@@ -24,3 +26,10 @@ def require_version(what: object, found: int, known: int) -> None:
             f"{what}: format version {found} is newer than this voxrecipe reads ({known}). "
             "Upgrade voxrecipe."
         )
+
+
+def describe_os_error(error: OSError) -> str:
+    where = f"{error.filename}: " if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{where}the disk is full. Free some space and run again: finished work is kept."
+    return f"{where}{error.strerror or error}."

@@ -1,0 +1,5 @@
+import sys
+
+from voxrecipe.runner.cli import main
+
+sys.exit(main())

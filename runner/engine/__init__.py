@@ -1,0 +1,1 @@
+"""Decide what is out of date, run it, and publish the results."""

@@ -1,0 +1,156 @@
+"""Content digests of files, remembered for as long as the file system says nothing happened."""
+
+import hashlib
+import os
+import stat
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.engine import listing
+from voxrecipe.runner.engine.pool import in_batches
+
+UNREADABLE = ""
+"""The digest of a file that is missing or cannot be read."""
+
+_CLOCK_TICK_SECONDS = 0.02
+_COARSE_CLOCK_TICK_SECONDS = 2.0
+
+_THREADS = 32  # A network drive keeps each of them waiting for most of the time.
+_STAT_CHUNK = 32
+_SLOW_STAT_SECONDS = 0.001
+_SAVE_EVERY_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The files that make up an input or an output, by their path from `root`."""
+
+    root: str
+    """Ends with a separator, or is empty where the names are absolute."""
+    digests: Mapping[str, str]
+    stamps: Mapping[str, str]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the names and contents. It stays the same when the whole is moved."""
+        return hashlib.sha256(listing.encode([self.digests, self.digests.values()])).hexdigest()
+
+    @cached_property
+    def content_digest(self) -> str:
+        """Of the contents alone, in order. For one file, that is the file's own digest."""
+        if len(self.digests) == 1:
+            return next(iter(self.digests.values()))
+        return hashlib.sha256(",".join(self.digests.values()).encode()).hexdigest()
+
+
+def file_digest(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb", buffering=0) as file:
+            while block := file.read(1 << 18):
+                digest.update(block)
+    except OSError:
+        return UNREADABLE
+    return digest.hexdigest()
+
+
+def stamp(path: str) -> str:
+    """Changes whenever the file does: unlike mtime, ctime and inode cannot be put back."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    if not stat.S_ISREG(status.st_mode):
+        return ""
+    return f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size} {status.st_ino}"
+
+
+def _is_racy(file_stamp: str, taken_ns: int) -> bool:
+    """Whether the file could change again within the same tick of its file system's clock."""
+    changed_ns = int(file_stamp.partition(" ")[0] or 0)
+    tick = _CLOCK_TICK_SECONDS if changed_ns % 10**7 else _COARSE_CLOCK_TICK_SECONDS
+    return abs(taken_ns - changed_ns) < tick * 1e9
+
+
+class Hasher:
+    def __init__(
+        self, cache: Path, console: Console, stop: threading.Event, *, remember: bool = True
+    ) -> None:
+        self._cache = cache
+        self._console = console
+        self._stop = stop
+        self._remember = remember
+
+    def _cache_file(self, scope: str) -> Path:
+        return self._cache / hashlib.sha256(os.fsencode(scope)).hexdigest()[:32]
+
+    def snapshot(
+        self, scope: str, root: str, names: Sequence[str], known: Mapping[str, str] | None = None
+    ) -> Snapshot:
+        """Hash those of `names` that changed since the last snapshot of `scope`.
+
+        `known` has the digests of files that the caller has just written.
+        """
+        cache_file = self._cache_file(scope)
+        old_names, old_stamps, old_digests = listing.load(cache_file, 3)
+        taken_ns = time.time_ns()
+        stamps = self._stamps([root + name for name in names])
+        if old_stamps == stamps and old_names == list(names) and not known:
+            return _assemble(root, names, old_digests, stamps)
+
+        old = dict(zip(zip(old_names, old_stamps, strict=True), old_digests, strict=True))
+        digests = [old.get(pair, UNREADABLE) for pair in zip(names, stamps, strict=True)]
+        if known:
+            digests = [known.get(name, digest) for name, digest in zip(names, digests, strict=True)]
+        changed = [index for index, digest in enumerate(digests) if not digest and stamps[index]]
+
+        def save() -> None:
+            if self._remember:
+                # A stamp of "?" matches no file, so that one is read again next time.
+                trusted = list(stamps)
+                for index in changed:
+                    if not digests[index] or _is_racy(stamps[index], taken_ns):
+                        trusted[index] = "?"
+                listing.save(cache_file, names, trusted, digests)
+
+        def read(index: int) -> None:
+            digests[index] = file_digest(root + names[index])
+
+        try:
+            saved_at = time.monotonic()
+            with self._console.progress(f"hashing {scope}", len(changed)) as progress:
+                for batch in in_batches(read, changed, _THREADS, self._stop):
+                    progress.advance(len(batch))
+                    if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
+                        save()
+                        saved_at = time.monotonic()
+        finally:
+            save()
+        return _assemble(root, names, digests, stamps)
+
+    def _stamps(self, paths: list[str]) -> list[str]:
+        """Threads would only slow a local disk, so they join in once the disk proves slow."""
+        stamps: list[str] = []
+        while len(stamps) < len(paths):
+            started = time.perf_counter()
+            stamps += map(stamp, paths[len(stamps) : len(stamps) + _STAT_CHUNK])
+            if time.perf_counter() - started > _STAT_CHUNK * _SLOW_STAT_SECONDS:
+                break
+        rest = paths[len(stamps) :]
+        found: dict[str, str] = {}
+        with self._console.progress("looking for changes", len(rest)) as progress:
+            for batch in in_batches(stamp, rest, _THREADS, self._stop):
+                found.update(batch)
+                progress.advance(len(batch))
+        return stamps + [found[path] for path in rest]
+
+
+def _assemble(root: str, names: Sequence[str], digests: list[str], stamps: list[str]) -> Snapshot:
+    return Snapshot(
+        root, dict(zip(names, digests, strict=True)), dict(zip(names, stamps, strict=True))
+    )

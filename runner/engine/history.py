@@ -1,0 +1,38 @@
+"""The records of earlier runs that did something."""
+
+from pathlib import Path
+
+from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.engine import records
+from voxrecipe.runner.engine.layout import OutFolder
+from voxrecipe.runner.engine.records import RunResult
+
+KEPT_RUNS = 100
+
+
+def past_runs(out: OutFolder) -> list[Path]:
+    """Oldest first."""
+    return sorted(out.history.glob("[0-9]*.json"))
+
+
+def remember(out: OutFolder, result: RunResult) -> None:
+    past = past_runs(out)
+    number = int(past[-1].stem) + 1 if past else 1
+    records.save(out.history / f"{number:08}.json", result)
+    for old in past[: 1 - KEPT_RUNS]:
+        old.unlink()
+
+
+def last_two(folder: Path) -> list[Path]:
+    past = past_runs(OutFolder(folder))
+    if len(past) < 2:
+        raise UsageError(f"{folder} holds fewer than two runs. Name another to compare it with.")
+    return past[-2:]
+
+
+def open_run(path: Path) -> RunResult:
+    """The latest run in the output folder `path`, or the run that the file `path` records."""
+    result = records.load(OutFolder(path).run_record if path.is_dir() else path, RunResult)
+    if result is None:
+        raise UsageError(f"{path} holds no run. Give an output folder, such as runs/NAME.")
+    return result

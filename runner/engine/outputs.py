@@ -1,0 +1,128 @@
+"""Publishing a step's outputs, so that a kill at any moment leaves a whole one.
+
+A file is renamed into place. A folder is swapped for the new one, unless it holds per-item files:
+those have their key in their name, so they move in beside the old ones, then the manifest that
+names them is replaced, and only then do the old ones go.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from voxrecipe.runner.engine import listing
+from voxrecipe.runner.engine.hashing import Hasher, Snapshot
+from voxrecipe.runner.engine.layout import StepFolder
+
+WHOLE = ""
+"""The one name in the listing of an output that is a file."""
+
+
+@dataclass(frozen=True)
+class ItemFiles:
+    """The per-item files of a new output."""
+
+    digests: Mapping[str, str]
+    pending: frozenset[str]
+    """Those that wait in the step's pending folder. The others are in place already."""
+
+
+def all_files(path: Path) -> list[str]:
+    if path.is_file():
+        return [WHOLE]
+    start = len(str(path)) + 1
+    walk = os.walk(path)
+    return sorted(os.path.join(folder, name)[start:] for folder, _, names in walk for name in names)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+class OutputSlot:
+    def __init__(self, folder: StepFolder, filename: str) -> None:
+        self.path = folder.path / filename
+        self.staged = folder.staging / filename
+        self.pending = folder.pending / filename
+        self._replaced = folder.replaced / filename
+        self._written = folder.written / filename
+
+    def written(self) -> list[str]:
+        """The files that we put there. Any other is the user's: never hashed, never deleted."""
+        return listing.load(self._written, 2)[0]
+
+    def snapshot(self, hasher: Hasher, known: Mapping[str, str] | None = None) -> Snapshot:
+        names = self.written()
+        root = str(self.path) if names == [WHOLE] else f"{self.path}{os.sep}"
+        return hasher.snapshot(str(self.path), root, names, known)
+
+    def recover(self) -> None:
+        """Undo a swap that was killed between its two renames."""
+        if self._replaced.exists() and not self.path.exists():
+            self._replaced.rename(self.path)
+        remove(self._replaced)
+
+    def publish(self, items: ItemFiles | None) -> None:
+        staged = all_files(self.staged)
+        for name in staged:
+            _flush(self.staged / name)
+        old = self.written()
+        new = sorted({*staged, *(items.digests if items else ())})
+        self._own(sorted({*old, *new}))
+        if items is not None:
+            self.path.mkdir(exist_ok=True)
+            _move_into(self.path, self.pending, items.pending)
+            _move_into(self.path, self.staged, staged)
+            self._delete(set(old).difference(new))
+        elif self.staged.is_dir() and self.path.is_dir():
+            self._swap(foreign=set(all_files(self.path)).difference(old, new))
+        else:
+            self.staged.replace(self.path)
+        self._own(new)
+
+    def delete(self) -> None:
+        self._delete(self.written())
+        self._written.unlink()
+
+    def _own(self, names: list[str]) -> None:
+        # The second column keeps a listing of just WHOLE from being an empty file.
+        listing.save(self._written, names, "f" * len(names))
+
+    def _swap(self, foreign: Iterable[str]) -> None:
+        for name in foreign:
+            (self.staged / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(self.path / name, self.staged / name, follow_symlinks=False)
+        self._replaced.parent.mkdir(exist_ok=True)
+        self.path.rename(self._replaced)
+        self.staged.rename(self.path)
+        remove(self._replaced)
+
+    def _delete(self, names: Iterable[str]) -> None:
+        folders = set()
+        for name in names:
+            path = self.path / name
+            path.unlink(missing_ok=True)
+            folders.add(path.parent)
+        for folder in folders:
+            with contextlib.suppress(OSError):  # It still holds something.
+                while folder.is_relative_to(self.path):
+                    folder.rmdir()
+                    folder = folder.parent
+
+
+def _move_into(target: Path, source: Path, names: Iterable[str]) -> None:
+    for folder in {os.path.dirname(name) for name in names}:
+        (target / folder).mkdir(parents=True, exist_ok=True)
+    for name in names:
+        os.replace(f"{source}/{name}", f"{target}/{name}")
+
+
+def _flush(path: Path) -> None:
+    """A rename can reach the disk before the data does, and borrowed machines lose power."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

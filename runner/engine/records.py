@@ -1,0 +1,99 @@
+"""What is remembered of a step's last success, and of a whole run."""
+
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from voxrecipe.runner.contract.errors import require_version
+from voxrecipe.runner.contract.files import replacing
+from voxrecipe.runner.contract.op import Metric
+
+RECORD_VERSION = 1
+
+Status = Literal["ran", "cached", "failed", "skipped", "pending", "running"]
+"""`running` appears in `run.json` only, while the run lasts."""
+
+T = TypeVar("T")
+
+
+class Versioned(msgspec.Struct, kw_only=True):
+    version: int = RECORD_VERSION
+
+
+class Fingerprint(msgspec.Struct, kw_only=True):
+    """Everything that decides a step's result."""
+
+    op: str
+    op_version: int
+    params: dict[str, Any]
+    inputs: dict[str, str]
+    """A digest, or a hub id, by parameter."""
+    places: dict[str, Any]
+    """The paths that matter as paths. They are particular to one machine."""
+
+
+class StepRecord(Versioned, kw_only=True):
+    fingerprint: Fingerprint
+    outputs: dict[str, str]
+    tracked: str | None
+    """The digest of the files that the step keeps outside its outputs."""
+    finished: bool
+    metrics: dict[str, Metric]
+    summary: str
+    warnings: list[str]
+    reasons: list[str]
+    seconds: float
+    libraries: dict[str, str]
+    revisions: dict[str, str]
+
+
+class StepResult(msgspec.Struct, kw_only=True):
+    id: str
+    op: str
+    status: Status = "pending"
+    outputs: dict[str, str] = {}
+    metrics: dict[str, Metric] = {}
+    params: dict[str, Any] = {}
+    needs: list[str] = []
+    reasons: list[str] = []
+    """Why the step ran, would run, or was skipped."""
+    summary: str = ""
+    warnings: list[str] = []
+    error: str | None = None
+    seconds: float = 0.0
+
+
+class GitState(msgspec.Struct):
+    commit: str | None
+    dirty: bool
+
+
+class RunResult(Versioned, kw_only=True):
+    ok: bool
+    steps: list[StepResult]
+    name: str
+    recipe: str
+    out: str
+    started: str
+    git: GitState | None = None
+    interrupted: bool = False
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
+
+
+def save(path: Path, record: object) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(to_json(record))
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    """None if the record is missing or damaged: either way, the work can be done again."""
+    try:
+        data = path.read_bytes()
+        require_version(path, msgspec.json.decode(data, type=Versioned).version, RECORD_VERSION)
+        return msgspec.json.decode(data, type=kind)
+    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+        return None

@@ -1,0 +1,163 @@
+"""One run of a plan."""
+
+import contextlib
+import threading
+import time
+from datetime import datetime, timezone
+
+from voxrecipe.runner.contract.console import Console, printable
+from voxrecipe.runner.contract.errors import UserError
+from voxrecipe.runner.engine import execution, preflight, records
+from voxrecipe.runner.engine.git_state import git_state
+from voxrecipe.runner.engine.hashing import Hasher, Snapshot
+from voxrecipe.runner.engine.inputs import InputReader, StepInputs
+from voxrecipe.runner.engine.layout import OutFolder
+from voxrecipe.runner.engine.lock_file import LockedStep, LockFile
+from voxrecipe.runner.engine.outputs import OutputSlot
+from voxrecipe.runner.engine.records import RunResult, StepRecord, StepResult
+from voxrecipe.runner.engine.running_step import RunningStep
+from voxrecipe.runner.engine.scheduler import schedule, stop_on_signals
+from voxrecipe.runner.engine.staleness import Verdict, changes, examine
+from voxrecipe.runner.recipe.binding import PlannedStep
+from voxrecipe.runner.recipe.plan import Plan
+
+
+class Run:
+    def __init__(self, plan: Plan, console: Console, *, dry: bool, locked: bool) -> None:
+        self._plan = plan
+        self._console = console
+        self._dry = dry
+        self._locked = locked
+        self._out = OutFolder(plan.out)
+        self._stop = threading.Event()
+        self._hasher = Hasher(self._out.digests, console, self._stop, remember=not dry)
+        self._inputs = InputReader(plan, self._hasher)
+        self._lock_file = LockFile(plan.lock_file)
+        self._lock_entries = self._lock_file.read()
+        self._records: dict[str, StepRecord] = {}
+        self._saving = threading.Lock()
+        self._results = {step.id: _untouched(step, plan) for step in plan.steps}
+        self._result = RunResult(
+            ok=False,
+            steps=list(self._results.values()),
+            name=printable(plan.name),
+            recipe=printable(str(plan.recipe)),
+            out=str(plan.out),
+            started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            git=git_state(plan.recipe),
+        )
+
+    def execute(self, jobs: int) -> RunResult:
+        steps = [step for step in self._plan.steps if step.id in self._plan.selected]
+        with stop_on_signals(self._stop, self._console):
+            for step in steps:
+                self._inputs.take_given(step)
+            if self._locked:
+                preflight.check_against_lock(self._plan, self._lock_entries, self._inputs)
+            schedule(steps, self._results, self._take, jobs, self._stop)
+        result = self._result
+        result.interrupted = self._stop.is_set()
+        result.ok = not result.interrupted and all(step.status != "failed" for step in result.steps)
+        if not self._dry:
+            self._save_progress()
+            self._update_lock_file()
+        return result
+
+    def _take(self, step: PlannedStep) -> None:
+        result, folder = self._results[step.id], self._out.step(step.id)
+        try:
+            if not self._dry:
+                for output in step.op.outputs.values():
+                    OutputSlot(folder, output.filename).recover()
+            inputs = self._inputs.read(step)
+            verdict = examine(step, inputs, folder, self._hasher)
+            result.reasons = [printable(reason) for reason in self._reasons(step, verdict)]
+            if verdict.record is not None and not result.reasons:
+                result.status, result.reasons = "cached", []
+                self._accept(step, verdict.record, verdict.outputs)
+                for warning in result.warnings:
+                    self._console.warn(f"{step.id}: {warning}")
+            elif not self._dry:
+                self._redo(step, inputs, verdict)
+        except BaseException as error:  # This is the top of the step's thread.
+            result.status = "failed"
+            result.error = printable(execution.describe_failure(error, folder))
+            self._console.say(f"{step.id}: failed: {result.error}")
+
+    def _reasons(self, step: PlannedStep, verdict: Verdict) -> list[str]:
+        reasons = ["forced", *verdict.reasons] if step.id in self._plan.forced else verdict.reasons
+        if self._locked and verdict.record is not None:
+            return [*reasons, *changes(verdict.record.revisions, self._locked_revisions(step))]
+        return reasons
+
+    def _locked_revisions(self, step: PlannedStep) -> dict[str, str]:
+        return self._lock_entries[step.id].revisions if self._locked else {}
+
+    def _redo(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> None:
+        result, started = self._results[step.id], time.monotonic()
+        result.status = "running"
+        self._console.say(f"{step.id}: running {step.op_name} ({'; '.join(result.reasons)})")
+        self._save_progress()
+        running = RunningStep(
+            planned=step,
+            folder=self._out.step(step.id),
+            inputs=list(inputs.snapshots.values()),
+            old_outputs=verdict.outputs,
+            locked_revisions=self._locked_revisions(step),
+            forced=step.id in self._plan.forced,
+            console=self._console,
+            hasher=self._hasher,
+            stop=self._stop,
+        )
+        result.warnings = running.warnings
+        try:
+            with contextlib.closing(running):
+                outcome = execution.run_op(running)
+                result.metrics, result.summary = dict(outcome.metrics), printable(outcome.summary)
+                if outcome.error is not None:
+                    raise UserError(outcome.error)
+                record, outputs = execution.publish(
+                    running, inputs, outcome, result.reasons, started
+                )
+        finally:
+            result.seconds = round(time.monotonic() - started, 3)
+        result.status = "ran"
+        self._accept(step, record, outputs)
+
+    def _accept(self, step: PlannedStep, record: StepRecord, outputs: dict[str, Snapshot]) -> None:
+        self._records[step.id] = record
+        self._inputs.offer(step.id, outputs)
+        result, folder = self._results[step.id], self._out.step(step.id).path
+        result.outputs = {
+            name: str(folder / each.filename) for name, each in step.op.outputs.items()
+        }
+        result.metrics, result.summary = record.metrics, record.summary
+        result.warnings = record.warnings
+        if self._locked and record.outputs != self._lock_entries[step.id].outputs:
+            self._console.warn(f"{step.id}: its output differs from the one in the lock file")
+
+    def _save_progress(self) -> None:
+        with self._saving:
+            records.save(self._out.run_record, self._result)
+
+    def _update_lock_file(self) -> None:
+        """A step that did not finish keeps the entry of its last success."""
+        if self._locked:
+            return
+        known = self._lock_entries | {id: LockedStep.of(each) for id, each in self._records.items()}
+        entries = {step.id: known[step.id] for step in self._plan.steps if step.id in known}
+        if entries == self._lock_entries:
+            return
+        try:
+            self._lock_file.write(entries)
+        except OSError as error:
+            self._console.warn(f"{self._lock_file.path} was not written: {error.strerror}")
+
+
+def _untouched(step: PlannedStep, plan: Plan) -> StepResult:
+    params = {each.name: each.value for each in step.settings}
+    params |= {name: f"${{steps.{ref.step}.{ref.output}}}" for name, ref in step.wired.items()}
+    result = StepResult(id=step.id, op=step.op_name, needs=step.needs, params=params)
+    if step.id not in plan.selected:
+        result.status, result.reasons = "skipped", ["it lies beyond --until"]
+    return result

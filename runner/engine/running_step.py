@@ -1,0 +1,166 @@
+"""The `Step` that an op is given."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from voxrecipe.runner.contract.console import Console, Progress, printable
+from voxrecipe.runner.contract.files import available_cores, replacing
+from voxrecipe.runner.contract.sections import Section
+from voxrecipe.runner.contract.step import Done, Failed, Item
+from voxrecipe.runner.engine.hashing import Hasher, Snapshot, stamp
+from voxrecipe.runner.engine.item_index import ItemIndex
+from voxrecipe.runner.engine.items import ItemRun, ItemStore
+from voxrecipe.runner.engine.layout import StepFolder
+from voxrecipe.runner.engine.outputs import OutputSlot, all_files
+from voxrecipe.runner.recipe.binding import PlannedStep
+
+R = TypeVar("R")
+
+
+@dataclass
+class RunningStep:
+    planned: PlannedStep
+    folder: StepFolder
+    inputs: list[Snapshot]
+    old_outputs: Mapping[str, Snapshot]
+    locked_revisions: Mapping[str, str]
+    forced: bool
+    console: Console
+    hasher: Hasher
+    stop: threading.Event
+
+    warnings: list[str] = field(default_factory=list)
+    revisions: dict[str, str] = field(default_factory=dict)
+    tracked: set[str] = field(default_factory=set)
+    item_stores: dict[str, ItemStore] = field(default_factory=dict)
+    _item_index: ItemIndex | None = None
+    _item_keys: set[str] = field(default_factory=set)
+    _digest_calls: int = 0
+    _sections: dict[str, Section] = field(default_factory=dict)
+    _sections_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def id(self) -> str:
+        return self.planned.id
+
+    @property
+    def work(self) -> Path:
+        self.folder.work.mkdir(exist_ok=True)
+        return self.folder.work
+
+    @property
+    def stop_requested(self) -> bool:
+        return self.stop.is_set()
+
+    def slot(self, name: str) -> OutputSlot:
+        return OutputSlot(self.folder, self.planned.op.outputs[name].filename)
+
+    def output(self, name: str) -> Path:
+        return self.slot(name).staged
+
+    def published(self, name: str) -> Path:
+        return self.slot(name).path
+
+    def say(self, message: str) -> None:
+        self.console.say(f"{self.id}: {message}")
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(printable(message))
+        self.console.warn(f"{self.id}: {message}")
+
+    def progress(self, label: str, total: int, done: int = 0) -> AbstractContextManager[Progress]:
+        return self.console.progress(f"{self.id}: {label}", total, done)
+
+    def digests(self, paths: Sequence[str]) -> list[str | None]:
+        found: list[str | None] = [None] * len(paths)
+        for snapshot in self.inputs:
+            root, start, known = snapshot.root, len(snapshot.root), snapshot.digests
+            found = [
+                digest or (known.get(path[start:]) if path.startswith(root) else None)
+                for path, digest in zip(paths, found, strict=True)
+            ]
+        others = [path for path, digest in zip(paths, found, strict=True) if digest is None]
+        if not others:
+            return [digest or None for digest in found]
+        self._digest_calls += 1
+        scope = f"files read by {self.id} ({self._digest_calls})"
+        read = self.hasher.snapshot(scope, "", list(dict.fromkeys(others))).digests
+        return [digest or read.get(path) or None for path, digest in zip(paths, found, strict=True)]
+
+    def map_items(
+        self,
+        items: Sequence[Item],
+        work: Callable[[str, Path], R],
+        *,
+        returns: type[R],
+        into: str,
+        settings: object,
+        workers: int | None = None,
+    ) -> list[Done[R] | Failed]:
+        planned = self.planned
+        recipe = msgspec.json.encode(
+            [planned.op_name, planned.op.version, settings], order="deterministic"
+        )
+        self._item_index = self._item_index or ItemIndex(self.folder.item_index)
+        digests = self.digests([item.source for item in items])
+        run = ItemRun(items, digests, recipe, returns, self._item_index, self._item_store(into))
+        self._item_keys.update(run.keys)
+        with self.progress("processing", run.reuse(forced=self.forced)) as progress:
+            workers = workers or available_cores()
+            return run.process(work, self._is_unchanged, workers, self.stop, progress)
+
+    def _item_store(self, output: str) -> ItemStore:
+        if output not in self.item_stores:
+            slot = self.slot(output)
+            slot.staged.mkdir(exist_ok=True)
+            scope = f"finished items of {self.id}"
+            pending = self.hasher.snapshot(
+                scope, f"{slot.pending}{os.sep}", all_files(slot.pending)
+            )
+            self.item_stores[output] = ItemStore(self.old_outputs[output], pending)
+        return self.item_stores[output]
+
+    def _is_unchanged(self, path: str) -> bool:
+        """Else the result of the new content would be filed under the digest of the old."""
+        for snapshot in self.inputs:
+            if path.startswith(snapshot.root):
+                taken = snapshot.stamps.get(path[len(snapshot.root) :])
+                if taken is not None:
+                    return taken == stamp(path)
+        return True
+
+    def forget_unused_items(self) -> None:
+        if self._item_index is not None:
+            self._item_index.keep_only(self._item_keys)
+
+    def close(self) -> None:
+        if self._item_index is not None:
+            self._item_index.close()
+
+    def track(self, paths: Iterable[str]) -> None:
+        self.tracked.update(paths)
+
+    def retire(self, path: Path) -> Path:
+        self.folder.retired.mkdir(parents=True, exist_ok=True)
+        candidates = (self.folder.retired / f"{path.name}-{number}" for number in count(1))
+        return path.rename(next(each for each in candidates if not each.exists()))
+
+    def locked_revision(self, hub_id: str) -> str | None:
+        return self.locked_revisions.get(hub_id)
+
+    def record_revision(self, hub_id: str, commit: str) -> None:
+        self.revisions[hub_id] = commit
+
+    def show(self, *sections: Section) -> None:
+        with self._sections_lock, replacing(self.folder.attempt_sections) as partial:
+            self._sections |= {section.title: section for section in sections}
+            # Not JSON, which has no way to write the NaN that a loss can be.
+            partial.write_bytes(msgspec.msgpack.encode(list(self._sections.values())))

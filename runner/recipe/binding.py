@@ -1,0 +1,188 @@
+"""One step's written parameters, judged, wired to their inputs and turned into the op's type."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from voxrecipe.runner.contract.errors import UserError
+from voxrecipe.runner.contract.op import Op
+from voxrecipe.runner.contract.parameters import Kind, Role
+from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.recipe.diagnostics import Faults
+from voxrecipe.runner.recipe.expansion import Instance, references
+from voxrecipe.runner.recipe.judge import judge
+from voxrecipe.runner.recipe.nodes import Node, Reference, Unresolved
+from voxrecipe.runner.recipe.paths import absolute, is_hub_id, not_found
+from voxrecipe.runner.recipe.schema import parameter_schema
+from voxrecipe.runner.recipe.settings import Setting, declared_roles, flatten
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    id: str
+    written_id: str
+    op_name: str
+    op: Op[Any]
+    params: Any
+    settings: tuple[Setting, ...]
+    wired: Mapping[str, Reference]
+    """The inputs that other steps make, by parameter."""
+    paths: Mapping[str, tuple[Path, Kind | None]]
+    """The inputs that the user provides, by parameter."""
+
+    @property
+    def needs(self) -> list[str]:
+        return list(dict.fromkeys(reference.step for reference in self.wired.values()))
+
+
+class Binder:
+    def __init__(
+        self, instance: Instance, ops: Mapping[str, Op[Any] | None], out: Path, faults: Faults
+    ) -> None:
+        """`ops` has every step's op by id, or None where that is unknown."""
+        self._instance = instance
+        self._ops = ops
+        self._out = out
+        self._faults = faults.in_step(instance.id)
+        self._written = instance.parameters
+        self._wired: dict[str, Reference] = {}
+        self._paths: dict[str, tuple[Path, Kind | None]] = {}
+
+    def bind(self, op: Op[Any], *, look_around: bool) -> PlannedStep | None:
+        """With `look_around`, also check what depends on this machine: inputs and extras."""
+        if not isinstance(self._written.value, dict):
+            return None  # The outline's schema has said so.
+        faults_before = len(self._faults)
+        roles = declared_roles(op.params)
+        self._written = _paths_as_text(self._written, roles)
+        is_valid = judge(self._written, parameter_schema(op), "parameter", self._faults)
+        draft = self._convert(op, self._written) if is_valid else None
+        if draft is not None:
+            roles = {each.name: each.role for each in flatten(draft) if each.role.is_path}
+
+        resolved = self._written
+        for name, role in roles.items():
+            node = _find(self._written, name)
+            if node and (isinstance(node.value, str) or (role.is_input and node.value is not None)):
+                located = self._locate(name, role, node)
+                resolved = _put(resolved, name, Node(located or Unresolved(), node.place))
+        if is_valid:
+            for _, node in references(resolved):
+                self._faults.add(node.place, "this parameter does not take a step's output.")
+        if look_around:
+            self._check_paths()
+        if draft is None or len(self._faults) > faults_before or _is_unresolved(resolved):
+            return None
+
+        params = self._convert(op, resolved)
+        if look_around:
+            self._ask_op(op, params)
+        instance = self._instance
+        return PlannedStep(
+            id=instance.id,
+            written_id=instance.written_id,
+            op_name=str(instance.step.child("op").value),
+            op=op,
+            params=params,
+            settings=tuple(flatten(params)),
+            wired=self._wired,
+            paths=self._paths,
+        )
+
+    def _convert(self, op: Op[Any], node: Node) -> Any:
+        try:
+            # Not strict: the schema has judged, and to it `max_steps: 1e4` is a whole number.
+            return msgspec.convert(node.plain(), op.params, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            self._faults.add(node.key_place or node.place, f"{error}.")
+            return None
+
+    def _locate(self, name: str, role: Role, node: Node) -> str | None:
+        if isinstance(node.value, Reference):
+            return self._wire(name, role, node.value, node)
+        if not isinstance(node.value, str):
+            return None
+        if not node.value or not node.value.isprintable():
+            self._faults.add(node.place, f'"{name}" takes a path, not {node.value!r}.')
+            return None
+        if role.hub and is_hub_id(node.value, node.place.folder):
+            return node.value
+        path = absolute(node.value, node.place.folder)
+        if role.is_input:
+            self._paths[name] = path, next(iter(role.kinds), None)
+        return str(path)
+
+    def _wire(self, name: str, role: Role, written: Reference, node: Node) -> str | None:
+        step_id = self._instance.follows.get(written.step, written.step)
+        if step_id not in self._ops:
+            self._faults.add(node.place, f'no step "{step_id}".{did_you_mean(step_id, self._ops)}')
+            return None
+        if (maker := self._ops[step_id]) is None:
+            return str(self._out / step_id)
+        if (output := maker.outputs.get(written.output)) is None:
+            hint = did_you_mean(written.output, maker.outputs)
+            self._faults.add(node.place, f'"{step_id}" has no output "{written.output}".{hint}')
+            return None
+        if output.kind.name not in (accepted := [kind.name for kind in role.kinds]):
+            wanted = f"type {' or '.join(accepted)}" if accepted else "a path"
+            given = f"{step_id}.{written.output} has type {output.kind.name}"
+            self._faults.add(node.place, f'"{name}" takes {wanted}, but {given}.')
+            return None
+        self._wired[name] = Reference(step_id, written.output)
+        return str(self._out / step_id / output.filename)
+
+    def _check_paths(self) -> None:
+        for name, (path, _) in self._paths.items():
+            if fault := _path_fault(path, self._out / self._instance.id):
+                self._faults.add(self._written.nearest(name.split(".")).place, fault)
+
+    def _ask_op(self, op: Op[Any], params: Any) -> None:
+        step = self._instance.step
+        try:
+            for problem in op.check(params):
+                node = self._written.nearest((problem.parameter or "").split("."))
+                place = step.child("op").place if node is self._written else node.place
+                self._faults.add(place, problem.message)
+        except (UserError, OSError) as error:
+            self._faults.add(step.place, str(error))
+
+
+def _path_fault(path: Path, step_folder: Path) -> str | None:
+    if not os.path.exists(path):
+        return not_found(path)
+    real, real_step = path.resolve(), step_folder.resolve()
+    if real == real_step.parent or real.is_relative_to(real_step):
+        return f"{path} is an input, and also where this step writes. Choose another --out."
+    if not os.access(path, os.R_OK):
+        return f"{path} cannot be read. Check its permissions."
+    if path.is_dir() and all(name.startswith(".") for name in os.listdir(path)):
+        return f"{path} is empty. Is its drive mounted?"
+    return None
+
+
+def _find(root: Node, name: str) -> Node | None:
+    *parents, key = name.split(".")
+    for parent in parents:
+        root = root.child(parent)
+    return root.entries.get(key)
+
+
+def _put(root: Node, name: str, node: Node) -> Node:
+    key, _, rest = name.partition(".")
+    return root.with_entry(key, _put(root.child(key), rest, node) if rest else node)
+
+
+def _paths_as_text(root: Node, roles: Mapping[str, Role]) -> Node:
+    """A folder may be called 2024."""
+    for name in roles:
+        if (node := _find(root, name)) and type(node.value) in (int, float):
+            root = _put(root, name, replace(node, value=node.text))
+    return root
+
+
+def _is_unresolved(node: Node) -> bool:
+    return isinstance(node.value, Unresolved) or any(map(_is_unresolved, node.children))

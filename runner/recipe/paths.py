@@ -1,0 +1,34 @@
+"""Paths as a recipe writes them."""
+
+import os
+import re
+from difflib import get_close_matches
+from pathlib import Path
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FILE_SUFFIXES = (".bin", ".ckpt", ".gguf", ".json", ".pt", ".pth", ".safetensors")
+
+
+def absolute(text: str, folder: Path) -> Path:
+    return Path(os.path.abspath(folder / os.path.expanduser(text)))
+
+
+def is_hub_id(text: str, folder: Path) -> bool:
+    """`owner/name`, unless it is a path that exists or one that was evidently mistyped."""
+    if not _HUB_ID.fullmatch(text) or text.endswith(_FILE_SUFFIXES):
+        return False
+    return not os.path.exists(folder / text)
+
+
+def not_found(path: Path) -> str:
+    """Say that `path` is missing, and suggest a neighbour of its first missing part."""
+    missing = path
+    while missing != missing.parent and not os.path.exists(missing.parent):
+        missing = missing.parent
+    try:
+        close = get_close_matches(missing.name, os.listdir(missing.parent), n=1)
+    except (OSError, ValueError):
+        close = []
+    if close and close[0] != missing.name:
+        return f'{path} does not exist. Did you mean "{missing.with_name(close[0])}"?'
+    return f"{path} does not exist. Check the path, and that its drive is mounted."

@@ -1,0 +1,107 @@
+"""A recipe, checked as far as it can be before any step runs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.op import Op
+from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.plugins import OPS
+from voxrecipe.runner.recipe import overrides
+from voxrecipe.runner.recipe.binding import Binder, PlannedStep
+from voxrecipe.runner.recipe.diagnostics import Faults
+from voxrecipe.runner.recipe.expansion import Instance, expand, references
+from voxrecipe.runner.recipe.extending import read_document
+from voxrecipe.runner.recipe.paths import absolute
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    files: tuple[Path, ...]
+    """The recipes that were read, ending with the one that was named."""
+    out: Path
+    steps: tuple[PlannedStep, ...]
+    """Each comes after those that it needs."""
+    selected: frozenset[str]
+    forced: frozenset[str]
+
+    @property
+    def recipe(self) -> Path:
+        return self.files[-1]
+
+    @property
+    def lock_file(self) -> Path:
+        return self.recipe.with_suffix(".lock")
+
+
+def load_plan(
+    recipe: Path,
+    changes: Iterable[overrides.Override] = (),
+    out: str | Path | None = None,
+    *,
+    until: Sequence[str] = (),
+    force: Sequence[str] = (),
+    look_around: bool = True,
+) -> Plan:
+    """Raises RecipeError with every fault. `look_around` also checks inputs and extras."""
+    faults = Faults()
+    document = read_document(recipe.expanduser(), faults)
+    for change in changes:
+        overrides.apply(change, document, faults)
+    folder = absolute(str(out or Path("runs", document.name)), Path.cwd())
+
+    instances = expand(document, faults)
+    ops = {instance.id: _find_op(instance, faults) for instance in instances}
+    selected = _with_needs(_named(until, instances), instances) if until else frozenset(ops)
+    steps = [
+        Binder(instance, ops, folder, faults).bind(
+            op, look_around=look_around and instance.id in selected
+        )
+        for instance in instances
+        if (op := ops[instance.id]) is not None
+    ]
+    faults.raise_any()
+    return Plan(
+        name=document.name,
+        files=tuple(document.files),
+        out=folder,
+        steps=tuple(filter(None, steps)),
+        selected=selected,
+        forced=_named(force, instances),
+    )
+
+
+def _find_op(instance: Instance, all_faults: Faults) -> Op[Any] | None:
+    faults = all_faults.in_step(instance.written_id)
+    name = instance.step.entries.get("op")
+    if name is None:
+        faults.add(instance.step.place, f'missing key "op".{did_you_mean("", OPS)}')
+    elif isinstance(name.value, str):
+        try:
+            return OPS[name.value]
+        except KeyError:
+            faults.add(name.place, f'unknown op "{name.value}".{did_you_mean(name.value, OPS)}')
+        except UsageError as error:
+            faults.add(name.place, str(error))
+    return None
+
+
+def _named(names: Sequence[str], instances: list[Instance]) -> frozenset[str]:
+    """The written id of a matrix step names all of its instances."""
+    known = {name for instance in instances for name in (instance.id, instance.written_id)}
+    for name in names:
+        if name not in known:
+            raise UsageError(f'the recipe has no step "{name}".{did_you_mean(name, known)}')
+    return frozenset(each.id for each in instances if each.id in names or each.written_id in names)
+
+
+def _with_needs(targets: frozenset[str], instances: list[Instance]) -> frozenset[str]:
+    needed = set(targets)
+    for instance in reversed(instances):
+        if instance.id in needed:
+            for reference, _ in references(instance.parameters):
+                needed.add(instance.follows.get(reference.step, reference.step))
+    return frozenset(needed)

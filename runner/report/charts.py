@@ -1,0 +1,152 @@
+"""Sections as static SVG, drawn by pygal: it loads in a tenth of matplotlib's time."""
+
+import math
+from typing import Any
+
+import pygal
+from pygal.style import Style
+
+from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.contract.sections import Bars, Histogram, Series
+
+MAX_POINTS = 400
+MAX_BARS = 200
+_FEW_POINTS = 25
+_MOST_LABELS = 30
+
+_STYLE = Style(
+    background="white",
+    plot_background="white",
+    foreground="#475569",
+    foreground_strong="#1e293b",
+    foreground_subtle="#e2e8f0",
+    guide_stroke_color="#e2e8f0",
+    major_guide_stroke_color="#cbd5e1",
+    colors=("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#64748b"),
+    opacity=".7",
+    stroke_opacity="1",
+    font_family="system-ui, sans-serif",
+    label_font_size=12,
+    major_label_font_size=12,
+    title_font_size=13,
+    legend_font_size=12,
+    no_data_font_size=16,
+)
+
+
+def draw(section: Series | Bars | Histogram) -> bytes:
+    if isinstance(section, Series):
+        chart = _series(section)
+    elif isinstance(section, Bars):
+        chart = _bars(section)
+    else:
+        chart = _histogram(section)
+    svg: bytes = chart.render()
+    return svg
+
+
+def _chart(kind: Any, groups: int, **options: Any) -> Any:
+    return kind(
+        style=_STYLE,
+        js=[],  # The default fetches a script for tooltips.
+        width=560,
+        height=320,
+        margin=12,
+        margin_right=24,
+        min_scale=4,
+        max_scale=8,
+        show_legend=groups > 1,
+        legend_at_bottom=True,
+        legend_at_bottom_columns=min(max(groups, 1), 3),
+        truncate_legend=-1,
+        truncate_label=24,
+        value_formatter=_number,
+        **options,
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _is_drawable(value: float | None, log: bool) -> bool:
+    return value is not None and math.isfinite(value) and (value > 0 or not log)
+
+
+def _series(section: Series) -> Any:
+    chart = _chart(
+        pygal.XY,
+        len(section.lines),
+        x_title=printable(section.x_label),
+        y_title=printable(section.y_label),
+        x_value_formatter=_number,
+    )
+    heights = []
+    for name, line in section.lines.items():
+        points = _thinned([(x, y) for x, y in line if _is_drawable(y, section.log_y)])
+        if section.log_y:
+            points = [(x, math.log10(y)) for x, y in points]
+        heights += [y for _, y in points]
+        is_sparse = len(points) <= _FEW_POINTS
+        chart.add(printable(name), points, show_dots=is_sparse, stroke_style={"width": 2})
+    if section.log_y and heights:
+        _label_decades(chart, math.floor(min(heights)), math.ceil(max(heights)), shift=0)
+    return chart
+
+
+def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Keep the lowest and highest point of each stretch, so that a spike stays in sight."""
+    if len(points) <= MAX_POINTS:
+        return points
+    width = math.ceil(2 * len(points) / MAX_POINTS)
+    stretches = (points[start : start + width] for start in range(0, len(points), width))
+    extremes = {pick(each, key=lambda point: point[1]) for each in stretches for pick in (min, max)}
+    return sorted({points[0], *extremes, points[-1]})
+
+
+def _label_decades(chart: Any, lowest: int, highest: int, shift: int) -> None:
+    """A log axis over values that are logarithms already. pygal's own also bends the x axis."""
+    decades = range(lowest, max(highest, lowest + 1) + 1, 1 + (highest - lowest) // 10)
+    chart.y_labels = [{"value": each - shift, "label": f"{10.0**each:g}"} for each in decades]
+
+
+def _bars(section: Bars) -> Any:
+    labels = [printable(label) for label in section.labels[:MAX_BARS]]
+    chart = _chart(
+        pygal.Bar,
+        len(section.groups),
+        y_title=printable(section.y_label),
+        x_labels=labels,
+        x_label_rotation=35 if sum(map(len, labels)) > 56 else 0,
+        x_labels_major_count=_MOST_LABELS if len(labels) > _MOST_LABELS else None,
+        show_minor_x_labels=len(labels) <= _MOST_LABELS,
+    )
+    groups = {
+        name: [value if _is_drawable(value, section.log_y) else None for value in values[:MAX_BARS]]
+        for name, values in section.groups.items()
+    }
+    drawn = [value for values in groups.values() for value in values if value is not None]
+    if section.log_y and drawn:
+        floor = math.ceil(math.log10(min(drawn))) - 1
+        _label_decades(chart, floor, math.ceil(math.log10(max(drawn))), shift=floor)
+        groups = {
+            name: [None if value is None else math.log10(value) - floor for value in values]
+            for name, values in groups.items()
+        }
+    for name, values in groups.items():
+        chart.add(printable(name), values)
+    return chart
+
+
+def _histogram(section: Histogram) -> Any:
+    chart = _chart(
+        pygal.Histogram,
+        len(section.counts),
+        x_title=printable(section.x_label),
+        y_title="count",
+        x_value_formatter=_number,
+    )
+    for name, counts in section.counts.items():
+        bins = zip(counts, section.edges, section.edges[1:], strict=False)
+        chart.add(printable(name), [each for each in bins if each[0]])
+    return chart

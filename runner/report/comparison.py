@@ -1,0 +1,50 @@
+"""What differs between two runs."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from voxrecipe.runner.engine.records import RunResult, StepResult
+from voxrecipe.runner.engine.staleness import change
+from voxrecipe.runner.report.wording import cell
+
+
+class Difference(msgspec.Struct):
+    step: str
+    kind: Literal["op", "parameter", "metric"]
+    name: str
+    before: Any
+    after: Any
+
+    def __str__(self) -> str:
+        if self.kind != "metric":
+            return f"{self.step}: {change(self.name, self.before, self.after)}"
+        line = f"{self.step}: metric {self.name} {cell(self.before)} -> {cell(self.after)}"
+        if {type(self.before), type(self.after)} <= {int, float}:
+            return f"{line} ({self.after - self.before:+.4g})"
+        return line
+
+
+def compare(before: RunResult, after: RunResult) -> list[Difference]:
+    old, new = ({step.id: step for step in run.steps} for run in (before, after))
+    differences = []
+    for step_id in {**new, **old}:
+        was, now = old.get(step_id), new.get(step_id)
+        if was is not None and now is not None and was.op == now.op:
+            differences += _within(was, now)
+        else:
+            ops = [None if step is None else step.op for step in (was, now)]
+            differences.append(Difference(step_id, "op", "op", *ops))
+    return differences
+
+
+def _within(was: StepResult, now: StepResult) -> list[Difference]:
+    def differing(
+        kind: Literal["parameter", "metric"], old: dict[str, Any], new: dict[str, Any]
+    ) -> list[Difference]:
+        names = [name for name in {**new, **old} if old.get(name) != new.get(name)]
+        return [Difference(now.id, kind, name, old.get(name), new.get(name)) for name in names]
+
+    return differing("parameter", was.params, now.params) + differing(
+        "metric", was.metrics, now.metrics
+    )

@@ -1,0 +1,41 @@
+"""The result of a run as lines of text."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.engine.layout import OutFolder
+from voxrecipe.runner.engine.records import RunResult, StepResult
+from voxrecipe.runner.report import wording
+
+
+def dry_run_lines(result: RunResult) -> Iterator[str]:
+    for step in result.steps:
+        prefix = "skipped, as " if step.status == "skipped" else ""
+        yield f"{step.id}: {step.error or prefix + '; '.join(step.reasons) or step.status}"
+
+
+def result_lines(result: RunResult) -> Iterator[str]:
+    width = max((len(step.id) for step in result.steps), default=0)
+    for step in result.steps:
+        took = wording.duration(step.seconds) if step.status in ("ran", "failed") else ""
+        yield f"{step.id:<{width}}  {step.status:<7}  {took:>11}  {headline(step)}".rstrip()
+    used = {need for step in result.steps for need in step.needs}
+    yield ""
+    for step in result.steps:
+        if step.id not in used or not result.ok:
+            for name, path in step.outputs.items():
+                yield f"{step.id}.{name}: {_shortened(Path(path))}"
+    yield f"report: {_shortened(OutFolder(Path(result.out)).report)}"
+
+
+def headline(step: StepResult) -> str:
+    """One line on how the step went."""
+    if step.status == "skipped":
+        return "; ".join(step.reasons)
+    metrics = ", ".join(f"{name} {wording.cell(value)}" for name, value in step.metrics.items())
+    return printable(step.error or step.summary or metrics).partition("\n")[0]
+
+
+def _shortened(path: Path) -> str:
+    return printable(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))

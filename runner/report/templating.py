@@ -1,0 +1,44 @@
+"""Jinja, set up so that users' text stays text in HTML and in Markdown."""
+
+import re
+from base64 import b64encode
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.report import wording
+
+
+def _as_code(value: object) -> str:
+    """A Markdown code span, the one place where no link, mention, emoji or tag takes effect."""
+    text = " ".join(printable(str(value)).split())
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if text else ""
+
+
+def _finalize(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=jinja2.select_autoescape(["html"]),
+    undefined=jinja2.StrictUndefined,
+    finalize=_finalize,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_ENVIRONMENT.filters |= {
+    "as_code": _as_code,
+    "base64": lambda data: b64encode(data).decode(),
+    "cell": wording.cell,
+    "duration": wording.duration,
+    "in_cell": lambda text: text.replace("|", "\\|"),
+}
+
+
+def render(template: str, **values: object) -> str:
+    return _ENVIRONMENT.get_template(template).render(values)

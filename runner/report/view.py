@@ -1,0 +1,71 @@
+"""A run's records and sections, gathered and cut to a size that a page can hold."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from voxrecipe.runner.contract.sections import Audio, Image, Section, Table
+from voxrecipe.runner.engine import records
+from voxrecipe.runner.engine.layout import StepFolder
+from voxrecipe.runner.engine.records import StepRecord, StepResult
+
+MAX_ROWS = 200
+MAX_MEDIA_BYTES = 4_000_000
+"""Of images and audio, for each step."""
+
+
+@dataclass(frozen=True)
+class StepView:
+    result: StepResult
+    record: StepRecord | None
+    """Of the success that the step's outputs come from."""
+    sections: list[Section]
+    left_out: int
+
+    @property
+    def seconds(self) -> float:
+        return self.record.seconds if self.record else self.result.seconds
+
+    @property
+    def why(self) -> str:
+        if self.result.status == "cached" and self.record:
+            return f"unchanged since it last ran ({'; '.join(self.record.reasons)})"
+        return "; ".join(self.result.reasons)
+
+
+def view_of(result: StepResult, folder: StepFolder) -> StepView:
+    if result.status in ("ran", "cached"):
+        record, found = records.load(folder.record, StepRecord), _load_sections(folder.sections)
+    elif result.status in ("running", "failed"):
+        record, found = None, _load_sections(folder.attempt_sections)
+    else:
+        record, found = None, []
+
+    kept: list[Section] = []
+    room = MAX_MEDIA_BYTES
+    for section in found:
+        if _media_bytes(section) <= room:
+            room -= _media_bytes(section)
+            kept.append(_cut(section) if isinstance(section, Table) else section)
+    return StepView(result, record, kept, left_out=len(found) - len(kept))
+
+
+def _load_sections(path: Path) -> list[Section]:
+    try:
+        return msgspec.msgpack.decode(path.read_bytes(), type=list[Section])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return []
+
+
+def _media_bytes(section: Section) -> int:
+    if isinstance(section, Image):
+        return len(section.png)
+    return len(section.data) if isinstance(section, Audio) else 0
+
+
+def _cut(table: Table) -> Table:
+    if len(table.rows) <= MAX_ROWS:
+        return table
+    caption = f"{table.caption} The first {MAX_ROWS} of {len(table.rows):,} rows."
+    return msgspec.structs.replace(table, rows=table.rows[:MAX_ROWS], caption=caption.strip())
