@@ -1,0 +1,79 @@
+"""Reading a corpus for training, and reporting the clips that cannot be trained on."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from voxrecipe.ops.corpus import Clip, Corpus, audio
+from voxrecipe.ops.training.plan import digest
+from voxrecipe.runner.api import ItemError, Step, Table, UserError, printable
+
+_MOST_LISTED = 10
+_PROBED_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Recording:
+    clip: Clip
+    sample_rate: int
+    frames: int
+
+
+class Rejects:
+    """Collects a corpus's bad clips, so that all of them are reported at once."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._root = corpus.root
+        self._rows = [(f.origin, f.clip or "", f.message) for f in corpus.errors]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, clip: Clip, reason: str) -> None:
+        self._rows.append((clip.origin, clip.id, reason))
+
+    def report(self, step: Step, title: str, on_error: str, notes: Sequence[str] = ()) -> None:
+        """Fail or warn, as `on_error` says. `notes` sum up faults that many clips share."""
+        if not self._rows:
+            return
+        columns = ["where", "clip", "reason"]
+        step.show(Table(title=title, columns=columns, rows=[list(row) for row in self._rows]))
+        lines = [printable(": ".join(filter(None, row))) for row in self._rows]
+        listed = [*notes, *lines[:_MOST_LISTED]]
+        if len(lines) > _MOST_LISTED:
+            listing = step.work / f"{title.lower().replace(' ', '-')}.txt"
+            listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
+            listed.append(f"and {len(lines) - _MOST_LISTED} more, all listed in {listing}")
+        count = f"{self._root}: {len(lines)} of its clips"
+        if on_error == "fail":
+            heading = f"{count} cannot be used. Mend them, or set on_error: skip."
+            raise UserError("\n  ".join([heading, *listed]))
+        step.warn("\n  ".join([f"{count} are left out.", *listed]))
+
+
+def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recording]:
+    """Open each clip, since a manifest's rate and duration may be wrong or rounded."""
+
+    def probe(clip: Clip) -> audio.AudioInfo | ItemError:
+        try:
+            return audio.probe(clip.audio)
+        except ItemError as error:
+            return error
+
+    recordings = []
+    with ThreadPoolExecutor(_PROBED_AT_ONCE) as pool, step.progress("checking", len(clips)) as bar:
+        for start in range(0, len(clips), 1024):
+            if step.stop_requested:
+                raise KeyboardInterrupt
+            some = clips[start : start + 1024]
+            for clip, found in zip(some, pool.map(probe, some), strict=True):
+                if isinstance(found, ItemError):
+                    rejects.add(clip, str(found))
+                else:
+                    recordings.append(Recording(clip, found.sample_rate, found.frames))
+            bar.advance(len(some))
+    return recordings
+
+
+def content_of(files: Iterable[str], step: Step) -> str:
+    return digest(step.digests(list(files)))

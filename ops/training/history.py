@@ -1,0 +1,68 @@
+"""A training's metrics: the lines of `metrics.jsonl`, and what the step reports of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from voxrecipe.runner.api import Metric, Series
+
+Row = dict[str, Any]
+"""`step`, `epoch`, `kind` (`train` or `eval`), and a number for each metric."""
+
+COORDINATES = ("step", "epoch", "kind")
+_MOST_POINTS = 500
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The whole lines, since a rank may be writing one more."""
+    written = path.read_bytes().rpartition(b"\n")[0]
+    return msgspec.json.Decoder(Row).decode_lines(written)
+
+
+def summarise(rows: Sequence[Row]) -> dict[str, Metric]:
+    losses = [row["loss"] for row in rows if "loss" in row] or [None]
+    metrics: dict[str, Metric] = {
+        "loss_first": losses[0],
+        "loss_last": losses[-1],
+        "skipped_steps": sum(row.get("skipped", 0) for row in rows),
+    }
+    before, *_, after = (row for row in rows if row["kind"] == "eval")
+    for name in sorted(after.keys() - COORDINATES):
+        metrics |= {f"{name}_before": before.get(name), f"{name}_after": after[name]}
+    return metrics
+
+
+def describe(metrics: Mapping[str, Metric]) -> str:
+    """`loss 9.1 -> 2.3, accuracy 0.01 -> 0.62`, from what `summarise` gave."""
+    changes = {"loss": (metrics["loss_first"], metrics["loss_last"])}
+    for name in [name.removesuffix("_after") for name in metrics if name.endswith("_after")]:
+        changes[name] = metrics[f"{name}_before"], metrics[f"{name}_after"]
+    return ", ".join(
+        f"{name} {first:.3g} -> {last:.3g}"
+        for name, (first, last) in changes.items()
+        if first is not None and last is not None
+    )
+
+
+def curves(rows: Sequence[Row]) -> Iterator[Series]:
+    """One chart of the training losses, and one for each evaluation metric."""
+    losses: dict[str, list[tuple[float, float]]] = {}
+    evaluations: dict[str, list[tuple[float, float]]] = {}
+    for row in rows:
+        for name, value in row.items():
+            if row["kind"] == "eval" and name not in COORDINATES:
+                evaluations.setdefault(name, []).append((row["step"], value))
+            elif "loss" in name:
+                losses.setdefault(name, []).append((row["step"], value))
+    if losses:
+        lines = {name: _thinned(points) for name, points in losses.items()}
+        yield Series(title="Training loss", x_label="step", y_label="loss", lines=lines)
+    for name, points in evaluations.items():
+        title = f"Evaluation: {name}"
+        yield Series(title=title, x_label="step", y_label=name, lines={name: _thinned(points)})
+
+
+def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    return [*points[: -1 : 1 + len(points) // _MOST_POINTS], points[-1]]

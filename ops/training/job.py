@@ -1,0 +1,129 @@
+"""What the runner's process hands to the agents and ranks, and what they tell it in return."""
+
+import os
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import msgspec
+
+from voxrecipe.ops.training.params import TrainingParams
+from voxrecipe.ops.training.plan import Plan
+from voxrecipe.runner.api import Metric
+
+NODE_VARIABLE = "VOXRECIPE_NODE"
+"""Tells apart the machines that share one job folder."""
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The lasting files of one training."""
+
+    root: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.jsonl"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.root / "tensorboard"
+
+    @property
+    def sections(self) -> Path:
+        return self.root / "sections.json"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+
+class Started(msgspec.Struct, tag=True):
+    step: int
+    last_step: int
+    description: str
+
+
+class Advanced(msgspec.Struct, tag=True):
+    step: int
+    loss: float | None
+
+
+class Evaluated(msgspec.Struct, tag=True):
+    pass
+
+
+class Warned(msgspec.Struct, tag=True):
+    message: str
+
+
+class Fault(msgspec.Struct, tag=True):
+    message: str
+    final: bool
+    """Whether the agent has given up, rather than restarted the ranks."""
+
+
+class Stopped(msgspec.Struct, tag=True):
+    """A signal ended the training, and this step is saved."""
+
+    step: int
+
+
+class Published(msgspec.Struct, tag=True):
+    step: int
+    metrics: dict[str, Metric]
+
+
+Event = Started | Advanced | Evaluated | Warned | Fault | Stopped | Published
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    params: TrainingParams
+    task: str
+    identity: dict[str, object]
+    conditions: dict[str, object]
+    folder: Path
+    """Lasts for one launch. Under Slurm it is on the shared file system."""
+    run: RunFolder
+    output: Path
+
+    def save(self, plan: Plan) -> None:
+        """The plan goes apart, since an agent has no use for a million examples."""
+        (self.folder / "job.pickle").write_bytes(pickle.dumps(self))
+        (self.folder / "plan.pickle").write_bytes(pickle.dumps(plan))
+
+    @staticmethod
+    def load(folder: Path) -> "Job":
+        return cast(Job, pickle.loads((folder / "job.pickle").read_bytes()))
+
+    def load_plan(self) -> Plan:
+        return cast(Plan, pickle.loads((self.folder / "plan.pickle").read_bytes()))
+
+    def tell(self, event: Event) -> None:
+        # A file for each machine: appends from several would collide on NFS.
+        with (self.folder / f"events-{os.environ[NODE_VARIABLE]}.jsonl").open("ab") as file:
+            file.write(msgspec.json.encode(event) + b"\n")
+
+
+class Inbox:
+    """Follows a job's events as they are written."""
+
+    def __init__(self, job: Job) -> None:
+        self._folder = job.folder
+        self._offsets: dict[Path, int] = {}
+        self._decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+
+    def read(self) -> Iterator[Event]:
+        for path in sorted(self._folder.glob("events-*.jsonl")):
+            with path.open("rb") as file:
+                file.seek(self._offsets.get(path, 0))
+                while (line := file.readline()).endswith(b"\n"):
+                    self._offsets[path] = file.tell()
+                    yield self._decoder.decode(line)

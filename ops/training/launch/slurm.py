@@ -1,0 +1,138 @@
+"""Runs the agents in a Slurm job through submitit, one for each node."""
+
+import math
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from voxrecipe.ops.training.job import Job
+from voxrecipe.ops.training.launch.local import STOPPED, LocalLaunch
+from voxrecipe.ops.training.params import SlurmParams, seconds
+from voxrecipe.ops.training.plan import digest
+from voxrecipe.runner.api import Step, UserError
+
+_QUEUE_POLL_SECONDS = 10
+_WARNING_SECONDS = 120
+"""How long before the time limit the job is told to save."""
+_MOST_TIME_LIMITS = 1000
+
+
+def folder_of(step: Step) -> Path:
+    """Where jobs are described and logged. Every node must see it."""
+    if not shutil.which("sbatch"):
+        raise UserError("slurm is set, but there is no sbatch here. Run this on a login node.")
+    (step.work / "slurm").mkdir(exist_ok=True)
+    return step.work / "slurm"
+
+
+def end_earlier_job(step: Step) -> None:
+    """A runner that was killed leaves its job training. It saves, and this run takes over."""
+    if (step.work / "slurm").exists() and shutil.which("squeue") and _is_queued(_name(step)):
+        step.say("ending the Slurm job of an earlier run, to resume from where it has got to")
+        _cancel(_name(step))
+
+
+class SlurmLaunch:
+    def __init__(self, job: Job, step: Step) -> None:
+        import submitit
+
+        wanted = job.params.slurm or SlurmParams()
+        self._name = _name(step)
+        self._logs = folder_of(step)
+        # submitit's own limit of three would end a long training on a short queue.
+        executor = submitit.SlurmExecutor(self._logs, max_num_timeout=_MOST_TIME_LIMITS)
+        executor.update_parameters(
+            job_name=self._name,
+            nodes=job.params.nodes,
+            ntasks_per_node=1,
+            partition=wanted.partition,
+            account=wanted.account,
+            qos=wanted.qos,
+            constraint=wanted.constraint,
+            time=max(1, math.ceil(seconds(wanted.time) / 60)),
+            gpus_per_node=wanted.gpus_per_node,
+            cpus_per_task=wanted.cpus_per_node,
+            mem=wanted.memory_gb and f"{wanted.memory_gb}G",
+            signal_delay_s=min(_WARNING_SECONDS, int(seconds(wanted.time) / 4)),
+            stderr_to_stdout=True,
+            additional_parameters={"requeue": True},
+        )
+        try:
+            self._submitted = executor.submit(_NodeTask(), job.folder)
+        except submitit.core.utils.FailedJobError as error:
+            raise UserError(f"Slurm refused the job: {str(error).strip()}") from error
+        step.say(f"submitted Slurm job {self._submitted.job_id}")
+        self._asked_at = time.monotonic()
+
+    def ending(self) -> str | None:
+        # submitit asks sacct, which needs accounting, and only every ten minutes.
+        interval = 1 if self._submitted.paths.result_pickle.exists() else _QUEUE_POLL_SECONDS
+        if time.monotonic() < self._asked_at + interval:
+            return None
+        self._asked_at = time.monotonic()
+        if _is_queued(self._name):
+            return None
+        return f"Slurm job {self._submitted.job_id} has ended (see {self._logs})"
+
+    def stop(self) -> None:
+        _run("scancel", "--signal=TERM", self._submitted.job_id)
+
+    def close(self) -> None:
+        _cancel(self._name)
+
+
+class _NodeTask:
+    """What submitit runs on each node."""
+
+    def __call__(self, folder: Path) -> None:
+        import submitit
+
+        here = submitit.JobEnvironment()
+        port = 20000 + int(here.job_id) % 10000
+        self._launch = LocalLaunch(Job.load(folder), here.node, f"{here.hostnames[0]}:{port}")
+        try:
+            self._wait(math.inf)
+        finally:
+            self._launch.close()
+        if self._launch.process.returncode == STOPPED:
+            # To return would complete the job. It is for Slurm to requeue it or to end it.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            time.sleep(10 * _WARNING_SECONDS)
+
+    def checkpoint(self, folder: Path) -> Any:
+        """submitit calls this on pre-emption and near the time limit, and requeues the result."""
+        from submitit.helpers import DelayedSubmission
+
+        if hasattr(self, "_launch"):
+            self._launch.stop()
+            self._wait(time.monotonic() + 0.8 * _WARNING_SECONDS)
+        return DelayedSubmission(_NodeTask(), folder)
+
+    def _wait(self, deadline: float) -> None:
+        """Polls, since `Popen.wait` holds a lock that a signal's handler could not take."""
+        while self._launch.ending() is None and time.monotonic() < deadline:
+            time.sleep(0.2)
+
+
+def _name(step: Step) -> str:
+    """Finds the step's job again without a record, which a kill might have prevented."""
+    return f"voxrecipe-{digest([ascii(step.work)])[1:]}"
+
+
+def _is_queued(name: str) -> bool:
+    """A controller that does not answer has not ended the job."""
+    listing = _run("squeue", "--noheader", f"--name={name}")
+    return bool(listing.returncode or listing.stdout.strip())
+
+
+def _cancel(name: str) -> None:
+    if _run("scancel", f"--name={name}").returncode == 0:
+        while _is_queued(name):
+            time.sleep(1)
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(command, capture_output=True, check=False)

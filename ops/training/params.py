@@ -1,0 +1,173 @@
+"""The parameters that every task shares."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from voxrecipe.ops.optim.settings import OptimizerChoice
+from voxrecipe.ops.training.plan import Plan
+from voxrecipe.runner.api import (
+    NonNegativeInt,
+    Params,
+    PositiveFloat,
+    PositiveInt,
+    Problem,
+    Step,
+    location,
+    missing_extra,
+    param,
+)
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+Duration = PositiveFloat | Annotated[str, Meta(pattern=r"^\d+(\.\d+)? ?[smhd]$")]
+# These end up in a batch script, where a line break would start a command.
+_Word = Annotated[str, Meta(pattern=r"^\S+$")]
+
+# A task redeclares one of these to give it another default.
+BatchSize = Annotated[PositiveInt, param("Examples for each process in one forward pass.")]
+Optimizer = Annotated[OptimizerChoice, param("The optimizer's name, or its `name` and settings.")]
+LearningRate = Annotated[
+    PositiveFloat | None, param("The peak learning rate. If null, the optimizer's own default.")
+]
+Schedule = Annotated[
+    Literal["constant", "cosine", "linear", "exponential"],
+    param("How the learning rate falls: to zero by the end, or by `lr_decay` each epoch."),
+]
+MaxGradNorm = Annotated[PositiveFloat, param("Gradients are clipped to this norm.")]
+
+
+def seconds(duration: float | str) -> float:
+    if isinstance(duration, str):
+        return float(duration[:-1]) * _SECONDS[duration[-1]]
+    return duration
+
+
+class SlurmParams(Params, kw_only=True, frozen=True):
+    partition: Annotated[_Word | None, param("As for `sbatch`.")] = None
+    account: Annotated[_Word | None, param("As for `sbatch`.")] = None
+    qos: Annotated[_Word | None, param("As for `sbatch`.")] = None
+    constraint: Annotated[_Word | None, param("As for `sbatch`.")] = None
+    time: Annotated[
+        Duration, param("The job's time limit. Shortly before it, the job saves and is requeued.")
+    ] = "4h"
+    gpus_per_node: Annotated[PositiveInt | None, param("GPUs to ask for on each node.")] = None
+    cpus_per_node: Annotated[PositiveInt | None, param("Cores to ask for on each node.")] = None
+    memory_gb: Annotated[PositiveInt | None, param("Memory to ask for on each node.")] = None
+
+
+class TrainingParams(Params, kw_only=True, frozen=True, tag_field="task"):
+    """A task subclasses this with its `tag`, adds `data` and `model`, and defines `prepare`."""
+
+    max_steps: Annotated[
+        PositiveInt | None, param("Stop after this many optimizer steps. Raise it to continue.")
+    ] = None
+    epochs: Annotated[
+        PositiveInt | None, param("Stop after this many passes, unless `max_steps` comes first.")
+    ] = None
+    batch_size: BatchSize = 16
+    accumulate: Annotated[PositiveInt, param("Batches whose gradients make one step.")] = 1
+    optimizer: Optimizer = "adamw"
+    lr: LearningRate = None
+    schedule: Schedule = "constant"
+    lr_decay: Annotated[
+        float, Meta(gt=0, le=1), param("The exponential schedule's factor for each epoch.")
+    ] = 0.999875
+    warmup_steps: Annotated[NonNegativeInt, param("Steps over which the rate rises from 0.")] = 0
+    max_grad_norm: MaxGradNorm = 1.0
+    seed: Annotated[NonNegativeInt, param("Decides initial weights, order, crops and noise.")] = 0
+
+    held_out: Annotated[
+        float, Meta(ge=0, lt=1), param("The share of clips kept for evaluation, chosen by id.")
+    ] = 0.1
+    eval_every: Annotated[
+        PositiveInt, param("Steps between evaluations.", affects_result=False)
+    ] = 1000
+    eval_batch_size: Annotated[PositiveInt, param("Examples in an evaluation batch.")] = 8
+    log_every: Annotated[
+        PositiveInt, param("Steps between lines of metrics.", affects_result=False)
+    ] = 50
+    checkpoint_every: Annotated[
+        PositiveInt, param("Steps between checkpoints to resume from.", affects_result=False)
+    ] = 1000
+    keep_checkpoints: Annotated[
+        PositiveInt, param("How many of the newest to keep, beside the best.", affects_result=False)
+    ] = 3
+    resume_from: Annotated[
+        str | None,
+        location(
+            "A copy of an earlier run's folder, which may be read-only.", affects_result=False
+        ),
+    ] = None
+    max_time: Annotated[
+        Duration | None,
+        param(
+            "Save, publish and stop after this long, in seconds or like `90m` or `11.5h`. "
+            "The next run continues.",
+            affects_result=False,
+        ),
+    ] = None
+
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], param("`auto` takes CUDA where there is a GPU.")
+    ] = "auto"
+    precision: Annotated[
+        Literal["auto", "fp32", "fp16", "bf16"],
+        param("`auto` is fp32 on a CPU, bf16 from compute capability 8, and fp16 below it."),
+    ] = "auto"
+    processes: Annotated[
+        PositiveInt | None, param("Ranks on each machine. If null, one for each GPU, else one.")
+    ] = None
+    workers: Annotated[
+        PositiveInt, param("Threads that load batches ahead, in each rank.", affects_result=False)
+    ] = 2
+    nodes: Annotated[PositiveInt, param("Machines that train together.")] = 1
+    rendezvous: Annotated[
+        Annotated[str, Meta(pattern=r"^\S+:\d{1,5}$")] | None,
+        param("`address:port` on one of the machines, where all meet.", affects_result=False),
+    ] = None
+    slurm: Annotated[
+        SlurmParams | None, param("Train in a Slurm job, and wait for it.", affects_result=False)
+    ] = None
+    max_restarts: Annotated[
+        NonNegativeInt, param("How often to restart ranks that die or hang.", affects_result=False)
+    ] = 2
+    timeout: Annotated[
+        Duration,
+        param("How long to wait for a rank to progress, or a node to join.", affects_result=False),
+    ] = "10m"
+
+    def prepare(self, checkpoint: str | None, step: Step) -> Plan:
+        """Check the data and plan the training, from `checkpoint` if `optimize` gave one."""
+        raise NotImplementedError
+
+    def named_files(self) -> Iterable[str]:
+        """For `Op.reads`: the files that the inputs name but do not contain."""
+        return ()
+
+    def problems(self) -> Iterator[Problem]:
+        """For `Op.check`. A task adds its own."""
+        if self.max_steps is None and self.epochs is None:
+            yield Problem("give max_steps or epochs, to say how long to train")
+        for name in ("max_time", "timeout"):
+            if getattr(self, name) is not None and not seconds(getattr(self, name)):
+                yield Problem("must be longer than zero", name)
+        if self.resume_from and not Path(self.resume_from).is_dir():
+            yield Problem(f"{self.resume_from} is not a folder", "resume_from")
+        yield from self._launch_problems()
+
+    def _launch_problems(self) -> Iterator[Problem]:
+        if self.slurm:
+            yield from missing_extra("submitit", "slurm", "slurm")
+            if self.rendezvous:
+                yield Problem("Slurm chooses the nodes, so leave this out", "rendezvous")
+        elif self.nodes > 1 and not self.rendezvous:
+            yield Problem("several nodes need `rendezvous: address:port`, or `slurm`", "nodes")
+        if self.rendezvous and not 0 < int(self.rendezvous.rpartition(":")[2]) < 2**16:
+            yield Problem("the port must be between 1 and 65535", "rendezvous")
+
+    def values(self, *names: str) -> dict[str, object]:
+        """The named parameters as JSON values, to store and to compare."""
+        return {name: msgspec.to_builtins(getattr(self, name)) for name in names}

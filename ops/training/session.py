@@ -1,0 +1,59 @@
+"""A training step from the runner's side: plan, settle what to resume, launch, and watch."""
+
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from voxrecipe.ops.optim.settings import settings_of
+from voxrecipe.ops.training import resume
+from voxrecipe.ops.training.batches import Sampler
+from voxrecipe.ops.training.job import Job, RunFolder
+from voxrecipe.ops.training.launch import slurm
+from voxrecipe.ops.training.launch.local import LocalLaunch
+from voxrecipe.ops.training.params import TrainingParams
+from voxrecipe.ops.training.plan import Plan, digest
+from voxrecipe.ops.training.watch import Watch
+from voxrecipe.runner.api import Outcome, Step
+
+
+def train(params: TrainingParams, checkpoint: str | None, step: Step) -> Outcome:
+    plan = params.prepare(checkpoint, step)
+    # Only the ranks can count the GPUs, but what is too little for the fewest can fail now.
+    fewest_ranks = params.nodes * (params.processes or 1)
+    Sampler(plan, params.seed, params.batch_size * params.accumulate * fewest_ranks)
+
+    slurm.end_earlier_job(step)
+    shared = slurm.folder_of(step) if params.slurm else None
+    with tempfile.TemporaryDirectory(prefix="voxrecipe-", dir=shared) as folder:
+        job = Job(
+            params=params,
+            task=plan.task,
+            identity=_identity(params, plan),
+            conditions=params.values("batch_size", "accumulate") | {"data": plan.content},
+            folder=Path(folder),
+            run=RunFolder(step.work / "training"),
+            output=step.output("checkpoint"),
+        )
+        resume.settle(job, step)
+        job.run.logs.mkdir(parents=True, exist_ok=True)
+        job.save(plan)
+        launch = slurm.SlurmLaunch(job, step) if params.slurm else LocalLaunch(job)
+        try:
+            return Watch(job, step, plan.metrics).follow(launch)
+        finally:
+            launch.close()
+
+
+def _identity(params: TrainingParams, plan: Plan) -> dict[str, object]:
+    identity = {
+        "task": params.__struct_config__.tag,
+        "optimizer": settings_of(params.optimizer),
+        **params.values("lr", "schedule", "lr_decay", "warmup_steps", "max_grad_norm", "seed"),
+        **plan.identity,
+        resume.CLIPS: digest(
+            [example.id for example in side] for side in (plan.train, plan.held_out)
+        ),
+    }
+    # As a snapshot will give it back, with lists for tuples.
+    return msgspec.json.decode(msgspec.json.encode(identity), type=dict[str, object])

@@ -1,0 +1,135 @@
+"""Periodic checkpoints: a task's checkpoint, the training's state, and a record of both."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from voxrecipe.runner.api import list_files, require_version
+
+FORMAT_VERSION = 1
+RECORD_FILE = "snapshot.json"
+STATE_FILE = "training.pt"
+_PATTERN = "step-" + "[0-9]" * 8 + "*"
+
+
+class Position(msgspec.Struct, frozen=True):
+    step: int = 0
+    epoch: int = 0
+    offset: int = 0
+    """How many examples of this epoch's order have been dealt."""
+    bucket: int = 0
+    """The step size that this epoch's order was cut for, which other ranks must finish."""
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = FORMAT_VERSION
+    position: Position
+    identity: dict[str, object]
+    """What makes this the same training."""
+    conditions: dict[str, object]
+    """What may change on the way, though it shapes the result."""
+    score: float | None = None
+    """The task's `best_by`, if this step was evaluated."""
+    files: dict[str, str] = {}
+    """Each file's SHA-256."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    record: Record
+
+    @property
+    def step(self) -> int:
+        return self.record.position.step
+
+    def damage(self) -> str | None:
+        for name, expected in self.record.files.items():
+            try:
+                if _sha256(self.folder / name) != expected:
+                    return f"{name} is not as it was written"
+            except OSError as error:
+                return f"{name}: {error.strerror}"
+        return None
+
+
+def find(root: Path, on_unreadable: Callable[[Path, str], None] | None = None) -> list[Snapshot]:
+    """The snapshots at or below `root`, newest first."""
+    found = []
+    for folder in [root] if (root / RECORD_FILE).exists() else root.rglob(_PATTERN):
+        file = folder / RECORD_FILE
+        try:
+            text = file.read_bytes()
+            version = msgspec.json.decode(text, type=_Versioned).version
+            require_version(file, version, FORMAT_VERSION)
+            found.append(Snapshot(folder, msgspec.json.decode(text, type=Record)))
+        except (OSError, UnicodeError, msgspec.DecodeError):
+            if on_unreadable:
+                on_unreadable(folder, f"{RECORD_FILE} cannot be read")
+    return sorted(found, key=lambda snapshot: snapshot.step, reverse=True)
+
+
+def best_of(snapshots: Iterable[Snapshot]) -> Snapshot | None:
+    scored = [snapshot for snapshot in snapshots if snapshot.record.score is not None]
+    return min(scored, key=lambda snapshot: snapshot.record.score or 0.0, default=None)
+
+
+def write(root: Path, record: Record, fill: Callable[[Path], object]) -> Snapshot:
+    """The folder gets its name only once `fill` has finished and all of it is on the disk."""
+    partial = root / ".partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    fill(partial)
+    files = {name: _sha256(partial / name) for name in list_files(partial) if name != RECORD_FILE}
+    record = msgspec.structs.replace(record, files=files)
+    (partial / RECORD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(record)))
+    for name in [*files, RECORD_FILE]:
+        with (partial / name).open("r+b") as file:
+            os.fsync(file.fileno())
+    folder = root / f"step-{record.position.step:08d}"
+    if folder.exists():
+        _delete(folder)
+    return Snapshot(partial.rename(folder), record)
+
+
+def prune(root: Path, keep: int) -> None:
+    snapshots = find(root)
+    best = best_of(snapshots)
+    for snapshot in snapshots[keep:]:
+        if snapshot is not best:
+            _delete(snapshot.folder)
+
+
+def set_aside(folder: Path, damage: str) -> str:
+    """Keep a damaged snapshot from being tried again, and return what to tell the user."""
+    aside = folder.with_name(f"damaged-{folder.name}")
+    shutil.rmtree(aside, ignore_errors=True)
+    folder.rename(aside)
+    return (
+        f"the checkpoint {folder.name} is damaged ({damage}), so training goes back to what came "
+        f"before it. It is now {aside}."
+    )
+
+
+def _delete(folder: Path) -> None:
+    """Rename first, or a kill would leave what looks like a damaged snapshot."""
+    doomed = folder.with_name(".deleted")
+    shutil.rmtree(doomed, ignore_errors=True)
+    shutil.rmtree(folder.rename(doomed))
+
+
+def _sha256(path: Path) -> str:
+    hasher = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()

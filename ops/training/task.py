@@ -1,0 +1,91 @@
+"""What the loop needs from a task. Every rank builds one, after seeding torch alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from voxrecipe.runner.api import Section
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Weights with an optimizer of their own, such as one side of a GAN."""
+
+    module: nn.Module
+    losses: Callable[[Batch], Mapping[str, Tensor]]
+    """Named scalars to log, each a mean over the batch. The first is the one to minimise.
+
+    It runs inside DistributedDataParallel and autocast. The last part names its first `loss`.
+    """
+
+
+@dataclass(frozen=True)
+class Review:
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    sections: Sequence[Section] = ()
+
+
+class Spread(Protocol):
+    def __call__(self, work: Callable[[T], R], items: Sequence[T], /) -> list[R]:
+        """Share `items` among the ranks, and give every rank all the results, in order."""
+
+
+class Task(ABC):
+    """A subclass sets `model` and `parts`, in float32 on `device`."""
+
+    best_by: ClassVar[str] = "held_out_loss"
+    """The evaluation metric whose lowest value marks the best checkpoint."""
+
+    model: nn.Module
+    """All the weights. The loop switches its mode, and compares it across ranks."""
+    parts: Mapping[str, Part]
+    """Stepped in this order on each batch."""
+
+    def __init__(self, setup: Any, device: torch.device) -> None:
+        self.device = device
+
+    @abstractmethod
+    def load(self, example: Any, rng: np.random.Generator) -> Any:
+        """Read one of the plan's examples. This runs on a thread, so draw only from `rng`."""
+
+    @abstractmethod
+    def collate(self, samples: Sequence[Any]) -> Batch:
+        """Join loaded samples on the CPU. The loop moves the batch to the device."""
+
+    @abstractmethod
+    def evaluate(self, batch: Batch) -> Mapping[str, tuple[float, float]]:
+        """Each metric's sum over a held-out batch, and the count to divide it by."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write a checkpoint into an empty folder: the same bytes for the same weights."""
+
+    @abstractmethod
+    def restore(self, folder: Path) -> None:
+        """Copy the exact weights that `save` wrote into the existing parameters."""
+
+    def weigh(self, batch: Batch) -> float:
+        """How much a batch counts in its step, where batches differ: its target tokens, say."""
+        return 1.0
+
+    def initialise(self, spread: Spread) -> None:  # noqa: B027
+        """Set any initial weights that depend on the data."""
+
+    def review(self, means: Mapping[str, float], spread: Spread) -> Review:
+        """Add to an evaluation, given the means of `evaluate`. Every rank calls it."""
+        return Review()
+
+    def publish(self, folder: Path) -> None:
+        """Write the final checkpoint, which may hold more than the periodic ones."""
+        self.save(folder)

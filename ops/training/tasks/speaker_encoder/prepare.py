@@ -1,0 +1,191 @@
+"""From a corpus of speakers to crops to train on and audio to hold out."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+
+from voxrecipe.ops.corpus import Corpus, read_corpus
+from voxrecipe.ops.models.config import EcapaConfig
+from voxrecipe.ops.training.clips import Recording, Rejects, content_of, measure
+from voxrecipe.ops.training.plan import Example, Plan, digest, split
+from voxrecipe.ops.training.tasks.speaker_encoder.params import SpeakerEncoderParams
+from voxrecipe.runner.api import Step, UserError
+
+_TAIL = 0.2
+"""The share of its clips that a speaker gives up where no whole clip can be spared."""
+_LONGEST_JUDGED_SECONDS = 30
+_MOST_BENCHMARK_CLIPS = 10_000
+
+
+class Stretch(Example, frozen=True, kw_only=True, gc=False):
+    """`frames` are read, starting anywhere from `earliest` to `latest`, at the file's own rate."""
+
+    audio: str
+    speaker: str
+    earliest: int
+    latest: int
+    frames: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    config: EcapaConfig
+    start: str | None
+    """The encoder to start from."""
+    speakers: dict[str, Stretch]
+    """In the order of the head's rows, each with a sample of the voice."""
+    benchmark: list[Stretch]
+    margin: float
+    scale: float
+
+
+def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) -> Plan:
+    identity = params.values("crop_seconds", "margin", "scale")
+    config, start, identity["checkpoint"] = _starting_point(params, checkpoint, step)
+    recordings = _usable(params.read_data(), "Unusable clips", config, params.on_error, step)
+    crop = round(params.crop_seconds * config.sample_rate)
+    train: list[Stretch] = []
+    held_out: list[Stretch] = []
+    for recording, boundary in _boundaries(recordings, params.held_out):
+        train += _crops(recording, boundary, crop, config)
+        if boundary < recording.frames:
+            held_out.append(_whole(recording, boundary, config))
+    speakers = dict(sorted({stretch.speaker: stretch for stretch in train}.items()))
+    benchmark = _benchmark(params, config, step) if params.eval_data else []
+    if shared := speakers.keys() & {stretch.speaker for stretch in benchmark}:
+        step.warn(
+            f"{len(shared)} speakers of eval_data are also trained on, which flatters the EER"
+        )
+
+    setup = Setup(
+        config=config,
+        start=start,
+        speakers=speakers,
+        benchmark=benchmark,
+        margin=params.margin,
+        scale=params.scale,
+    )
+    return Plan(
+        task="voxrecipe.ops.training.tasks.speaker_encoder.task:SpeakerEncoderTask",
+        setup=setup,
+        train=train,
+        held_out=held_out,
+        identity=identity | {"model": msgspec.to_builtins(config), "speakers": digest(speakers)},
+        content=content_of((recording.clip.audio for recording in recordings), step),
+        benchmark=content_of((stretch.audio for stretch in benchmark), step),
+        repeatable=True,
+        metrics={"speakers": len(speakers), "chance": 1 / len(speakers)},
+    )
+
+
+def _starting_point(
+    params: SpeakerEncoderParams, checkpoint: str | None, step: Step
+) -> tuple[EcapaConfig, str | None, str | None]:
+    """The encoder's shape, the local path of its initial weights, and their digest."""
+    if checkpoint is None:
+        size = params.model
+        config = EcapaConfig.of_width(size.channels, size.embedding_dim) if size else EcapaConfig()
+        return config, None, None
+    if params.model:
+        raise UserError("a speaker encoder's size is fixed by its checkpoint. Leave out model.")
+
+    from voxrecipe.ops.models.encoder_weights import load_encoder
+
+    weights = load_encoder(checkpoint, step)
+    start = checkpoint if Path(checkpoint).exists() else str(weights.files[0].parent)
+    return weights.config, start, content_of(map(str, weights.files), step)
+
+
+def _usable(
+    corpus: Corpus, title: str, config: EcapaConfig, on_error: str, step: Step
+) -> list[Recording]:
+    too_few = UserError(
+        f"{corpus.root}: a speaker encoder needs at least two speakers. "
+        "Put each speaker's clips in a folder of their own, or name them in the manifest."
+    )
+    if corpus.clips and not any(clip.speaker for clip in corpus.clips):
+        raise too_few
+    rejects, usable = Rejects(corpus), []
+    shortest = config.min_samples / config.sample_rate / _TAIL
+    for recording in measure(corpus.clips, rejects, step):
+        duration = recording.frames / recording.sample_rate
+        if recording.clip.speaker is None:
+            rejects.add(recording.clip, "has no speaker")
+        elif duration < shortest:
+            rejects.add(
+                recording.clip, f"lasts {duration:.3f} s, under the least of {shortest:.3f}"
+            )
+        else:
+            usable.append(recording)
+    rejects.report(step, title, on_error)
+    if len({recording.clip.speaker for recording in usable}) < 2:
+        raise too_few
+    if others := sum(recording.sample_rate != config.sample_rate for recording in usable):
+        step.say(
+            f"{corpus.root}: {others} clips are resampled to {config.sample_rate} Hz on reading"
+        )
+    return usable
+
+
+def _boundaries(recordings: Sequence[Recording], share: float) -> Iterator[tuple[Recording, int]]:
+    """Each recording, with the frame at which its held-out part begins."""
+    clips_of = Counter(recording.clip.speaker for recording in recordings)
+    spare = [recording for recording in recordings if clips_of[recording.clip.speaker] > 1]
+    kept, held_out = split(spare, share, lambda recording: recording.clip.id)
+    held_out_ids = {recording.clip.id for recording in held_out}
+    has_whole_clip = {recording.clip.speaker for recording in kept}
+    for recording in recordings:
+        if share and recording.clip.speaker not in has_whole_clip:
+            yield recording, int(recording.frames * (1 - _TAIL))
+        else:
+            yield recording, 0 if recording.clip.id in held_out_ids else recording.frames
+
+
+def _crops(recording: Recording, end: int, crop: int, config: EcapaConfig) -> Iterator[Stretch]:
+    """As many as would cover the audio before `end` once, which is what an epoch means."""
+    if not end:
+        return
+    frames = min(end, -(-crop * recording.sample_rate // config.sample_rate))
+    count = round(end / frames)
+    starts = [(end - frames) * index // count for index in range(count + 1)]
+    for earliest, latest in pairwise(starts):
+        yield _stretch(recording, earliest, latest, frames, crop)
+
+
+def _whole(recording: Recording, start: int, config: EcapaConfig) -> Stretch:
+    frames = min(recording.frames - start, _LONGEST_JUDGED_SECONDS * recording.sample_rate)
+    length = max(frames * config.sample_rate // recording.sample_rate, config.min_samples)
+    return _stretch(recording, start, start, frames, length)
+
+
+def _stretch(recording: Recording, earliest: int, latest: int, frames: int, length: int) -> Stretch:
+    clip = recording.clip
+    return Stretch(
+        id=f"{clip.id}|{clip.speaker}",
+        length=length,
+        audio=clip.audio,
+        speaker=str(clip.speaker),
+        earliest=earliest,
+        latest=latest,
+        frames=frames,
+    )
+
+
+def _benchmark(params: SpeakerEncoderParams, config: EcapaConfig, step: Step) -> list[Stretch]:
+    corpus = read_corpus(str(params.eval_data))
+    if len(corpus.clips) > _MOST_BENCHMARK_CLIPS:
+        raise UserError(
+            f"eval_data: {len(corpus.clips)} clips are too many to compare in all pairs at every "
+            f"evaluation. Give at most {_MOST_BENCHMARK_CLIPS}."
+        )
+    recordings = _usable(corpus, "Unusable evaluation clips", config, params.on_error, step)
+    if len({recording.clip.speaker for recording in recordings}) == len(recordings):
+        raise UserError(
+            f"eval_data: an equal error rate needs a speaker with two clips, and {corpus.root} "
+            "has none. Add clips, or leave out eval_data."
+        )
+    return [_whole(recording, 0, config) for recording in recordings]

@@ -1,0 +1,1 @@
+"""The task `token-lm`: a Hugging Face causal language model learns speech tokens."""

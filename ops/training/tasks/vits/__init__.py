@@ -1,0 +1,1 @@
+"""Task `vits`: the model, losses and tokenizer of coqui-tts, on our loop."""

@@ -1,0 +1,140 @@
+"""Follows a launched job: shows its progress, passes on a request to stop, and reports its end."""
+
+import math
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Protocol
+
+import msgspec
+
+from voxrecipe.ops.training import history
+from voxrecipe.ops.training.job import (
+    Advanced,
+    Evaluated,
+    Event,
+    Fault,
+    Inbox,
+    Job,
+    Published,
+    Started,
+    Stopped,
+    Warned,
+)
+from voxrecipe.runner.api import Metric, Outcome, Progress, Section, Step, UserError
+
+_POLL_SECONDS = 0.1
+_REFRESH_SECONDS = 30
+
+
+class Launch(Protocol):
+    def ending(self) -> str | None:
+        """None while the job may still train. Then a few words on how it ended."""
+
+    def stop(self) -> None:
+        """Ask the ranks to save and stop."""
+
+
+class Watch:
+    def __init__(self, job: Job, step: Step, metrics: Mapping[str, Metric]) -> None:
+        self._job, self._step, self._metrics = job, step, dict(metrics)
+        self._bar = ExitStack()
+        self._progress: Progress | None = None
+        """None unless ranks are training, and so have something to save."""
+        self._done = self._last_step = 0
+        self._published: Published | None = None
+        self._faults: set[str] = set()
+        self._is_restarting = False
+        self._refreshed = -math.inf
+
+    def follow(self, launch: Launch) -> Outcome:
+        inbox, has_asked = Inbox(self._job), False
+        with self._bar:
+            while True:
+                ending = launch.ending()
+                for event in inbox.read():
+                    self._handle(event)
+                if self._published and ending:
+                    return self._outcome(self._published)
+                if self._step.stop_requested and not self._published:
+                    if ending or not self._progress:
+                        raise KeyboardInterrupt
+                    if not has_asked:
+                        self._step.say("saving a checkpoint before stopping")
+                        launch.stop()
+                        has_asked = True
+                elif ending:
+                    raise UserError(
+                        f"training broke off: {ending}. Run again to resume. "
+                        f"The logs are in {self._job.run.logs}"
+                    )
+                time.sleep(_POLL_SECONDS)
+
+    def _handle(self, event: Event) -> None:
+        match event:
+            case Started():
+                self._start(event)
+            case Advanced(step, loss) if self._progress:
+                note = "loss not finite" if loss is None else f"loss {loss:.4g}"
+                self._progress.advance(step - self._done, note)
+                self._done = step
+                if time.monotonic() > self._refreshed + _REFRESH_SECONDS:
+                    self._refresh()
+            case Evaluated():
+                self._refresh()
+                sections = self._job.run.sections.read_bytes()
+                self._step.show(*msgspec.json.decode(sections, type=list[Section]))
+            case Warned(message):
+                self._step.warn(message)
+            case Fault():
+                self._fail(event)
+            case Stopped(step):
+                self._end_bar()
+                self._step.say(f"stopped, with step {step} saved")
+            case Published():
+                self._end_bar()
+                self._published = event
+
+    def _start(self, event: Started) -> None:
+        self._end_bar()
+        self._is_restarting = False
+        self._done, self._last_step = event.step, event.last_step
+        self._metrics.setdefault("resumed_from", event.step)
+        if event.step == event.last_step:
+            self._step.say(f"already trained to step {event.step}; --force would start over")
+        else:
+            action = f"resuming from step {event.step}" if event.step else "training"
+            self._step.say(f"{action} on {event.description}")
+        bar = self._step.progress("training", event.last_step, event.step)
+        self._progress = self._bar.enter_context(bar)
+
+    def _fail(self, fault: Fault) -> None:
+        """One cause brings down every node, and may come back after each restart. Show it once."""
+        self._end_bar()
+        if fault.final:
+            is_known = fault.message in self._faults
+            raise UserError("the same fault outlasted max_restarts" if is_known else fault.message)
+        if not self._is_restarting and fault.message not in self._faults:
+            self._step.warn(f"{fault.message} Restarting from the last checkpoint.")
+            self._faults.add(fault.message)
+        self._is_restarting = True
+
+    def _end_bar(self) -> None:
+        self._bar.close()
+        self._progress = None
+
+    def _refresh(self) -> None:
+        self._refreshed = time.monotonic()
+        self._step.show(*history.curves(history.read_rows(self._job.run.metrics)))
+
+    def _outcome(self, published: Published) -> Outcome:
+        self._refresh()
+        metrics = {**published.metrics, **self._metrics, "steps": published.step}
+        if not metrics["ranks_in_sync"]:
+            error = "the ranks ended with different weights, so no one of them is the result"
+            return Outcome(metrics, error=error)
+        summary = f"{published.step} steps, {history.describe(metrics)}"
+        finished = published.step == self._last_step
+        if not finished:
+            summary += f"; max_time is up, so run again to reach step {self._last_step}"
+        return Outcome(metrics, summary, finished=finished)
