@@ -1,5 +1,6 @@
 """Our checkpoint folder, and what can be told of a foreign checkpoint without loading it."""
 
+import json
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -106,6 +107,7 @@ def sibling_files(name: str | None) -> list[str]:
 
 def _read_json(file: Path, shape: type[T]) -> T:
     try:
-        return msgspec.json.decode(file.read_text("utf-8-sig"), type=shape)
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        # Coqui writes Infinity, which only the standard parser accepts.
+        return msgspec.convert(json.loads(file.read_bytes()), shape)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
         raise UserError(f"{file}: cannot be read ({error}). Repair or restore it.") from error

@@ -197,7 +197,7 @@ def test_ambiguity_is_named(tmp_path, weights):
     ("file", "content", "task", "words"),
     [
         ("voxrecipe.json", {"version": 1, "task": "vits", "model": {}}, "vits", "a VITS voice"),
-        ("config.json", {"model": "vits"}, "vits", "a VITS voice"),
+        ("config.json", {"model": "vits", "max_text_len": torch.inf}, "vits", "a VITS voice"),
         ("config.json", {"architectures": ["LlamaForCausalLM"]}, "token-lm", "a language model"),
         ("config.json", {"model_type": "qwen3_tts"}, "speaker-encoder", "only the Base"),
     ],
