@@ -1,28 +1,42 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE_SOURCES := CMakeLists.txt $(shell find cpp_check -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cmake')
-INSTALL := $(BIN)/pip install --quiet --config-settings=build-dir=build/editable --editable
+CPP_SOURCES := $(shell find cpp_check tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
+BUILD_FILES := pyproject.toml CMakeLists.txt $(shell find cpp_check -name '*.cmake' -o -name CMakeLists.txt)
+INSTALL := $(BIN)/pip install --config-settings=build-dir=build/editable
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-quick lint typecheck docs
+.PHONY: demo test test-quick lint typecheck docs aarch64 fuzz slurm
 
 demo: $(VENV)/.installed
 	$(BIN)/voxrecipe run recipes/speaker-encoder.yaml
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST)
 
 test-quick: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+	$(PYTEST) -m "not slow"
 
-lint: $(VENV)/.installed-dev typecheck
+lint: typecheck
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(filter %.cpp %.h %.hpp,$(NATIVE_SOURCES))
+	$(BIN)/clang-format --dry-run --Werror $(CPP_SOURCES)
 	PYTHONPATH=build/typing $(BIN)/lint-imports
 
 typecheck: $(VENV)/.installed-dev build/typing/voxrecipe
 	MYPYPATH=build/typing $(BIN)/mypy --strict -p voxrecipe
+
+docs: $(VENV)/.installed
+	$(BIN)/voxrecipe ops --markdown > docs/ops.md
+
+aarch64: $(VENV)/.installed-dev
+	PYTHON=$(abspath $(BIN)/python) scripts/aarch64-check.sh
+
+fuzz: $(VENV)/.installed-dev
+	PYTHON=$(abspath $(BIN)/python) scripts/fuzz.sh
+
+slurm: $(VENV)/.installed-dev
+	PYTHON=$(abspath $(BIN)/python) scripts/slurm-check.sh
 
 # Static tools need to see the folders as they are installed, inside one package.
 build/typing/voxrecipe:
@@ -33,10 +47,10 @@ build/typing/voxrecipe:
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml $(NATIVE_SOURCES) | $(BIN)/pip
-	$(INSTALL) .
+$(VENV)/.installed: $(BUILD_FILES) $(CPP_SOURCES) | $(BIN)/pip
+	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml $(NATIVE_SOURCES) | $(BIN)/pip
-	$(INSTALL) ".[vits,slurm,test,lint]"
+$(VENV)/.installed-dev: $(BUILD_FILES) $(CPP_SOURCES) | $(BIN)/pip
+	$(INSTALL) --config-settings=cmake.define.VOXRECIPE_WERROR=ON --editable ".[vits,slurm,test,lint]"
 	touch $@ $(VENV)/.installed

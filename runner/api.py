@@ -17,6 +17,7 @@ from voxrecipe.runner.contract.parameters import (
     param,
     source,
 )
+from voxrecipe.runner.contract.paths import is_hub_id, not_found
 from voxrecipe.runner.contract.sections import (
     Audio,
     Bars,
@@ -64,9 +65,11 @@ __all__ = [
     "UserError",
     "available_cores",
     "did_you_mean",
+    "is_hub_id",
     "list_files",
     "location",
     "missing_extra",
+    "not_found",
     "param",
     "printable",
     "replacing",

@@ -50,7 +50,10 @@ def holder(path: Path) -> str | None:
     except FileNotFoundError:
         return None
     except msgspec.DecodeError:
-        return "a run that is just starting" if silent_for < _WRITING_SECONDS else None
+        if not 0 <= silent_for < _WRITING_SECONDS:
+            return None
+        time.sleep(_WRITING_SECONDS / 5)  # Its owner is still writing it, or died doing so.
+        return holder(path)
     if owner.host == socket.gethostname():
         alive = _process(owner.pid)
         return f"process {owner.pid}" if alive and abs(alive.started - owner.started) < 1 else None

@@ -42,11 +42,12 @@ def in_batches(
                 thread.join(_BATCH_SECONDS)
                 yield [finished.popleft() for _ in range(len(finished))]
     finally:
+        was_cut_short = bool(waiting)
         waiting.clear()
         for thread in threads:
             if thread.is_alive():
                 thread.join()
     if errors:
         raise errors[0]
-    if stop.is_set():
+    if was_cut_short:
         raise KeyboardInterrupt

@@ -11,12 +11,12 @@ import msgspec
 from voxrecipe.runner.contract.errors import UserError
 from voxrecipe.runner.contract.op import Op
 from voxrecipe.runner.contract.parameters import Kind, Role
+from voxrecipe.runner.contract.paths import absolute, is_hub_id, not_found
 from voxrecipe.runner.contract.spelling import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.expansion import Instance, references
 from voxrecipe.runner.recipe.judge import judge
 from voxrecipe.runner.recipe.nodes import Node, Reference, Unresolved
-from voxrecipe.runner.recipe.paths import absolute, is_hub_id, not_found
 from voxrecipe.runner.recipe.schema import parameter_schema
 from voxrecipe.runner.recipe.settings import Setting, declared_roles, flatten
 

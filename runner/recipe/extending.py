@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.paths import absolute, not_found
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.judge import judge
 from voxrecipe.runner.recipe.nodes import MAX_DEPTH, Node
-from voxrecipe.runner.recipe.paths import absolute, not_found
 from voxrecipe.runner.recipe.schema import OUTLINE, RECIPE_VERSION
 from voxrecipe.runner.recipe.yaml_reader import read_file
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.contract.op import Op
+from voxrecipe.runner.contract.paths import absolute
 from voxrecipe.runner.contract.spelling import did_you_mean
 from voxrecipe.runner.plugins import OPS
 from voxrecipe.runner.recipe import overrides
@@ -14,7 +15,6 @@ from voxrecipe.runner.recipe.binding import Binder, PlannedStep
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.expansion import Instance, expand, references
 from voxrecipe.runner.recipe.extending import read_document
-from voxrecipe.runner.recipe.paths import absolute
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Paths as a recipe writes them."""
+"""Paths as people write them."""
 
 import os
 import re
@@ -13,7 +13,7 @@ def absolute(text: str, folder: Path) -> Path:
     return Path(os.path.abspath(folder / os.path.expanduser(text)))
 
 
-def is_hub_id(text: str, folder: Path) -> bool:
+def is_hub_id(text: str, folder: Path = Path()) -> bool:
     """`owner/name`, unless it is a path that exists or one that was evidently mistyped."""
     if not _HUB_ID.fullmatch(text) or text.endswith(_FILE_SUFFIXES):
         return False
