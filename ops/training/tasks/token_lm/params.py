@@ -16,7 +16,7 @@ class TokenLmParams(TrainingParams, kw_only=True, frozen=True, tag="token-lm"):
     data: Annotated[str, source("The output of a `tokenize` step.", TOKENS)]
     model: Annotated[
         str, source("A causal language model: a hub id or a folder.", CHECKPOINT, hub=True)
-    ] = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    ]
     trust_remote_code: Annotated[
         bool, param("Allow the code that comes with the model to run.")
     ] = False
@@ -37,6 +37,6 @@ class TokenLmParams(TrainingParams, kw_only=True, frozen=True, tag="token-lm"):
     batch_size: BatchSize = 4
 
     def prepare(self, checkpoint: str | None, step: Step) -> Plan:
-        from voxrecipe.ops.training.tasks.token_lm.planning import plan_training
+        from voxrecipe.ops.training.tasks.token_lm.prepare import prepare
 
-        return plan_training(self, checkpoint or self.model, step)
+        return prepare(self, checkpoint or self.model, step)

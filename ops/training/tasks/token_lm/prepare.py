@@ -24,7 +24,7 @@ _TEXTS_AT_ONCE = 10_000
 _NEEDS = {"dialogue": "its other turn", "text-to-speech": "a transcript", "speech": "tokens"}
 
 
-def plan_training(params: TokenLmParams, model: str, step: Step) -> Plan:
+def prepare(params: TokenLmParams, model: str, step: Step) -> Plan:
     speech, clips = read_token_set(Path(params.data))
     if missing := [clip.tokens for clip in clips if not os.path.exists(clip.tokens)]:
         raise UserError(

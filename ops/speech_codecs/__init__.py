@@ -1,0 +1,1 @@
+"""Speech tokenizers, and the formats in which their tokens are kept. Importing this is light."""
