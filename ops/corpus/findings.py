@@ -1,5 +1,6 @@
 """What can be wrong with a corpus, and how much it matters."""
 
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import msgspec
@@ -53,5 +54,25 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     def __str__(self) -> str:
         # In a folder layout the origin is the clip's own path, which says it all.
-        clip = "" if self.clip is None or self.clip in self.origin else f"{self.clip}: "
+        is_path = not self.origin.rpartition(":")[2].isdigit()
+        clip = "" if self.clip is None or is_path else f"{self.clip}: "
         return printable(f"{self.origin}: {clip}{self.message}")
+
+
+def by_check(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    groups: dict[str, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(finding.check, []).append(finding)
+    return groups
+
+
+def listed(findings: Iterable[Finding], most: int, see: str) -> Iterator[str]:
+    """Up to `most` lines for each check, so that one common fault hides no other."""
+    for check, same in by_check(findings).items():
+        yield from (f"{finding} [{check}]" for finding in same[:most])
+        if len(same) > most:
+            yield f"and {len(same) - most:,} more: see {see} [{check}]"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -113,21 +113,35 @@ def _read_rows(scan: Scan, indexes: list[str], layout: Layout | None) -> tuple[L
     if layout == "instructs2s" or (layout is None and is_pairs(indexes[0])):
         return "instructs2s", add_transcripts(scan, read_pairs(scan, indexes[0]))
 
-    rows = []
+    listed = {}
     for index in indexes:
-        found: Layout
-        if layout == "manifest" or paths.suffix(index) in (".json", ".jsonl"):
-            listed = read_json_lines(scan, index)
-            found = "audiofolder" if paths.name_of(index) == "metadata.jsonl" else "manifest"
-        else:
-            listed, is_audiofolder = read_table(scan, index)
-            found = "audiofolder" if is_audiofolder else "ljspeech"
-        folder = index.partition("/")[0]
-        if len(indexes) > 1 and not _SPLIT.fullmatch(folder):
-            for row in listed:
-                row.speaker = row.speaker or folder
-        rows += listed
-    return found, rows
+        found, listed[index] = _read_index(scan, index, layout)
+    rows = [row for part in listed.values() for row in part]
+    loose = _read_beside_indexes(scan, indexes, rows) if "/" in indexes[0] else []
+    if len(indexes) > 1 or loose:
+        for index, part in listed.items():
+            if not _SPLIT.fullmatch(folder := index.partition("/")[0]):
+                for row in part:
+                    row.speaker = row.speaker or folder
+    return found, rows + loose
+
+
+def _read_index(scan: Scan, index: str, layout: Layout | None) -> tuple[Layout, list[Row]]:
+    if layout == "manifest" or paths.suffix(index) in (".json", ".jsonl"):
+        is_audiofolder = paths.name_of(index).lower() == "metadata.jsonl"
+        return "audiofolder" if is_audiofolder else "manifest", read_json_lines(scan, index)
+    rows, is_audiofolder = read_table(scan, index)
+    return "audiofolder" if is_audiofolder else "ljspeech", rows
+
+
+def _read_beside_indexes(scan: Scan, indexes: list[str], rows: list[Row]) -> list[Row]:
+    """Where only some speakers' folders have an index, the others are still speakers."""
+    indexed, listed = tuple(map(paths.folder_of, indexes)), {row.path for row in rows}
+    files = [path for path in scan.files if not path.startswith(indexed) and path not in listed]
+    rest = Scan(scan.prefix, files, scan.encoding)
+    loose = read_folders(rest, with_speakers=True) if rest.audio else []
+    scan.findings += rest.findings
+    return loose
 
 
 def _report_unlisted(scan: Scan, rows: list[Row], indexes: list[str]) -> None:
@@ -144,8 +158,7 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
     unnamed = [row for row in rows if row.id is None]
     for row, clip in zip(unnamed, paths.unique_ids([row.path for row in unnamed]), strict=True):
         row.id = clip
-    # Manifests of untranscribed speech fill the field with "" or "-".
-    transcribed = any(row.text and has_words(row.text) for row in rows)
+    transcribed = any(row.text is not None for row in rows)
     origins: dict[str, str] = {}
     clips = []
     for row in rows:
@@ -157,8 +170,11 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
         if row.text is None:
             if transcribed:
                 scan.report("no-transcript", clip, row.origin, "has no transcript, unlike others")
-        elif transcribed:
-            text, original = _tidy(row.text), row.original_text and _tidy(row.original_text)
+        else:
+            text, original = (
+                _tidy(row.text),
+                _tidy(row.original_text) if row.original_text else None,
+            )
             if not has_words(text):
                 scan.report("empty-text", clip, row.origin, "the transcript has no words")
                 continue

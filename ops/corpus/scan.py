@@ -55,9 +55,11 @@ class Scan:
         except OSError as error:
             raise UserError(f"{path}: cannot be read ({error.strerror})") from error
         except UnicodeDecodeError as error:
-            raise self._wrong_encoding(path, error.object.count(b"\n", 0, error.start)) from error
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise _not_text(f"{path}:{line}: not {self.encoding} text") from error
         if "\0" in text:
-            raise self._wrong_encoding(path, text.count("\n", 0, text.index("\0")))
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise _not_text(f"{path}:{line}: a NUL character, which {self.encoding} text never has")
         return text.replace("\ufeff", "")
 
     def lines(self, path: str) -> list[str]:
@@ -81,18 +83,23 @@ class Scan:
         if len(found) == 1:
             return found[0]
         name = name.replace("\\", "/")
+        listed = name if name.startswith("/") else base + name
+        expected = listed
+        if not paths.is_audio(name):
+            in_wavs = "/" not in name and self._listing(f"{base}wavs/")
+            expected = f"{base}wavs/{name}.wav" if in_wavs else f"{listed}.wav"
+        shown = expected.removeprefix(self.prefix)
         if found:
             message = f"could mean {' or '.join(found)}. Give the whole path"
         elif similar := self._similar(name, base) or self._similar(paths.name_of(name), base):
-            message = f"{name} not found ({similar[0]} exists)"
-        elif os.path.isfile(os.path.join(self.prefix, base, name)):
+            message = f"{shown} not found ({similar[0]} exists)"
+        elif os.path.isfile(self.absolute(listed)):
             message = f"{name} does not have the suffix of an audio format that voxrecipe reads"
         else:
-            message = f"{name} not found" if paths.is_audio(name) else "no audio file has this name"
-        listed = name if name.startswith("/") else base + name
-        check, clip = "bad-row" if found else "missing-audio", paths.short_id(listed)
-        expected = self.absolute(listed if paths.is_audio(name) else f"{base}wavs/{name}.wav")
-        self.findings.append(Finding.of(check, clip, origin, message, expected))
+            message = f"{shown} not found"
+        check = "bad-row" if found else "missing-audio"
+        clip = paths.short_id(listed.removeprefix(self.prefix))
+        self.findings.append(Finding.of(check, clip, origin, message, self.absolute(expected)))
         return None
 
     @cached_property
@@ -118,11 +125,18 @@ class Scan:
                 names = sorted(filter(paths.is_audio, os.listdir(place)))
             except (OSError, ValueError):
                 return listing
-            place = os.path.realpath(place) if ".." in folder else os.path.normpath(place)
-            prefix = os.path.join(place, "").removeprefix(self.prefix)
+            prefix = self._tidy_folder(place)
             for name in names:
                 listing[_loose(name)].append(prefix + name)
         return listing
+
+    def _tidy_folder(self, place: str) -> str:
+        """A prefix that is relative if the folder lies inside the root, by whatever way."""
+        tidy = os.path.join(os.path.normpath(place), "")
+        if tidy.startswith(self.prefix) and ".." not in place:
+            return tidy.removeprefix(self.prefix)
+        real, root = (os.path.join(os.path.realpath(path), "") for path in (place, self.prefix))
+        return real.removeprefix(root) if real.startswith(root) or ".." in place else tidy
 
     def _without_bad_names(self, files: list[str]) -> list[str]:
         good = []
@@ -137,11 +151,12 @@ class Scan:
                 good.append(path)
         return good
 
-    def _wrong_encoding(self, path: str, lines_before: int) -> UserError:
-        return UserError(
-            f"{path}:{lines_before + 1}: not {self.encoding} text. Save it as UTF-8, or set "
-            '"encoding". What Windows calls Unicode is utf-16, and ANSI is cp1251 or cp1252.'
-        )
+
+def _not_text(fault: str) -> UserError:
+    return UserError(
+        f'{fault}. Save it as UTF-8, or set "encoding": what Windows calls Unicode is utf-16, '
+        "and ANSI is cp1251 or cp1252."
+    )
 
 
 def require_encoding(encoding: str) -> None:

@@ -166,8 +166,7 @@ def _oddities(kept: list[Kept]) -> Iterator[Finding]:
         clip, seconds = item.clip, item.source.frames / item.source.sample_rate
         if (twin := first.setdefault(item.source, clip)) is not clip:
             other_text = ", but another transcript" if twin.text != clip.text else ""
-            place = twin.origin if twin.id in twin.origin else f"{twin.id} ({twin.origin})"
-            yield _warn("duplicate-audio", item, f"the same audio as {place}{other_text}")
+            yield _warn("duplicate-audio", item, f"the same audio as {twin.origin}{other_text}")
         if clip.duration is not None and abs(clip.duration - seconds) > _DURATION_SLACK_SECONDS:
             message = f"listed as {clip.duration:.2f} s, but the file holds {seconds:.2f} s"
             yield _warn("wrong-duration", item, message)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from voxrecipe.ops.corpus import Clip, Layout, read_corpus
+from voxrecipe.ops.corpus.findings import listed
 from voxrecipe.runner.api import Command, Console, UsageError, available_cores
 
 if TYPE_CHECKING:
@@ -26,9 +27,9 @@ def _add_arguments(parser: ArgumentParser) -> None:
 
 
 def _run(arguments: Namespace, console: Console) -> int:
-    from voxrecipe.ops.resample import wording
     from voxrecipe.ops.resample.audit import audit
     from voxrecipe.ops.resample.transcripts import normalised
+    from voxrecipe.ops.resample.wording import figures
 
     path = Path(arguments.path).expanduser()
     if not path.exists():
@@ -42,11 +43,11 @@ def _run(arguments: Namespace, console: Console) -> int:
         print(report.to_json().decode(), end="")
     else:
         for severity, findings in zip(("error", "warning"), report.split(), strict=True):
-            for line in wording.listed(findings, _MOST_LISTED, "--json"):
+            for line in listed(findings, _MOST_LISTED, "--json"):
                 print(f"{severity}: {line}")
         if report.findings:
             print()
-        for label, value in wording.figures(report):
+        for label, value in figures(report):
             print(f"{label:<16}{value}")
     return 0 if report.ok else 1
 

@@ -27,7 +27,7 @@ def loudness(blocks: Iterable[Samples], sample_rate: int) -> float | None:
     for block in blocks:
         weighted, state = sosfilt(sections, block, zi=state)
         windows.add(weighted.astype(np.float32))
-    tenths = windows.powers()
+    tenths = windows.whole() if len(windows.whole()) else windows.powers()
     # The standard's 400 ms blocks overlap by three quarters. A shorter clip is one block.
     span = min(4, len(tenths))
     powers = np.convolve(tenths, np.full(span, 1 / span), "valid")

@@ -32,8 +32,11 @@ class Windows:
         windows, self._rest = samples[:whole].reshape(-1, self.size), samples[whole:].copy()
         self._powers.append(np.einsum("ij,ij->i", windows, windows) / self.size)
 
+    def whole(self) -> Samples:
+        return np.concatenate(self._powers)
+
     def powers(self) -> Samples:
-        """The last window may be short."""
+        """With a short window at the end for what is left over."""
         last = [np.square(self._rest).mean(keepdims=True)] if len(self._rest) else []
         return np.concatenate(self._powers + last)
 

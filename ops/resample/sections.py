@@ -2,9 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import groupby, islice, pairwise
+from itertools import pairwise
 
-from voxrecipe.ops.corpus import Finding
+from voxrecipe.ops.corpus.findings import Finding, by_check
 from voxrecipe.ops.resample.audit import Audit, Kept, Share
 from voxrecipe.ops.resample.wording import figures
 from voxrecipe.runner.api import Audio, Bars, Cell, Histogram, ItemError, Section, Table
@@ -34,8 +34,8 @@ def sections(audit: Audit) -> Iterator[Section]:
 def _findings(findings: list[Finding]) -> Table:
     rows: list[list[Cell]] = [
         [finding.severity, finding.check, finding.origin, finding.clip, finding.message]
-        for _, same in groupby(findings, lambda finding: finding.check)
-        for finding in islice(same, _MOST_PER_CHECK)
+        for same in by_check(findings).values()
+        for finding in same[:_MOST_PER_CHECK]
     ]
     caption = "An error leaves its clip out."
     if len(rows) < len(findings):

@@ -1,16 +1,9 @@
 """An audit in words, for the terminal and the report."""
 
-from collections.abc import Iterator
-from itertools import groupby
-
-from voxrecipe.ops.corpus import Finding
+from voxrecipe.ops.corpus.findings import count
 from voxrecipe.ops.resample.audit import Report, Spread, Summary
 
 _MOST_RATES = 6
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def length(hours: float) -> str:
@@ -50,15 +43,6 @@ def one_line(summary: Summary) -> str:
         summary.warnings and count(summary.warnings, "warning"),
     ]
     return ", ".join(str(part) for part in parts if part)
-
-
-def listed(findings: list[Finding], most: int, see: str) -> Iterator[str]:
-    """Up to `most` lines for each check, so that one common fault hides no other."""
-    for check, group in groupby(findings, lambda finding: finding.check):
-        same = list(group)
-        yield from (f"{finding} [{check}]" for finding in same[:most])
-        if len(same) > most:
-            yield f"and {len(same) - most:,} more: see {see} [{check}]"
 
 
 def _rates(summary: Summary) -> str:

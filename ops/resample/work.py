@@ -4,12 +4,13 @@ from pathlib import Path
 
 from voxrecipe.ops.corpus import Clip, read_corpus
 from voxrecipe.ops.corpus.dataset import Entry, write_dataset
-from voxrecipe.ops.resample import wording
+from voxrecipe.ops.corpus.findings import count, listed
 from voxrecipe.ops.resample.audit import Audit, Report, audit
 from voxrecipe.ops.resample.params import ResampleParams, Trim
 from voxrecipe.ops.resample.records import Result, Settings
 from voxrecipe.ops.resample.sections import sections
 from voxrecipe.ops.resample.transcripts import normalised
+from voxrecipe.ops.resample.wording import one_line
 from voxrecipe.runner.api import Done, Failed, Item, Metric, Outcome, Step, replacing
 
 _MOST_ERRORS = 25
@@ -53,7 +54,7 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
     step.output("audit").write_bytes(report.to_json())
     entries = _entries(judged, [done.file or "" for done in written], params.sample_rate)
     write_dataset(step.output("dataset"), entries, corpus.text_rules)
-    return Outcome(metrics, summary=wording.one_line(summary))
+    return Outcome(metrics, summary=one_line(summary))
 
 
 def _convert_all(
@@ -101,24 +102,24 @@ def _warn(report: Report, step: Step) -> None:
     errors, warnings = report.split()
     # No absolute path: warnings are kept, and the run's folder may move.
     see = f"{step.id}/audit.json"
-    for line in wording.listed(errors, _MOST_ERRORS, see):
+    for line in listed(errors, _MOST_ERRORS, see):
         step.warn(f"skipped {line}")
-    for line in wording.listed(warnings, _MOST_WARNINGS, see):
+    for line in listed(warnings, _MOST_WARNINGS, see):
         step.warn(line)
 
 
 def _failure(report: Report, audit_file: Path, step: Step) -> str:
     errors, warnings = report.split()
-    for line in wording.listed(warnings, _MOST_WARNINGS, "the audit"):
+    for line in listed(warnings, _MOST_WARNINGS, "the audit"):
         step.warn(line)
     if report.summary.clips:
-        first = f"{wording.count(len(errors), 'error')} in the corpus:"
+        first = f"{count(len(errors), 'error')} in the corpus:"
         last = (
-            f"{wording.one_line(report.summary)}. The good clips are finished and kept.\n"
+            f"{one_line(report.summary)}. The good clips are finished and kept.\n"
             "Mend the others and run again, or set on_error: skip to go on without them."
         )
     else:
         first = "no clip is left:" if errors else "no clip is left."
         last = "Check the input, and any duration limits."
-    lines = [f"  {line}" for line in wording.listed(errors, _MOST_ERRORS, "the audit")]
+    lines = [f"  {line}" for line in listed(errors, _MOST_ERRORS, "the audit")]
     return "\n".join([first, *lines, last, f"The whole audit is in {audit_file}"])

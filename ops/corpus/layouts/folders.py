@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.corpus.scan import Row, Scan
@@ -30,11 +31,8 @@ def speakers_of(audio: list[str]) -> list[str | None]:
 
 
 def read_folders(scan: Scan, *, with_speakers: bool) -> list[Row]:
-    rows = [Row(path, path) for path in scan.audio]
-    if with_speakers:
-        for row, speaker in zip(rows, speakers_of(scan.audio), strict=True):
-            row.speaker = speaker
-    return add_transcripts(scan, rows)
+    speakers = speakers_of(scan.audio) if with_speakers else repeat(None)
+    return add_transcripts(scan, list(map(Row, scan.audio, scan.audio, speakers)))
 
 
 def add_transcripts(scan: Scan, rows: list[Row]) -> list[Row]:

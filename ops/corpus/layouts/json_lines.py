@@ -36,8 +36,12 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
     base = paths.folder_of(index)
     rows = []
     lines = scan.lines(index)
-    if next((line for line in map(str.strip, lines) if line), "").startswith(("[", "{\n")):
-        raise UserError(f"{index}:1: a JSON array. Write JSON Lines: one object on each line.")
+    opening = next(filter(None, map(str.strip, lines)), "")
+    if opening == "{" or opening.startswith("["):
+        raise UserError(
+            f"{index}:1: one JSON document, where JSON Lines has an object on each line. "
+            'If this file does not list the clips, set "layout" to speakers or plain.'
+        )
     for number, text in enumerate(lines, 1):
         if not text or text.isspace():
             continue
@@ -67,6 +71,11 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
                 *(clip, line.duration, line.sample_rate, reply_to),
             )
         )
+    # NeMo's manifests of untranscribed speech fill the field with "" or "-".
+    if len(rows) > 1 and all(row.text in ("", "-") for row in rows):
+        scan.report("no-transcript", None, index, "every transcript is blank, so none is read")
+        for row in rows:
+            row.text = None
     return rows
 
 

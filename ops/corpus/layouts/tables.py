@@ -6,11 +6,16 @@ from typing import NamedTuple
 
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.corpus.layouts import columns
-from voxrecipe.ops.corpus.layouts.cells import DELIMITERS, records, rejoin_prose, split_line
+from voxrecipe.ops.corpus.layouts.cells import (
+    DELIMITERS,
+    IN_PROSE,
+    Record,
+    records,
+    rejoin_prose,
+    split_line,
+)
 from voxrecipe.ops.corpus.scan import Row, Scan
 from voxrecipe.runner.api import UserError
-
-_Record = tuple[int, list[str]]
 
 
 class _Columns(NamedTuple):
@@ -26,24 +31,24 @@ def read_table(scan: Scan, index: str) -> tuple[list[Row], bool]:
     base = paths.folder_of(index)
     lines = scan.lines(index)
     first, delimiter, header = _first_row(scan, index, lines)
-    table = list(records(lines, delimiter, partial(scan.find, base=base)))
     example = None if header else split_line(lines[first - 1], delimiter)[0]
 
     body = []
-    for number, cells in table:
-        if header and _header(cells) == header:
+    for number, cells in records(lines, delimiter, partial(scan.find, base=base)):
+        if header and _is_header_again(cells, header):
             continue
-        if (number < first or cells[0].startswith("#")) and not _is_clip(
-            scan, base, cells, example
-        ):
+        may_be_title = number < first or cells[0].startswith("#")
+        if may_be_title and not _is_clip(scan, base, cells, example):
             scan.report("skipped-row", None, f"{index}:{number}", "taken for a title or a header")
         else:
             body.append((number, cells))
 
     layout = _named_columns(scan, f"{index}:{first}", header) if header else None
-    if layout is None:
+    if layout is None and delimiter not in lines[first - 1]:
+        layout = _Columns(1, text=None, normalised=None)
+    elif layout is None:
         body = [(number, rejoin_prose(cells, delimiter)) for number, cells in body]
-        layout = _unnamed_columns(index, body, delimiter, len(header))
+        layout = _unnamed_columns(scan, index, body, delimiter)
     rows = (_row(scan, index, record, layout, delimiter) for record in body)
     return [row for row in rows if row], "file_name" in header
 
@@ -63,10 +68,10 @@ def _first_row(scan: Scan, index: str, lines: list[str]) -> tuple[int, str, list
             lone = number, "|", _header([line])
     if lone:
         return lone
-    number, line = next(((n, line) for n, line in enumerate(lines, 1) if line.strip()), (1, ""))
+    number, line = next(((n, line) for n, line in enumerate(lines, 1) if line.strip()), (0, ""))
+    fault = f'{index}:{number}: no row starts with the name of an audio file (here: "{line[:60]}")'
     raise UserError(
-        f"{index}:{number}: no row starts with the name of an audio file "
-        f'(this one is "{line[:60]}"). '
+        f"{fault if line else f'{index}: empty'}. "
         'Expected "id|text" with the audio at wavs/<id>.wav, or a header with "file_name". '
         'If this file does not list the clips, set "layout" to speakers or plain.'
     )
@@ -74,32 +79,29 @@ def _first_row(scan: Scan, index: str, lines: list[str]) -> tuple[int, str, list
 
 def _header(cells: list[str]) -> list[str]:
     """The canonical names if `cells` are a header, or else nothing."""
-    if len(cells[0]) > 40:
-        return []
     names = [columns.canonical(cell) for cell in cells]
     while names and not names[-1]:
         names.pop()
-    is_header = (
-        columns.pick(names[:1], columns.AUDIO + columns.ID) is not None
-        or "file_name" in names
-        or all(
-            columns.pick(names, kind) is not None
-            for kind in (columns.AUDIO + columns.ID, columns.TEXT)
-        )
-    )
-    return names if is_header else []
+    audio = columns.pick(names, columns.AUDIO + columns.ID)
+    has_text = columns.pick(names, columns.TEXT + columns.NORMALISED) is not None
+    return names if audio == 0 or "file_name" in names or (audio and has_text) else []
+
+
+def _is_header_again(cells: list[str], header: list[str]) -> bool:
+    """Files that were joined repeat it."""
+    return all(columns.canonical(cell) == name for cell, name in zip(cells, header, strict=False))
 
 
 def _is_clip(scan: Scan, base: str, cells: list[str], example: str | None) -> bool:
     """Tell a clip whose audio is missing from a title: its id is shaped like a good one."""
-
-    def shape(name: str) -> tuple[bool, bool, bool]:
-        return any(map(str.isdigit, name)), " " in name, name.startswith("#")
-
     name = cells[0].strip()
     if paths.is_audio(name) or scan.find(name, base):
         return True
-    return example is not None and len(cells) > 1 and shape(name) == shape(example)
+    if example is None or len(cells) < 2 or name.startswith("#"):
+        return False
+    if any(map(str.isdigit, name)) != any(map(str.isdigit, example)):
+        return False
+    return (" " in name) == (" " in example) or len(name) == len(example)
 
 
 def _named_columns(scan: Scan, origin: str, header: list[str]) -> _Columns | None:
@@ -118,40 +120,50 @@ def _named_columns(scan: Scan, origin: str, header: list[str]) -> _Columns | Non
     return _Columns(len(header), audio, text, normalised, speaker)
 
 
-def _unnamed_columns(index: str, body: list[_Record], delimiter: str, width: int) -> _Columns:
+def _unnamed_columns(scan: Scan, index: str, body: list[Record], delimiter: str) -> _Columns:
     """`id|text` or `id|text|normalised text`, unless the cells say that it is something else."""
     widths = Counter(len(cells) for _, cells in body if len(cells) > 1)
-    if not widths:
-        return _Columns(1, text=None, normalised=None)
-    usual = width or min(widths, key=lambda count: (-widths[count], count))
-    number, cells = next((record for record in body if len(record[1]) == usual), body[0])
-    name_them = "Add a first line that names the columns, such as " + delimiter.join(
-        ("id", "speaker", "text")
+    width = min(widths, key=lambda count: (-widths[count], count), default=2)
+    in_prose = delimiter in IN_PROSE
+    if width == 2:
+        # Some files give the normalised text only where it differs.
+        return _Columns(2 if in_prose else 3)
+
+    full = [(number, cells) for number, cells in body if len(cells) == width]
+    second, third = ([cells[column].strip() for _, cells in full] for column in (1, 2))
+    origin = f"{index}:{full[0][0]}"
+    advice = "Add a first line that names the columns, such as " + delimiter.join(
+        ("id", "speaker", "text") if _are_labels(second, third) else ("id", "text", "speaker")
     )
-    if usual > 3 and delimiter not in ",;":
-        raise UserError(f"{index}:{number}: {usual} columns, expected 2 or 3. {name_them}.")
-    if usual > 2 and not _third_is_normalised(body):
-        if delimiter in ",;":
-            name_them = f'Put quotes around text that holds "{delimiter}". Or: {name_them}'
-        raise UserError(
-            f'{index}:{number}: cannot tell which column is the transcript: "{cells[-1][:40]}" '
-            f'is no normalised form of "{cells[min(1, len(cells) - 1)][:40]}". {name_them}.'
-        )
-    # With `|`, a file may give the normalised text only where it differs.
-    return _Columns(usual if delimiter in ",;" else 3)
+    if width > 3 or _are_labels(third, second) or (in_prose and _are_unlike(second, third)):
+        if in_prose:
+            advice += f', or put quotes around text that holds "{delimiter}"'
+        raise UserError(f"{origin}: cannot tell which of {width} columns is the text. {advice}.")
+    if _are_labels(second, third):
+        message = f"the second column looks like speakers, but is not read as such. {advice}"
+        scan.report("unused-transcript", None, origin, message)
+    return _Columns(3)
 
 
-def _third_is_normalised(body: list[_Record]) -> bool:
-    """False if one of the two columns after the id is a label, such as a speaker or a duration."""
-    pairs = [(cells[1].strip(), cells[2].strip()) for _, cells in body if len(cells) > 2]
-    pairs = [pair for pair in pairs if all(pair)]
-    lopsided = sum(
-        max(len(text), len(other)) > 2 * min(len(text), len(other)) for text, other in pairs
+def _are_labels(column: list[str], other: list[str]) -> bool:
+    """Whether `column` holds speakers or durations beside the sentences of `other`."""
+    if any(" " in cell for cell in column) or not any(" " in cell for cell in other):
+        return False
+    repeats = len(set(column)) < len(set(other))
+    return repeats or not any(character.isalpha() for cell in column for character in cell)
+
+
+def _are_unlike(texts: list[str], normalised: list[str]) -> bool:
+    """Whether these are more likely the halves of a sentence than two forms of it."""
+    unlike = sum(
+        one[:3].lower() != two[:3].lower() and one[-3:].lower() != two[-3:].lower()
+        for one, two in zip(texts, normalised, strict=True)
+        if one
     )
-    return lopsided * 2 <= len(pairs) and all(len(cells) <= 3 for _, cells in body[:1])
+    return unlike * 2 > len(texts)
 
 
-def _row(scan: Scan, index: str, record: _Record, layout: _Columns, delimiter: str) -> Row | None:
+def _row(scan: Scan, index: str, record: Record, layout: _Columns, delimiter: str) -> Row | None:
     number, cells = record
     origin = f"{index}:{number}"
     if len(cells) > layout.width:
@@ -171,13 +183,13 @@ def _row(scan: Scan, index: str, record: _Record, layout: _Columns, delimiter: s
     if (path := scan.locate(name, base, origin)) is None:
         return None
     if len(cells) > layout.width:
-        message = (
-            f"{len(cells)} columns, expected {layout.width}. "
-            f"Put quotes around text that holds {delimiter!r}"
-        )
+        advice = "Take it out" if delimiter == "|" else "Put quotes around the text"
+        message = f"too many columns, perhaps from a {delimiter!r} in the text. {advice}"
         scan.report("bad-row", paths.short_id(path), origin, message)
         return None
     text, normalised = cell(layout.text), cell(layout.normalised)
     if normalised or (text is None and normalised is not None):
-        return Row(path, origin, cell(layout.speaker), normalised, text or None)
+        return Row(
+            path, origin, cell(layout.speaker), normalised, text if text != normalised else None
+        )
     return Row(path, origin, cell(layout.speaker), text)

@@ -1,0 +1,123 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from voxrecipe.ops.corpus.text import TextRules, normalise
+
+UZ, EN = TextRules(language="uz"), TextRules(language="en")
+APOSTROPHES = "\u0027\u2018\u2019\u02bb\u02bc\u0060\u00b4"
+CYRILLIC = "абвгғдеёжзийкқлмнопрстуўфхҳцчшщъыьэюя"
+
+
+@pytest.mark.parametrize("mark", APOSTROPHES)
+def test_every_apostrophe_becomes_the_ascii_one(mark):
+    assert normalise(f"O{mark}zbekiston g{mark}alaba ma{mark}no", UZ) == "O'zbekiston g'alaba ma'no"
+
+
+@pytest.mark.parametrize(
+    ("typed", "spoken"),
+    [
+        ("Ўзбекистон Республикаси", "O'zbekiston Respublikasi"),
+        ("Ғалаба, қишлоқ, ҳаёт, чой", "G'alaba, qishloq, hayot, choy"),
+        ("Ер, етти, поезд, эшик, келди", "Yer, yetti, poyezd, eshik, keldi"),
+        ("цирк, милиция, концерт", "sirk, militsiya, konsert"),
+        ("маъно, объект, мўъжиза, Исҳоқ, бульон", "ma'no, obyekt, mo'jiza, Is'hoq, bulyon"),
+        ("ШАҲАР Шаҳар ТОШ Ш.", "SHAHAR Shahar TOSH Sh."),
+        ("у\u0306н", "o'n"),
+        ("0, 7, 10, 25", "nol, yetti, o'n, yigirma besh"),
+        ("100, 140, 1000, 2024", "yuz, bir yuz qirq, ming, ikki ming yigirma to'rt"),
+        ("1 500 000 so'm", "bir million besh yuz ming so'm"),
+        ("1.000.000 va 12,000", "bir million va o'n ikki ming"),
+        ("3,5 va 0.05", "uch butun besh va nol butun nol besh"),
+        ("50%, 5 % va 10%ga", "ellik foiz, besh foiz va o'n foizga"),
+        ("5-sinf, 2-chi, 20-uy", "beshinchi sinf, ikkinchi, yigirmanchi uy"),
+        ("2020 йил 8 март", "ikki ming yigirmanchi yil sakkizinchi mart"),
+        ("2 marta, 3 yil, 5-6 kun", "ikki marta, uch yil, besh-olti kun"),
+        ("1ta, 5 ta, 7-ta, 10dan, 4km", "bitta, beshta, yettita, o'ndan, to'rt km"),
+        ("-5°C, 09:30, 007", "minus besh daraja, to'qqiz o'ttiz, nol nol yetti"),
+        ("— «Vatan» — ona…", "Vatan, ona..."),
+    ],
+)
+def test_uzbek(typed, spoken):
+    assert normalise(typed, UZ) == spoken
+
+
+@pytest.mark.parametrize(
+    ("typed", "spoken"),
+    [
+        ("42 of 1,234", "forty-two of one thousand two hundred and thirty-four"),
+        ("In 1984, the 21st", "In nineteen eighty-four, the twenty-first"),
+        ("3.14% & $5.50.", "three point one four percent and five dollars fifty cents."),
+        ("$1 or $2 million", "one dollar or two million dollars"),
+        ("the 1990s, at 9:05", "the nineteen nineties, at nine oh five"),
+        ("It’s “mp3”", 'It\'s "mp three"'),
+    ],
+)
+def test_english(typed, spoken):
+    assert normalise(typed, EN) == spoken
+
+
+def test_a_language_without_rules_is_only_composed_and_trimmed():
+    assert normalise(" bla\u030a\u00ad  7 ", TextRules(language="no")) == "blå 7"
+    assert normalise("7", TextRules(language="UZ-Cyrl")) == "yetti"
+
+
+def test_a_user_extends_the_rules():
+    rules = TextRules(
+        language="uz",
+        replace={"%": " protsent"},
+        words={"км": "kilometr", "g": "gramm", "h.k.": "hokazo"},
+        replace_last={"-": " "},
+    )
+    assert normalise("5km, 2 км, 1-g'isht, 3 g, 4%, tez-tez h.k.", rules) == (
+        "besh kilometr, ikki kilometr, birinchi g'isht, uch gramm, to'rt protsent, tez tez hokazo"
+    )
+
+
+PIECES = [
+    *'0123456789 .,:;!?-–—…%$€£&°№«»"(+aoOgsSte\u0301\u0306\u00a0\u200b',
+    *APOSTROPHES,
+    *CYRILLIC,
+    *CYRILLIC.upper(),
+    *("000", " 1990", "ta", "chi", "th", " yil", " - "),
+]
+texts = st.text() | st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(texts, st.sampled_from([UZ, EN, None]))
+def test_normalising_twice_changes_nothing(text, rules):
+    once = normalise(text, rules)
+    assert normalise(once, rules) == once
+    assert rules is None or not re.search("[0-9%]", once)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.text(CYRILLIC + CYRILLIC.upper() + APOSTROPHES + "0123456789 %«»—…"))
+def test_uzbek_ends_in_the_alphabet_that_voices_are_trained_on(text):
+    assert re.fullmatch("[a-zA-Z',. -]*", normalise(text, UZ))
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.integers(0, 10**12 - 1))
+def test_an_uzbek_number_reads_back_as_itself(number):
+    small = ["nol", "bir", "ikki", "uch", "to'rt", "besh", "olti", "yetti", "sakkiz", "to'qqiz"]
+    tens = ["o'n", "yigirma", "o'ttiz", "qirq", "ellik", "oltmish", "yetmish", "sakson", "to'qson"]
+    values = dict(zip(small + tens, [*range(10), *range(10, 100, 10)], strict=True))
+    total = group = 0
+    for word in normalise(str(number), UZ).split():
+        if word in values:
+            group += values[word]
+        elif word == "yuz":
+            group = (group or 1) * 100
+        else:
+            total += (group or 1) * {"ming": 10**3, "million": 10**6, "milliard": 10**9}[word]
+            group = 0
+    assert total + group == number
+
+
+@pytest.mark.parametrize("rules", [UZ, EN])
+def test_an_absurdly_long_number_is_read_digit_by_digit(rules):
+    assert len(normalise("7" * 5000, rules).split()) == 5000
