@@ -24,7 +24,8 @@ def aurora_step(slots: list[Slot], group: dict[str, Any], dtype: torch.dtype | N
     for batch in _batches(slots):
         matrices = [slot.as_matrix(_direction(slot, mu, group["nesterov"])) for slot in batch]
         stack = matrices[0][None] if len(batch) == 1 else torch.stack(matrices)
-        updates = _balanced_polar(stack.float(), dtype or working_dtype(stack.device), group)
+        with torch.autocast(stack.device.type, enabled=False):
+            updates = _balanced_polar(stack.float(), dtype or working_dtype(stack.device), group)
         rows, columns = stack.shape[1:]
         size = lr * math.sqrt(max(1, rows / columns))
         for slot, update in zip(batch, updates, strict=True):

@@ -30,6 +30,7 @@ class BabkaSotona(AuroraAdafactor):
 
     _router_type = _RouterByShape
     _flattens_kernels = False
+    _keeps_empty_groups = True
 
     def __init__(
         self,
@@ -98,6 +99,8 @@ class BabkaSotona(AuroraAdafactor):
                     for name, value in saved.items()
                     if name != "RMS"
                 }
-            if len(ours) == 1:  # Otherwise this would drop the options of the caller's groups.
+            if (
+                len(ours) == len(theirs) == 1
+            ):  # Otherwise this would drop the options of the caller's groups.
                 ours[0] |= theirs[0] | {"params": our_keys}
         return {"state": state, "param_groups": groups}

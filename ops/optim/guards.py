@@ -15,6 +15,9 @@ class NonFiniteGradientError(RuntimeError):
     """No weight and no state has changed, so the caller may drop the batch and go on."""
 
 
+# Left on a parameter by FSDP2 and tensor parallelism, by FSDP's two modes, and by DeepSpeed ZeRO-3.
+_SHARDING_MARKS = ("placements", "_is_flat_param", "_fsdp_flattened", "ds_id")
+
 _Rule = tuple[str, Callable[[Any], bool]]
 _NON_NEGATIVE: _Rule = ("a number of at least 0", lambda value: 0 <= value < math.inf)
 _POSITIVE: _Rule = ("a number above 0", lambda value: 0 < value < math.inf)
@@ -71,8 +74,7 @@ def check_parameter(name: str, weight: Tensor) -> None:
         raise ValueError(
             f"{name} is {weight.dtype}; only real floating-point weights can be trained"
         )
-    # The marks of FSDP2 and tensor parallelism, of FSDP, and of DeepSpeed's ZeRO-3.
-    if any(hasattr(weight, mark) for mark in ("placements", "_fsdp_flattened", "ds_id")):
+    if any(hasattr(weight, mark) for mark in _SHARDING_MARKS):
         raise ValueError(
             f"{name} is sharded (FSDP, DTensor or ZeRO-3), and this optimizer needs whole "
             "matrices. Use DistributedDataParallel, or an elementwise optimizer such as AdamW."

@@ -29,6 +29,7 @@ class HybridOptimizer(torch.optim.Optimizer):
 
     side_names: ClassVar[tuple[str, str]]
     """What to call the rule for matrices, and the rule for the rest."""
+    _keeps_empty_groups: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -84,7 +85,7 @@ class HybridOptimizer(torch.optim.Optimizer):
             sides[is_aurora]["reasons"].append(reason)
             sides[is_aurora]["transposed"].append(known.transposed)
         for side in sides.values():
-            if side["params"]:
+            if side["params"] or self._keeps_empty_groups:
                 super().add_param_group(side)
 
     def _options(self, group: Group, is_aurora: bool) -> Group:
@@ -102,6 +103,7 @@ class HybridOptimizer(torch.optim.Optimizer):
                 loss = closure()
         work = list(self._slots())
         guards.check_gradients([slot for _, slots in work for slot in slots])
+        had_state = bool(self.state)
         for group, slots in work:
             for slot in slots:
                 slot.state = self.state[slot.weight]
@@ -110,6 +112,8 @@ class HybridOptimizer(torch.optim.Optimizer):
                 aurora_step(slots, group, self.working_dtype)
             else:
                 self._step_rest(slots, group)
+        if self.state and not had_state:
+            logger.info("the optimizer's state takes %.3g MB", self.state_bytes / 1e6)
         return loss
 
     def _slots(self) -> Iterator[tuple[Group, list[Slot]]]:
@@ -191,6 +195,8 @@ class HybridOptimizer(torch.optim.Optimizer):
     def _announce(self, named: bool) -> None:
         routing = self.routing
         logger.info("%s", self.summary())
+        if not named:
+            logger.info("Bare tensors do not show embeddings or heads. Pass the model instead.")
         for route in routing:
             logger.debug("%s", route)
         for pattern in self.router.unmatched([route.name for route in routing] if named else []):

@@ -20,6 +20,7 @@ _REACH = {4: 1e-2, 6: 1.4e-3, 7: 5e-4}
 _HEADROOM = 1.02
 # A quintic fitted to a wider range than this dips so near zero that rounding flips signs there.
 _WIDEST_RANGE = 50
+_NARROWEST_BAND = 192
 
 
 class _Quintic(NamedTuple):
@@ -45,57 +46,59 @@ def working_dtype(device: torch.device) -> torch.dtype:
 def polar(matrices: Tensor, dtype: torch.dtype, *, rough: bool = False) -> Tensor:
     """Orthogonalise `[batch, rows, columns]`, in `dtype`. A zero matrix stays zero.
 
-    `rough` allows errors of a few percent in the singular values, which row norms average out.
+    `rough` is enough for row norms, in which errors in the singular values average out.
     """
     tall = matrices.shape[1] > matrices.shape[2]
-    short, long = sorted(matrices.shape[1:])
-    iterations = 7 if short < _LARGE else 4 if rough else 6
-    quintics = list(_schedule(iterations))
-    # Pairs round more coarsely, so the last two iterations run singly and clean up after them.
-    pairs = 2 if short >= _LARGE and long >= 2 * short else 0
-
+    iterations = 7 if min(matrices.shape[1:]) < _LARGE else 4 if rough else 6
     x = (matrices / (_norms(matrices) + 1e-7)).to(dtype)
-    for turn in range(iterations - pairs):
-        gram = x.mT @ x if tall else x @ x.mT
-        quintic = quintics.pop(0)
-        factor = _rescaled_factor(x, gram, quintic) if turn == 0 else _factor(gram, quintic)
-        slope = quintic.a
-        if turn < pairs:
-            slope, factor = _followed_by(quintics.pop(0), slope, factor, gram)
+    x = (x.mT if tall else x).contiguous()
+    for turn, quintic in enumerate(_schedule(iterations)):
+        gram = _symmetric_product(x, x.mT)
+        if turn == 0:
+            factor = _rescale(x, gram, quintic)
+        else:
+            factor = _symmetric_product(gram, gram, beta=quintic.b, alpha=quintic.c)
         # Fused, the sum is rounded once. In bfloat16 that is four times as accurate.
-        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=slope)
-    return x
+        x = torch.baddbmm(x, factor, x, beta=quintic.a)
+    return x.mT if tall else x
 
 
-def _factor(gram: Tensor, quintic: _Quintic) -> Tensor:
-    """The P for which an iteration is X -> (a I + P) X."""
-    return torch.baddbmm(gram, gram, gram, beta=quintic.b, alpha=quintic.c)
-
-
-def _rescaled_factor(x: Tensor, gram: Tensor, quintic: _Quintic) -> Tensor:
-    """`_factor`, after scaling `x` and `gram` in place to a largest singular value just under 1.
+def _rescale(x: Tensor, gram: Tensor, quintic: _Quintic) -> Tensor:
+    """Scale `x` in place to a largest singular value just under 1, and return its b G + c G².
 
     The Frobenius norm overstates that value up to sqrt(rows) times. The Schatten 8-norm is far
-    closer, and comes free with the square of the Gram matrix.
+    closer, and comes free with the square of the Gram matrix G.
     """
-    square = (gram @ gram).float()
+    square = _symmetric_product(gram, gram).float()
     scale = _norms(square).clamp(min=1e-12).pow(-0.25).to(x.dtype)
     x.mul_(scale)
     gram_scale = scale.float().square()
-    scaled = gram * gram_scale
-    gram.copy_(scaled)
-    return square.mul_(quintic.c * gram_scale**2).add_(scaled, alpha=quintic.b).to(x.dtype)
+    square.mul_(quintic.c * gram_scale**2).addcmul_(gram, gram_scale, value=quintic.b)
+    return square.to(x.dtype)
 
 
-def _followed_by(
-    quintic: _Quintic, slope: float, factor: Tensor, gram: Tensor
-) -> tuple[float, Tensor]:
-    """Fold the next iteration into `slope I + factor`: three small products for two long ones."""
-    gram = torch.baddbmm(gram, factor, gram, beta=slope)
-    gram = torch.baddbmm(gram, gram, factor, beta=slope)
-    second = _factor(gram, quintic)
-    terms = torch.add(factor, second, alpha=slope / quintic.a)
-    return slope * quintic.a, terms.baddbmm_(second, factor, beta=quintic.a)
+def _symmetric_product(left: Tensor, right: Tensor, beta: float = 0, alpha: float = 1) -> Tensor:
+    """`beta left + alpha left @ right`, given that the result is symmetric.
+
+    A CPU computes only the bands below the diagonal, and mirrors them.
+    """
+
+    def block(rows: slice, columns: slice) -> Tensor:
+        factors = left[:, rows], right[:, :, columns]
+        if beta:
+            return torch.baddbmm(left[:, rows, columns], *factors, beta=beta, alpha=alpha)
+        return torch.bmm(*factors)
+
+    batch, size, _ = left.shape
+    bands = min(4, size // _NARROWEST_BAND) if left.is_cpu else 1
+    if bands < 2:
+        return block(slice(None), slice(None))
+    product, width = left.new_empty(batch, size, size), math.ceil(size / bands)
+    for start in range(0, size, width):
+        band = slice(start, start + width)
+        product[:, start:, band] = lower = block(slice(start, None), band)
+        product[:, band, start + width :] = lower[:, width:].mT
+    return product
 
 
 def _norms(matrices: Tensor) -> Tensor:
