@@ -2,10 +2,9 @@
 
 from voxrecipe.runner.api import Kind
 
-# Each suffix has one decoder. libsndfile cannot read FLAC of 12 bits or of unstated length, and
-# FFmpeg cannot read big-endian WAV.
-SNDFILE_SUFFIXES = frozenset({".aif", ".aiff", ".oga", ".ogg", ".opus", ".wav"})
-FFMPEG_SUFFIXES = frozenset({".aac", ".flac", ".m4a", ".mp3", ".mp4", ".webm"})
+# The suffix chooses the decoder. libsndfile, which is librosa's, gets what it can seek in exactly.
+SNDFILE_SUFFIXES = frozenset({".aif", ".aiff", ".flac", ".oga", ".ogg", ".opus", ".wav"})
+FFMPEG_SUFFIXES = frozenset({".aac", ".m4a", ".mp3", ".mp4", ".webm"})
 AUDIO_SUFFIXES = SNDFILE_SUFFIXES | FFMPEG_SUFFIXES
 
 DATASET = Kind("dataset", unit="clip", unit_suffixes=AUDIO_SUFFIXES)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 import soundfile
@@ -23,6 +23,7 @@ Samples = NDArray[np.float32]
 
 BLOCK_SAMPLES = 1 << 20
 """Over all channels. Most clips fit in one block, and an hour still takes only megabytes."""
+_FLAC_HEAD = 26
 _RATES = range(1_000, 768_001)
 
 
@@ -54,15 +55,25 @@ def open_audio(path: str | Path) -> Iterator[Decoder]:
         known = ", ".join(sorted(AUDIO_SUFFIXES))
         raise AudioError(path, "undecodable", f"not a kind of audio that voxrecipe reads ({known})")
     try:
-        if not os.path.getsize(path):
-            raise AudioError(path, "undecodable", "the file is empty")
+        with open(path, "rb", buffering=0) as file:
+            head = file.read(_FLAC_HEAD)
     except OSError as error:
         raise AudioError(path, "missing-audio", f"cannot be read ({error.strerror})") from error
-    with (_open_sndfile if kind in SNDFILE_SUFFIXES else _open_ffmpeg)(path) as decoder:
+    if not head:
+        raise AudioError(path, "undecodable", "the file is empty")
+    by_sndfile = kind in SNDFILE_SUFFIXES and (kind != ".flac" or _is_ordinary_flac(head))
+    with (_open_sndfile if by_sndfile else _open_ffmpeg)(path) as decoder:
         if decoder.sample_rate not in _RATES:
             reason = f"its header claims {decoder.sample_rate} Hz, which is no audio rate"
             raise AudioError(path, "undecodable", reason)
         yield decoder
+
+
+def _is_ordinary_flac(head: bytes) -> bool:
+    """libsndfile needs 8, 16 or 24 bits, and the length that a streaming encoder leaves out."""
+    fields = int.from_bytes(head[18:_FLAC_HEAD], "big")
+    bits, frames = (fields >> 36 & 31) + 1, fields % 2**36
+    return head.startswith(b"fLaC") and bits in (8, 16, 24) and frames > 0
 
 
 def _undecodable(path: str | Path, cause: str | None) -> AudioError:
@@ -121,7 +132,10 @@ class _Sndfile:
                 position += len(block)
                 yield block
         except soundfile.LibsndfileError as error:
-            raise _undecodable(self._path, error.error_string) from error
+            reason = (
+                f"truncated or damaged: its {end / self.sample_rate:.2f} s cannot all be decoded"
+            )
+            raise AudioError(self._path, "truncated", reason) from error
 
 
 @contextmanager
@@ -141,6 +155,14 @@ def _open_ffmpeg(path: str | Path) -> Iterator[Decoder]:
 
 
 class _Ffmpeg:
+    _DTYPES: ClassVar = {
+        "u8": "u1",
+        "s16": "i2",
+        "s32": "i4",
+        "s64": "i8",
+        "flt": "f4",
+        "dbl": "f8",
+    }
     _SLACK_SECONDS = 0.25
     """Lossy encoders pad both ends, and containers disagree about whether the padding counts."""
 
@@ -167,21 +189,16 @@ class _Ffmpeg:
 
         pending: list[NDArray[np.generic]] = []
         position = held = 0
-        # Only FLAC's timestamps count samples exactly. The others are decoded from the beginning.
-        seeking = bool(start and self.frames)
         try:
-            if seeking:
-                self._container.seek(min(start, (self.frames or 1) - 1), stream=self._stream)
+            # From the beginning, whatever `start` is: FFmpeg does not seek to an exact sample.
             for frame in self._container.decode(self._stream):
-                if seeking:
-                    position, seeking = frame.pts or 0, False
                 skip, position = max(start - position, 0), position + frame.samples
                 if position <= start:
                     continue
                 pending.append(self._samples(frame)[skip:])
                 held += pending[-1].size
                 if held >= size:
-                    yield _as_float(np.concatenate(pending))
+                    yield _as_float(pending)
                     pending, held = [], 0
         except FFmpegError as error:
             if not position:
@@ -189,7 +206,7 @@ class _Ffmpeg:
             if self._promised is None or self._falls_short(position):
                 raise _truncated(self._path, position / self.sample_rate, self._promised) from error
         if pending:
-            yield _as_float(np.concatenate(pending))
+            yield _as_float(pending)
         if self._falls_short(position):
             raise _truncated(self._path, position / self.sample_rate, self._promised)
 
@@ -201,14 +218,18 @@ class _Ffmpeg:
     def _samples(self, frame: "AudioFrame") -> NDArray[np.generic]:
         if frame.sample_rate != self.sample_rate or frame.layout.nb_channels != self.channels:
             raise _undecodable(self._path, "its rate or channels change part-way")
-        samples = frame.to_ndarray()
-        return samples.T if frame.format.is_planar else samples.reshape(-1, self.channels)
+        # `to_ndarray` would copy, and costs a third as much as decoding the frame.
+        dtype = self._DTYPES[frame.format.name.removesuffix("p")]
+        if len(planes := frame.planes) > 1:
+            return np.stack([np.frombuffer(plane, dtype, frame.samples) for plane in planes], 1)
+        interleaved = np.frombuffer(planes[0], dtype, frame.samples * self.channels)
+        return interleaved.reshape(-1, self.channels)
 
 
-def _as_float(samples: NDArray[np.generic]) -> Samples:
-    converted = samples.astype(np.float32, copy=False)
-    if samples.dtype.kind in "iu":
-        converted *= 2.0 ** (1 - 8 * samples.itemsize)
-    if samples.dtype.kind == "u":
+def _as_float(parts: list[NDArray[np.generic]]) -> Samples:
+    converted, dtype = np.concatenate(parts, dtype=np.float32), parts[0].dtype
+    if dtype.kind in "iu":
+        converted *= 2.0 ** (1 - 8 * dtype.itemsize)
+    if dtype.kind == "u":
         converted -= 1
     return converted

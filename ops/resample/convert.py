@@ -35,12 +35,13 @@ class _Spool:
                 self._file = self._file or TemporaryFile(dir=self._folder)  # noqa: SIM115
                 self._file.writelines(held.tobytes() for held in self._held)
                 self._held = []
-        if len(self._held) > 1:
-            self._held = [np.concatenate(self._held)]
 
     def blocks(self, start: int, end: int) -> Iterator[Samples]:
         if self._file is None:
-            yield self._held[0][start:end]
+            for block in self._held:
+                if len(part := block[max(start, 0) : max(end, 0)]):
+                    yield part
+                start, end = start - len(block), end - len(block)
             return
         self._file.seek(start * 4)
         for at in range(start, end, BLOCK_SAMPLES):

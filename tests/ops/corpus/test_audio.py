@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests.ops.corpus.making import cut, encode, save, voice
+from tests.support import SAMPLE_CORPUS
 from voxrecipe.ops.corpus import audio
 
 RATES = st.sampled_from([8000, 11025, 16000, 22050, 24000, 35467, 44100, 48000])
@@ -46,6 +47,23 @@ def test_each_format_is_read_whole_or_in_part_and_refused_when_cut(tmp_path, nam
     with pytest.raises(audio.AudioError) as caught:
         audio.load(cut(path, 0.8))
     assert caught.value.check == "truncated"
+
+
+def test_a_crop_may_start_anywhere():
+    for path in sorted(SAMPLE_CORPUS.glob("en-gb-female/*.flac")):
+        whole = audio.load(path)
+        for start in range(0, len(whole), 1999):
+            assert np.array_equal(audio.load(path, start=start, frames=4000), whole[start:][:4000])
+
+
+def test_flac_that_libsndfile_cannot_read(tmp_path):
+    path = save(tmp_path / "a.flac", voice(2))
+    expected, content = audio.load(path), bytearray(path.read_bytes())
+    content[22:26] = bytes(4)  # The length, which an encoder writing to a pipe cannot fill in.
+    path.write_bytes(content)
+    assert np.array_equal(audio.load(path, start=5000), expected[5000:])
+    with pytest.raises(audio.AudioError, match="truncated"):
+        audio.load(cut(path))
 
 
 @pytest.mark.parametrize("size", [0x7FFFF000, 0xFFFFFFFF])
