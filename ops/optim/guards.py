@@ -15,8 +15,8 @@ class NonFiniteGradientError(RuntimeError):
     """No weight and no state has changed, so the caller may drop the batch and go on."""
 
 
-# Left on a parameter by FSDP2 and tensor parallelism, by FSDP's two modes, and by DeepSpeed ZeRO-3.
-_SHARDING_MARKS = ("placements", "_is_flat_param", "_fsdp_flattened", "ds_id")
+# Left on a parameter by FSDP2 and tensor parallelism, by FSDP, and by DeepSpeed ZeRO-3.
+_SHARDING_MARKS = ("placements", "_fsdp_flattened", "ds_id")
 
 _Rule = tuple[str, Callable[[Any], bool]]
 _NON_NEGATIVE: _Rule = ("a number of at least 0", lambda value: 0 <= value < math.inf)

@@ -20,6 +20,7 @@ _REACH = {4: 1e-2, 6: 1.4e-3, 7: 5e-4}
 _HEADROOM = 1.02
 # A quintic fitted to a wider range than this dips so near zero that rounding flips signs there.
 _WIDEST_RANGE = 50
+# Below this width, the work that a band saves is lost to copying.
 _NARROWEST_BAND = 192
 
 
@@ -50,17 +51,24 @@ def polar(matrices: Tensor, dtype: torch.dtype, *, rough: bool = False) -> Tenso
     """
     tall = matrices.shape[1] > matrices.shape[2]
     iterations = 7 if min(matrices.shape[1:]) < _LARGE else 4 if rough else 6
-    x = (matrices / (_norms(matrices) + 1e-7)).to(dtype)
-    x = (x.mT if tall else x).contiguous()
+    # A CPU multiplies plain matrices without the copies that it makes of a batch.
+    x = (matrices / (_norms(matrices) + 1e-7)).to(dtype).squeeze(0)
     for turn, quintic in enumerate(_schedule(iterations)):
-        gram = _symmetric_product(x, x.mT)
+        gram = _symmetric_product(x.mT, x) if tall else _symmetric_product(x, x.mT)
         if turn == 0:
             factor = _rescale(x, gram, quintic)
         else:
             factor = _symmetric_product(gram, gram, beta=quintic.b, alpha=quintic.c)
-        # Fused, the sum is rounded once. In bfloat16 that is four times as accurate.
-        x = torch.baddbmm(x, factor, x, beta=quintic.a)
-    return x.mT if tall else x
+        x = _add_product(x, *((x, factor) if tall else (factor, x)), beta=quintic.a)
+    return x.view(matrices.shape)
+
+
+def _add_product(
+    base: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float = 1
+) -> Tensor:
+    """Fused, the sum is rounded once. In bfloat16 that is four times as accurate."""
+    fused = torch.addmm if base.ndim == 2 else torch.baddbmm
+    return fused(base, left, right, beta=beta, alpha=alpha)
 
 
 def _rescale(x: Tensor, gram: Tensor, quintic: _Quintic) -> Tensor:
@@ -84,25 +92,25 @@ def _symmetric_product(left: Tensor, right: Tensor, beta: float = 0, alpha: floa
     """
 
     def block(rows: slice, columns: slice) -> Tensor:
-        factors = left[:, rows], right[:, :, columns]
+        factors = left[..., rows, :], right[..., columns]
         if beta:
-            return torch.baddbmm(left[:, rows, columns], *factors, beta=beta, alpha=alpha)
-        return torch.bmm(*factors)
+            return _add_product(left[..., rows, columns], *factors, beta=beta, alpha=alpha)
+        return torch.matmul(*factors)
 
-    batch, size, _ = left.shape
+    size = left.shape[-2]
     bands = min(4, size // _NARROWEST_BAND) if left.is_cpu else 1
     if bands < 2:
         return block(slice(None), slice(None))
-    product, width = left.new_empty(batch, size, size), math.ceil(size / bands)
+    product, width = left.new_empty(*left.shape[:-1], size), math.ceil(size / bands)
     for start in range(0, size, width):
         band = slice(start, start + width)
-        product[:, start:, band] = lower = block(slice(start, None), band)
-        product[:, band, start + width :] = lower[:, width:].mT
+        product[..., start:, band] = lower = block(slice(start, None), band)
+        product[..., band, start + width :] = lower[..., width:, :].mT
     return product
 
 
 def _norms(matrices: Tensor) -> Tensor:
-    norms: Tensor = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
+    norms: Tensor = torch.linalg.vector_norm(matrices, dim=(-2, -1), keepdim=True)
     return norms
 
 

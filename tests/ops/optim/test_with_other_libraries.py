@@ -41,6 +41,7 @@ def test_ddp_ranks_stay_identical_though_bf16_rounds_at_random(tmp_path):
     assert not torch.equal(first["up.weight"], small_model(torch.bfloat16).up.weight)
 
 
+@pytest.mark.filterwarnings("ignore:FSDP is switching")
 def test_sharded_parameters_are_refused(tmp_path):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
@@ -53,7 +54,7 @@ def test_sharded_parameters_are_refused(tmp_path):
             AuroraAdafactor(sharded)
         model = small_model()
         made_before = AuroraAdafactor(model)
-        flat = FullyShardedDataParallel(model, device_id=torch.device("cpu"))
+        flat = FullyShardedDataParallel(model, device_id=torch.device("cpu"), use_orig_params=True)
         with pytest.raises(ValueError, match="is sharded"):
             AuroraAdafactor(flat.parameters())
         with pytest.raises(ValueError, match="is sharded"):
