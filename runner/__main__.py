@@ -1,5 +1,3 @@
-import sys
+from voxrecipe.runner.cli import program
 
-from voxrecipe.runner.cli import main
-
-sys.exit(main())
+program()

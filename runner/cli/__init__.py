@@ -1,9 +1,11 @@
 """The `voxrecipe` command. Each subcommand is a thin module, found through an entry point."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from voxrecipe.runner.contract.errors import UsageError, UserError, describe_os_error
 from voxrecipe.runner.contract.spelling import did_you_mean
@@ -11,6 +13,14 @@ from voxrecipe.runner.plugins import COMMANDS
 from voxrecipe.runner.report.terminal import Terminal
 
 INTERRUPTED = 130
+
+
+def program() -> NoReturn:
+    # A corpus is a great many small objects with no cycles, which the collector would walk in vain.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

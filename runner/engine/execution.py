@@ -38,8 +38,7 @@ def publish(
     outputs = {}
     for name in op.outputs:
         items = step.item_stores[name].files if name in step.item_stores else None
-        step.slot(name).publish(items)
-        outputs[name] = step.slot(name).snapshot(step.hasher, items.digests if items else None)
+        outputs[name] = step.slot(name).publish(items, step.old_outputs[name], step.hasher)
     step.forget_unused_items()
     remove(folder.pending)
     _keep_input_lists(step, inputs)
@@ -68,10 +67,10 @@ def _keep_input_lists(step: RunningStep, inputs: StepInputs) -> None:
     """So that the next run can say which files changed."""
     remove(step.folder.inputs)
     for name in step.planned.paths:
-        files = inputs.snapshots[name].digests
-        if WHOLE not in files:
+        files = inputs.snapshots[name]
+        if WHOLE not in files.names:
             path = step.folder.input_list(inputs.fingerprint.inputs[name])
-            listing.save(path, files, files.values())
+            listing.save(path, files.names, files.digest_list)
 
 
 def installed_versions(*libraries: str) -> dict[str, str]:

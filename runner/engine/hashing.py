@@ -21,8 +21,9 @@ _CLOCK_TICK_SECONDS = 0.02
 _COARSE_CLOCK_TICK_SECONDS = 2.0
 
 _THREADS = 32  # A network drive keeps each of them waiting for most of the time.
-_STAT_CHUNK = 32
-_SLOW_STAT_SECONDS = 0.001
+_STAT_CHUNK = 16
+_SLOW_STAT_SECONDS = 0.0002
+_SLOW_CHUNKS_IN_A_ROW = 3
 _SAVE_EVERY_SECONDS = 30
 
 
@@ -32,20 +33,29 @@ class Snapshot:
 
     root: str
     """Ends with a separator, or is empty where the names are absolute."""
-    digests: Mapping[str, str]
-    stamps: Mapping[str, str]
+    names: Sequence[str]
+    digest_list: Sequence[str]
+    stamp_list: Sequence[str]
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return dict(zip(self.names, self.digest_list, strict=True))
+
+    @cached_property
+    def stamps(self) -> dict[str, str]:
+        return dict(zip(self.names, self.stamp_list, strict=True))
 
     @cached_property
     def digest(self) -> str:
         """Of the names and contents. It stays the same when the whole is moved."""
-        return hashlib.sha256(listing.encode([self.digests, self.digests.values()])).hexdigest()
+        return hashlib.sha256(listing.encode([self.names, self.digest_list])).hexdigest()
 
     @cached_property
     def content_digest(self) -> str:
         """Of the contents alone, in order. For one file, that is the file's own digest."""
-        if len(self.digests) == 1:
-            return next(iter(self.digests.values()))
-        return hashlib.sha256(",".join(self.digests.values()).encode()).hexdigest()
+        if len(self.digest_list) == 1:
+            return self.digest_list[0]
+        return hashlib.sha256(",".join(self.digest_list).encode()).hexdigest()
 
 
 def file_digest(path: str | Path) -> str:
@@ -90,18 +100,27 @@ class Hasher:
         return self._cache / hashlib.sha256(os.fsencode(scope)).hexdigest()[:32]
 
     def snapshot(
-        self, scope: str, root: str, names: Sequence[str], known: Mapping[str, str] | None = None
+        self,
+        scope: str,
+        root: str,
+        names: Sequence[str],
+        untouched: Mapping[str, str] | None = None,
+        known: Mapping[str, str] | None = None,
     ) -> Snapshot:
         """Hash those of `names` that changed since the last snapshot of `scope`.
 
-        `known` has the digests of files that the caller has just written.
+        A caller that has just written some of the files can give their digests as `known`, and
+        the earlier stamps of those that it left alone as `untouched`.
         """
         cache_file = self._cache_file(scope)
         old_names, old_stamps, old_digests = listing.load(cache_file, 3)
         taken_ns = time.time_ns()
-        stamps = self._stamps([root + name for name in names])
+        if untouched:
+            stamps = [untouched.get(name) or stamp(root + name) for name in names]
+        else:
+            stamps = self._stamps([root + name for name in names])
         if old_stamps == stamps and old_names == list(names) and not known:
-            return _assemble(root, names, old_digests, stamps)
+            return Snapshot(root, names, old_digests, stamps)
 
         old = dict(zip(zip(old_names, old_stamps, strict=True), old_digests, strict=True))
         digests = [old.get(pair, UNREADABLE) for pair in zip(names, stamps, strict=True)]
@@ -131,16 +150,17 @@ class Hasher:
                         saved_at = time.monotonic()
         finally:
             save()
-        return _assemble(root, names, digests, stamps)
+        return Snapshot(root, names, digests, stamps)
 
     def _stamps(self, paths: list[str]) -> list[str]:
         """Threads would only slow a local disk, so they join in once the disk proves slow."""
         stamps: list[str] = []
-        while len(stamps) < len(paths):
+        slow_chunks = 0
+        while len(stamps) < len(paths) and slow_chunks < _SLOW_CHUNKS_IN_A_ROW:
             started = time.perf_counter()
             stamps += map(stamp, paths[len(stamps) : len(stamps) + _STAT_CHUNK])
-            if time.perf_counter() - started > _STAT_CHUNK * _SLOW_STAT_SECONDS:
-                break
+            is_slow = time.perf_counter() - started > _STAT_CHUNK * _SLOW_STAT_SECONDS
+            slow_chunks = slow_chunks + 1 if is_slow else 0
         rest = paths[len(stamps) :]
         found: dict[str, str] = {}
         with self._console.progress("looking for changes", len(rest)) as progress:
@@ -148,9 +168,3 @@ class Hasher:
                 found.update(batch)
                 progress.advance(len(batch))
         return stamps + [found[path] for path in rest]
-
-
-def _assemble(root: str, names: Sequence[str], digests: list[str], stamps: list[str]) -> Snapshot:
-    return Snapshot(
-        root, dict(zip(names, digests, strict=True)), dict(zip(names, stamps, strict=True))
-    )

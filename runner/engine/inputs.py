@@ -54,7 +54,8 @@ class InputReader:
             snapshots[NAMED_FILES] = self._hasher.snapshot(f"files named by {step.id}", "", named)
 
         inputs = {name: digest_of(snapshot) for name, snapshot in snapshots.items()}
-        params, places = {}, {}
+        params: dict[str, object] = {}
+        places: dict[str, object] = {}
         for setting in step.settings:
             name, role = setting.name, setting.role
             if role.hub and setting.value and name not in step.paths and name not in step.wired:
@@ -90,6 +91,6 @@ class InputReader:
         else:
             root, names = str(path), [WHOLE]
         snapshot = self._hasher.snapshot(str(path), root, names)
-        if not any(snapshot.digests.values()):
+        if not any(snapshot.digest_list):
             raise UsageError(f"{path} holds no readable file. Is its drive mounted?")
         return snapshot

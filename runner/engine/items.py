@@ -24,7 +24,7 @@ R = TypeVar("R")
 
 _KEY_DIGITS_IN_NAME = 12
 _NAME_CHARACTERS = 56  # Four bytes each, with the key and a suffix, fit a 255-byte file name.
-_UNSAFE = re.compile(r'^[. ]|[. ]$|[\x00-\x1f\x7f\\:*?"<>|\ud800-\udfff]')
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f\\:*?"<>|\ud800-\udfff]')
 
 
 def item_key(recipe: bytes, source_digest: str) -> str:
@@ -34,7 +34,7 @@ def item_key(recipe: bytes, source_digest: str) -> str:
 def keyed_name(name: str, key: str) -> str:
     """`name`, unable to leave its folder or to upset a Windows drive, with a piece of `key`."""
     folder, _, base = name.rpartition("/")
-    stem, dot, suffix = _UNSAFE.sub("_", base).rpartition(".")
+    stem, dot, suffix = _safe(base).rpartition(".")
     if not dot or len(suffix) > 12:
         stem, dot, suffix = stem + dot + suffix, "", ""
     stem = stem[:_NAME_CHARACTERS] or "_"
@@ -44,7 +44,12 @@ def keyed_name(name: str, key: str) -> str:
 @lru_cache(maxsize=1024)
 def _safe_folder(folder: str) -> str:
     parts = (part[:_NAME_CHARACTERS] for part in folder.split("/") if part)
-    return "".join(f"{_UNSAFE.sub('_', part)}/" for part in parts)
+    return "".join(f"{_safe(part)}/" for part in parts)
+
+
+def _safe(part: str) -> str:
+    safe = _UNSAFE.sub("_", part)
+    return safe.strip(". ") or "_"
 
 
 class ItemStore:
@@ -55,12 +60,7 @@ class ItemStore:
         self._pending = pending
         self._added: dict[str, str] = {}
         self._by_digest: dict[str, str] | None = None
-        self._wanted: dict[str, str] = {}
-        self._to_move: set[str] = set()
-
-    @property
-    def files(self) -> ItemFiles:
-        return ItemFiles(self._wanted, frozenset(self._to_move))
+        self.files = ItemFiles()
 
     def destination(self, name: str) -> Path:
         path = Path(self._pending.root + name)
@@ -75,14 +75,16 @@ class ItemStore:
 
     def claim(self, name: str, digest: str) -> bool:
         """Want `name` with this content. False if no intact file, under any name, has it."""
-        if self._published.digests.get(name) != digest:
-            if self._added.get(name, self._pending.digests.get(name)) != digest:
-                if (twin := self._find(digest)) is None:
-                    return False
-                shutil.copyfile(twin, self.destination(name))
-                self.add(name, digest)
-            self._to_move.add(name)
-        self._wanted[name] = digest
+        if self._published.digests.get(name) == digest and name not in self._added:
+            self.files.kept[name] = digest
+            return True
+        if self._added.get(name, self._pending.digests.get(name)) != digest:
+            if (twin := self._find(digest)) is None:
+                return False
+            shutil.copyfile(twin, self.destination(name))
+            self.add(name, digest)
+        self.files.kept.pop(name, None)
+        self.files.pending[name] = digest
         return True
 
     def _find(self, digest: str) -> str | None:

@@ -122,5 +122,9 @@ class OutFolder(_Folder):
         return self.state / "digests"
 
     @property
+    def charts(self) -> Path:
+        return self.state / "charts"
+
+    @property
     def claim(self) -> Path:
         return self.state / "running.json"

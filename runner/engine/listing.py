@@ -1,6 +1,6 @@
 """Lists of file names with a value each, on disk.
 
-NUL separates the fields: unlike JSON, that carries any file name, and it reads back at once.
+NUL ends each field: unlike JSON, that carries any file name, and it reads back at once.
 """
 
 import os
@@ -12,7 +12,7 @@ from voxrecipe.runner.contract.files import replacing
 
 
 def encode(columns: Iterable[Iterable[str]]) -> bytes:
-    return os.fsencode("\0".join(chain.from_iterable(zip(*columns, strict=True))))
+    return os.fsencode("\0".join(chain(*columns, [""])))
 
 
 def save(path: Path, *columns: Iterable[str]) -> None:
@@ -23,12 +23,13 @@ def save(path: Path, *columns: Iterable[str]) -> None:
 def load(path: Path, width: int) -> list[list[str]]:
     """The `width` columns. They are empty if the file is missing or damaged."""
     try:
-        fields = os.fsdecode(path.read_bytes()).split("\0")
+        *fields, unfinished = os.fsdecode(path.read_bytes()).split("\0")
     except FileNotFoundError:
+        fields, unfinished = [], ""
+    if unfinished or len(fields) % width:
         fields = []
-    if fields == [""] or len(fields) % width:
-        fields = []
-    return [fields[column::width] for column in range(width)]
+    height = len(fields) // width
+    return [fields[column * height : (column + 1) * height] for column in range(width)]
 
 
 def load_mapping(path: Path) -> Mapping[str, str]:

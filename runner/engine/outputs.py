@@ -8,8 +8,8 @@ names them is replaced, and only then do the old ones go.
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from voxrecipe.runner.engine import listing
@@ -20,13 +20,14 @@ WHOLE = ""
 """The one name in the listing of an output that is a file."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ItemFiles:
-    """The per-item files of a new output."""
+    """The digests of a new output's per-item files, by name."""
 
-    digests: Mapping[str, str]
-    pending: frozenset[str]
-    """Those that wait in the step's pending folder. The others are in place already."""
+    kept: dict[str, str] = field(default_factory=dict)
+    """Those that are in place already."""
+    pending: dict[str, str] = field(default_factory=dict)
+    """Those that wait in the step's pending folder."""
 
 
 def all_files(path: Path) -> list[str]:
@@ -54,12 +55,11 @@ class OutputSlot:
 
     def written(self) -> list[str]:
         """The files that we put there. Any other is the user's: never hashed, never deleted."""
-        return listing.load(self._written, 2)[0]
+        return listing.load(self._written, 1)[0]
 
-    def snapshot(self, hasher: Hasher, known: Mapping[str, str] | None = None) -> Snapshot:
+    def snapshot(self, hasher: Hasher) -> Snapshot:
         names = self.written()
-        root = str(self.path) if names == [WHOLE] else f"{self.path}{os.sep}"
-        return hasher.snapshot(str(self.path), root, names, known)
+        return hasher.snapshot(str(self.path), self._root(names), names)
 
     def recover(self) -> None:
         """Undo a swap that was killed between its two renames."""
@@ -67,31 +67,34 @@ class OutputSlot:
             self._replaced.rename(self.path)
         remove(self._replaced)
 
-    def publish(self, items: ItemFiles | None) -> None:
+    def publish(self, items: ItemFiles | None, old: Snapshot, hasher: Hasher) -> Snapshot:
         staged = all_files(self.staged)
         for name in staged:
             _flush(self.staged / name)
-        old = self.written()
-        new = sorted({*staged, *(items.digests if items else ())})
-        self._own(sorted({*old, *new}))
+        new = sorted([*staged, *(items.kept if items else ()), *(items.pending if items else ())])
+        stale = set(old.names).difference(new)
+        listing.save(self._written, [*new, *stale])
         if items is not None:
             self.path.mkdir(exist_ok=True)
             _move_into(self.path, self.pending, items.pending)
             _move_into(self.path, self.staged, staged)
-            self._delete(set(old).difference(new))
+            self._delete(stale)
         elif self.staged.is_dir() and self.path.is_dir():
-            self._swap(foreign=set(all_files(self.path)).difference(old, new))
+            self._swap(foreign=set(all_files(self.path)).difference(new, stale))
         else:
             self.staged.replace(self.path)
-        self._own(new)
+        listing.save(self._written, new)
+
+        untouched = {name: old.stamps[name] for name in items.kept} if items else None
+        known = items.pending if items else None
+        return hasher.snapshot(str(self.path), self._root(new), new, untouched, known)
 
     def delete(self) -> None:
         self._delete(self.written())
         self._written.unlink()
 
-    def _own(self, names: list[str]) -> None:
-        # The second column keeps a listing of just WHOLE from being an empty file.
-        listing.save(self._written, names, "f" * len(names))
+    def _root(self, names: list[str]) -> str:
+        return str(self.path) if names == [WHOLE] else f"{self.path}{os.sep}"
 
     def _swap(self, foreign: Iterable[str]) -> None:
         for name in foreign:

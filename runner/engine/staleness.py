@@ -135,8 +135,8 @@ def _output_damage(outputs: Mapping[str, Snapshot], record: StepRecord) -> Itera
     for name, snapshot in outputs.items():
         if digest_of(snapshot) == record.outputs.get(name):
             continue
-        missing = list(snapshot.digests.values()).count(UNREADABLE)
-        if missing == len(snapshot.digests):
+        missing = snapshot.digest_list.count(UNREADABLE)
+        if missing == len(snapshot.names):
             yield f"output {name} is missing"
         elif missing:
             yield f"output {name} has lost {missing:,} of its files"

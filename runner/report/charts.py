@@ -1,6 +1,7 @@
 """Sections as static SVG, drawn by pygal: it loads in a tenth of matplotlib's time."""
 
 import math
+import sys
 from typing import Any
 
 import pygal
@@ -8,6 +9,9 @@ from pygal.style import Style
 
 from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.sections import Bars, Histogram, Series
+
+# pygal adds an import hook for its maps that lacks `find_spec`, which breaks other libraries.
+sys.meta_path[:] = [hook for hook in sys.meta_path if type(hook).__module__ != "pygal"]
 
 MAX_POINTS = 400
 MAX_BARS = 200
@@ -34,14 +38,14 @@ _STYLE = Style(
 )
 
 
-def draw(section: Series | Bars | Histogram) -> bytes:
+def draw(section: Series | Bars | Histogram) -> str:
     if isinstance(section, Series):
         chart = _series(section)
     elif isinstance(section, Bars):
         chart = _bars(section)
     else:
         chart = _histogram(section)
-    svg: bytes = chart.render()
+    svg: str = chart.render(is_unicode=True)
     return svg
 
 

@@ -24,6 +24,7 @@ def _finalize(value: object) -> object:
 
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    bytecode_cache=jinja2.FileSystemBytecodeCache(),
     autoescape=jinja2.select_autoescape(["html"]),
     undefined=jinja2.StrictUndefined,
     finalize=_finalize,

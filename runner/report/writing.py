@@ -5,7 +5,7 @@ from voxrecipe.runner.engine.claim import holder
 from voxrecipe.runner.engine.layout import OutFolder
 from voxrecipe.runner.engine.records import RunResult
 from voxrecipe.runner.engine.staleness import show_value
-from voxrecipe.runner.report import charts
+from voxrecipe.runner.report.chart_cache import ChartCache
 from voxrecipe.runner.report.graph import lay_out
 from voxrecipe.runner.report.plain import headline
 from voxrecipe.runner.report.templating import render
@@ -13,6 +13,7 @@ from voxrecipe.runner.report.view import view_of
 
 
 def write_reports(out: OutFolder, run: RunResult) -> None:
+    charts = ChartCache(out.charts)
     values = {
         "run": run,
         "verdict": _verdict(out, run),
@@ -25,6 +26,7 @@ def write_reports(out: OutFolder, run: RunResult) -> None:
     for path in (out.report, out.summary):
         with replacing(path) as partial:
             partial.write_text(render(path.name, **values), encoding="utf-8")
+    charts.save()
 
 
 def _verdict(out: OutFolder, run: RunResult) -> str:
