@@ -1,20 +1,28 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support import Project
+from tests.support import ROOT, Project
+
+
+def _do_without(reason):
+    (pytest.fail if os.environ.get("VOXRECIPE_TEST_STRICT") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
 def data():
     """Real speech and golden values, which are not part of the repository."""
-    default = Path(__file__).resolve().parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("VOXRECIPE_TEST_DATA", default))
+    folder = Path(os.environ.get("VOXRECIPE_TEST_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
-        give_up = pytest.fail if os.environ.get("VOXRECIPE_REQUIRE_DATA") else pytest.skip
-        give_up(f"no test data in {folder}; set VOXRECIPE_TEST_DATA")
+        _do_without(f"no test data in {folder}; set VOXRECIPE_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return shutil.which("chromium") or _do_without("chromium is not on PATH")
 
 
 @pytest.fixture
