@@ -11,6 +11,9 @@ PositiveFloat = Annotated[float, msgspec.Meta(gt=0)]
 NonNegativeFloat = Annotated[float, msgspec.Meta(ge=0)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
+TAKES = "x-takes"
+"""The key under which a path's JSON Schema says, in words, what it accepts."""
+
 
 class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Base of an op's parameters and of settings nested in them.
@@ -65,4 +68,6 @@ def location(description: str, *, affects_result: bool = True) -> msgspec.Meta:
 
 
 def _meta(description: str, role: Role) -> msgspec.Meta:
-    return msgspec.Meta(description=description, extra={"role": role})
+    forms = [*(f"a step's {kind.name}" for kind in role.kinds), "a path", *["a hub id"] * role.hub]
+    hint = {TAKES: " or ".join(forms)} if role.is_path else None
+    return msgspec.Meta(description=description, extra={"role": role}, extra_json_schema=hint)

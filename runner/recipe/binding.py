@@ -18,7 +18,7 @@ from voxrecipe.runner.recipe.expansion import Instance, references
 from voxrecipe.runner.recipe.judge import judge
 from voxrecipe.runner.recipe.nodes import Node, Reference, Unresolved
 from voxrecipe.runner.recipe.schema import parameter_schema
-from voxrecipe.runner.recipe.settings import Setting, declared_roles, flatten
+from voxrecipe.runner.recipe.settings import Setting, declaration, flatten, path_roles
 
 
 @dataclass(frozen=True)
@@ -57,28 +57,34 @@ class Binder:
         if not isinstance(self._written.value, dict):
             return None  # The outline's schema has said so.
         faults_before = len(self._faults)
-        roles = declared_roles(op.params)
+        roles = path_roles(declaration(op.params), self._written)
         self._written = _paths_as_text(self._written, roles)
         is_valid = judge(self._written, parameter_schema(op), "parameter", self._faults)
-        draft = self._convert(op, self._written) if is_valid else None
-        if draft is not None:
-            roles = {each.name: each.role for each in flatten(draft) if each.role.is_path}
 
         resolved = self._written
         for name, role in roles.items():
-            node = _find(self._written, name)
-            if node and (isinstance(node.value, str) or (role.is_input and node.value is not None)):
-                located = self._locate(name, role, node)
-                resolved = _put(resolved, name, Node(located or Unresolved(), node.place))
+            node = self._written.nearest(name.split("."))
+            if isinstance(node.value, Reference) and role.is_input:
+                located = self._wire(name, role, node.value, node)
+            elif isinstance(node.value, str):
+                located = self._locate(name, role, node.value, node)
+            else:
+                continue
+            resolved = _put(resolved, name, Node(located or Unresolved(), node.place))
         if is_valid:
             for _, node in references(resolved):
                 self._faults.add(node.place, "this parameter does not take a step's output.")
         if look_around:
             self._check_paths()
-        if draft is None or len(self._faults) > faults_before or _is_unresolved(resolved):
+        if not is_valid or len(self._faults) > faults_before or _is_unresolved(resolved):
             return None
 
-        params = self._convert(op, resolved)
+        try:
+            # Not strict: the schema has judged, and to it `max_steps: 1e4` is a whole number.
+            params = msgspec.convert(resolved.plain(), op.params, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            self._faults.add(resolved.key_place or resolved.place, f"{error}.")
+            return None
         if look_around:
             self._ask_op(op, params)
         instance = self._instance
@@ -93,25 +99,13 @@ class Binder:
             paths=self._paths,
         )
 
-    def _convert(self, op: Op[Any], node: Node) -> Any:
-        try:
-            # Not strict: the schema has judged, and to it `max_steps: 1e4` is a whole number.
-            return msgspec.convert(node.plain(), op.params, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            self._faults.add(node.key_place or node.place, f"{error}.")
+    def _locate(self, name: str, role: Role, text: str, node: Node) -> str | None:
+        if not text or "\0" in text:
+            self._faults.add(node.place, f'"{name}" takes a path, not {text!r}.')
             return None
-
-    def _locate(self, name: str, role: Role, node: Node) -> str | None:
-        if isinstance(node.value, Reference):
-            return self._wire(name, role, node.value, node)
-        if not isinstance(node.value, str):
-            return None
-        if not node.value or not node.value.isprintable():
-            self._faults.add(node.place, f'"{name}" takes a path, not {node.value!r}.')
-            return None
-        if role.hub and is_hub_id(node.value, node.place.folder):
-            return node.value
-        path = absolute(node.value, node.place.folder)
+        if role.hub and is_hub_id(text, node.place.folder):
+            return text
+        path = absolute(text, node.place.folder)
         if role.is_input:
             self._paths[name] = path, next(iter(role.kinds), None)
         return str(path)
@@ -164,13 +158,6 @@ def _path_fault(path: Path, step_folder: Path) -> str | None:
     return None
 
 
-def _find(root: Node, name: str) -> Node | None:
-    *parents, key = name.split(".")
-    for parent in parents:
-        root = root.child(parent)
-    return root.entries.get(key)
-
-
 def _put(root: Node, name: str, node: Node) -> Node:
     key, _, rest = name.partition(".")
     return root.with_entry(key, _put(root.child(key), rest, node) if rest else node)
@@ -179,7 +166,8 @@ def _put(root: Node, name: str, node: Node) -> Node:
 def _paths_as_text(root: Node, roles: Mapping[str, Role]) -> Node:
     """A folder may be called 2024."""
     for name in roles:
-        if (node := _find(root, name)) and type(node.value) in (int, float):
+        node = root.nearest(name.split("."))
+        if type(node.value) in (int, float):
             root = _put(root, name, replace(node, value=node.text))
     return root
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
+from voxrecipe.runner.contract.parameters import TAKES
 from voxrecipe.runner.contract.spelling import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.nodes import Node, Place, Reference, Unresolved
@@ -111,6 +112,8 @@ def _is_known(key: str, schema: Schema) -> bool:
 
 
 def describe_type(schema: Schema) -> str:
+    if TAKES in schema:
+        return str(schema[TAKES])
     if "const" in schema:
         return json.dumps(schema["const"])
     if "enum" in schema:

@@ -15,6 +15,8 @@ Schema = dict[str, Any]
 ID_PATTERN = r"^\w[\w-]{0,99}(?!\n)$"
 NAME_PATTERN = r"^\w[\w.-]{0,99}(?!\n)$"
 
+_TAG_DESCRIPTION = "Decides which other settings apply."
+
 _REFERENCE: Schema = {"type": "string", "pattern": r"\$\{.+\}"}
 
 _STEP: Schema = {
@@ -84,7 +86,7 @@ def _select_by_tag(union: Schema) -> Schema:
     return union | {
         "type": "object",
         "required": [tag],
-        "properties": {tag: {"enum": list(variants)}},
+        "properties": {tag: {"description": _TAG_DESCRIPTION, "enum": list(variants)}},
         "allOf": [_when(tag, value, variant) for value, variant in variants.items()],
     }
 

@@ -7,6 +7,7 @@ from functools import cache
 import msgspec
 
 from voxrecipe.runner.contract.parameters import Role
+from voxrecipe.runner.recipe.nodes import Node
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,13 @@ class Setting:
 
 
 def flatten(params: msgspec.Struct, prefix: str = "") -> Iterator[Setting]:
-    declared = _declaration(type(params))
+    declared = declaration(type(params))
+    assert isinstance(declared, msgspec.inspect.StructType)
     if declared.tag_field is not None:
         yield Setting(prefix + declared.tag_field, declared.tag, Role(), is_default=False)
     for field in declared.fields:
         name, value = prefix + field.encode_name, getattr(params, field.name)
-        role = role_of(field)
+        role = _role_of(field)
         if isinstance(value, msgspec.Struct) and role.value_matters:
             yield from flatten(value, f"{name}.")
         else:
@@ -34,40 +36,31 @@ def flatten(params: msgspec.Struct, prefix: str = "") -> Iterator[Setting]:
             yield Setting(name, stored, role, is_default=value == default)
 
 
-def role_of(field: msgspec.inspect.Field) -> Role:
+def _role_of(field: msgspec.inspect.Field) -> Role:
     extra = field.type.extra if isinstance(field.type, msgspec.inspect.Metadata) else None
     role: Role = (extra or {}).get("role", Role())
     return role
 
 
 @cache
-def _declaration(struct: type) -> msgspec.inspect.StructType:
-    declared = msgspec.inspect.type_info(struct)
-    assert isinstance(declared, msgspec.inspect.StructType)
-    return declared
+def declaration(params_type: object) -> msgspec.inspect.Type:
+    return msgspec.inspect.type_info(params_type)
 
 
-def declared_roles(params_type: object) -> dict[str, Role]:
-    """Roles by dotted name, over every variant, for checks that cannot wait for valid values."""
+def path_roles(kind: msgspec.inspect.Type, written: Node, prefix: str = "") -> dict[str, Role]:
+    """The written parameters that are paths. It needs no valid values, so all errors can show."""
     roles: dict[str, Role] = {}
-
-    def visit(kind: msgspec.inspect.Type, prefix: str) -> None:
-        if isinstance(kind, msgspec.inspect.Metadata):
-            visit(kind.type, prefix)
-        elif isinstance(kind, msgspec.inspect.UnionType):
-            for variant in kind.types:
-                visit(variant, prefix)
-        elif isinstance(kind, msgspec.inspect.StructType):
-            for field in kind.fields:
-                name, role = prefix + field.encode_name, role_of(field)
-                if role.is_path:
-                    roles[name] = _either(role, roles.get(name, role))
-                visit(field.type, f"{name}.")
-
-    visit(msgspec.inspect.type_info(params_type), "")
+    if isinstance(kind, msgspec.inspect.Metadata):
+        roles |= path_roles(kind.type, written, prefix)
+    elif isinstance(kind, msgspec.inspect.UnionType):
+        for variant in kind.types:
+            roles |= path_roles(variant, written, prefix)
+    elif isinstance(kind, msgspec.inspect.StructType):
+        if kind.tag_field is not None and written.child(kind.tag_field).value != kind.tag:
+            return roles
+        for field in kind.fields:
+            if (node := written.entries.get(field.encode_name)) is None:
+                continue
+            name, role = prefix + field.encode_name, _role_of(field)
+            roles |= {name: role} if role.is_path else path_roles(field.type, node, f"{name}.")
     return roles
-
-
-def _either(one: Role, other: Role) -> Role:
-    kinds = tuple(dict.fromkeys([*other.kinds, *one.kinds]))
-    return Role(one.is_input and other.is_input, True, kinds, one.hub or other.hub)

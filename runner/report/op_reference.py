@@ -9,7 +9,6 @@ from typing import Any
 from voxrecipe.runner.contract.op import Op
 from voxrecipe.runner.recipe.judge import describe_type
 from voxrecipe.runner.recipe.schema import Schema, parameter_schema
-from voxrecipe.runner.recipe.settings import declared_roles
 from voxrecipe.runner.report.templating import render
 
 
@@ -23,19 +22,16 @@ class Parameter:
 
 def parameter_groups(op: Op[Any]) -> dict[str, list[Parameter]]:
     """By the condition under which they apply, such as "task: vits". Empty means always."""
-    roles = declared_roles(op.params)
 
     def describe(name: str, schema: Schema, is_required: bool) -> Parameter:
         takes = describe_type(schema).removesuffix(" or null")
-        if (role := roles.get(name)) is not None:
-            kinds = [f"a step's {kind.name}" for kind in role.kinds]
-            takes = " or ".join([*kinds, "a path", *["a hub id"] * role.hub])
         default = "required" if is_required else _default(schema)
         return Parameter(name, takes, default, " ".join(schema.get("description", "").split()))
 
     def walk(schema: Schema, prefix: str) -> Iterator[tuple[str, Parameter]]:
         for key, value in schema.get("properties", {}).items():
-            yield "", describe(prefix + key, value, key in schema.get("required", ()))
+            is_required = key in schema.get("required", ()) and not prefix
+            yield "", describe(prefix + key, value, is_required)
             yield from walk(value, f"{prefix}{key}.")
         for branch in schema.get("anyOf", ()):
             yield from walk(branch, prefix)
