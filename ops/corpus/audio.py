@@ -3,7 +3,7 @@
 import io
 import math
 import wave
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -17,6 +17,10 @@ from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Sa
 __all__ = ["AudioError", "AudioInfo", "Samples", "load", "probe", "stream", "wav_bytes", "write"]
 
 _FULL_SCALE = 32768
+_PIECE = 1 << 16
+"""Samples for soxr at a time. More would only grow its buffers, and runs a fifth slower."""
+_WILD = 1e12
+"""Beyond any recording, even one that keeps 32-bit integers as floats. Squares stay finite."""
 
 
 class AudioInfo(NamedTuple):
@@ -65,8 +69,9 @@ def finite_blocks(
     done = 0
     for block in decoder.blocks(start, size):
         block = block if frames is None else block[: frames - done]
-        if not (finite := np.isfinite(block)).all():
-            seconds = (start + done + finite.all(axis=1).argmin()) / decoder.sample_rate
+        if not (block.min(initial=0) > -_WILD and block.max(initial=0) < _WILD):
+            sane = (np.abs(block) < _WILD).all(axis=1)
+            seconds = (start + done + sane.argmin()) / decoder.sample_rate
             raise AudioError(path, "not-finite", f"NaN or infinite samples, from {seconds:.2f} s")
         yield block
         done += len(block)
@@ -94,9 +99,9 @@ def resample(blocks: Iterable[Samples], source_rate: int, rate: int) -> Iterator
         return
     resampler = soxr.ResampleStream(source_rate, rate, 1, dtype="float32", quality="HQ")
     taken = given = 0
-    for block in blocks:
-        taken += len(block)
-        if len(converted := resampler.resample_chunk(np.ascontiguousarray(block))):
+    for piece in (b[at : at + _PIECE] for b in blocks for at in range(0, len(b), _PIECE)):
+        taken += len(piece)
+        if len(converted := resampler.resample_chunk(np.ascontiguousarray(piece))):
             given += len(converted)
             yield converted
     rest = resampler.resample_chunk(np.zeros(0, np.float32), last=True)
@@ -129,7 +134,10 @@ def write_blocks(
     """`gain` must be within the samples' `headroom`."""
     quantised = (_quantise(block, gain) for block in blocks)
     if flac:
-        with soundfile.SoundFile(file, "w", sample_rate, 1, "PCM_16", format="FLAC") as sound:
+        with (
+            _Sink(file) as sink,
+            soundfile.SoundFile(sink, "w", sample_rate, 1, "PCM_16", format="FLAC") as sound,
+        ):
             for block in quantised:
                 sound.write(block)
         return
@@ -137,6 +145,31 @@ def write_blocks(
         wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
         for block in quantised:
             wav.writeframesraw(block.data)
+
+
+class _Sink:
+    """Keeps a write error, such as a full disk, that libsndfile's callbacks would swallow."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._error: OSError | None = None
+        self.write, self.seek, self.tell = map(self._guarded, (file.write, file.seek, file.tell))
+
+    def _guarded(self, method: Callable[..., int]) -> Callable[..., int]:
+        def call(*arguments: object) -> int:
+            try:
+                return method(*arguments)
+            except OSError as error:
+                self._error = error
+                return 0
+
+        return call
+
+    def __enter__(self) -> "_Sink":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._error:
+            raise self._error
 
 
 def _write_scaled(file: BinaryIO, samples: ArrayLike, sample_rate: int, *, flac: bool) -> None:

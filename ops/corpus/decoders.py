@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import soundfile
@@ -61,6 +61,8 @@ def open_audio(path: str | Path) -> Iterator[Decoder]:
         raise AudioError(path, "missing-audio", f"cannot be read ({error.strerror})") from error
     if not head:
         raise AudioError(path, "undecodable", "the file is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise AudioError(path, "undecodable", "a Git LFS pointer, not audio. Run: git lfs pull")
     by_sndfile = kind in SNDFILE_SUFFIXES and (kind != ".flac" or _is_ordinary_flac(head))
     with (_open_sndfile if by_sndfile else _open_ffmpeg)(path) as decoder:
         if decoder.sample_rate not in _RATES:
@@ -144,8 +146,12 @@ def _open_ffmpeg(path: str | Path) -> Iterator[Decoder]:
 
     # Left to itself, FFmpeg would follow a playlist that is named like audio to other files.
     options = {"format_whitelist": "aac,flac,matroska,mov,mp3,ogg,wav"}
+    # Before 19, PyAV refuses a file whose title is not UTF-8 unless it is told otherwise.
+    tags: dict[str, Any] = {}
+    if int(av.__version__.partition(".")[0]) < 19:
+        tags["metadata_errors"] = "replace"
     try:
-        container = av.open(os.path.abspath(path), options=options, metadata_errors="replace")
+        container = av.open(os.path.abspath(path), "r", options=options, **tags)
     except av.FFmpegError as error:
         raise _undecodable(path, error.strerror) from error
     with container:

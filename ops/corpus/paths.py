@@ -1,10 +1,18 @@
 """Paths as plain strings with `/`, which is what keeps a million clips quick."""
 
+import re
+
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
 """Names that say what a folder holds, not who speaks. An id leaves them out."""
 
+_NO_SPEAKER = re.compile(
+    "|".join(
+        [*AUDIO_FOLDERS, "data", "(train|test|val|dev|eval)(ing|id|idation|uation)?([-_].*)?"]
+    ),
+    re.IGNORECASE,
+)
 _AUDIO_PREFIXES = tuple(f"{name}/" for name in AUDIO_FOLDERS)
 
 
@@ -29,6 +37,11 @@ def folder_of(path: str) -> str:
 
 def name_of(path: str) -> str:
     return path[path.rfind("/") + 1 :]
+
+
+def may_be_speaker(folder: str) -> bool:
+    """False for VoxCeleb's `wav`, and for a split such as LibriSpeech's `train-clean-100`."""
+    return not _NO_SPEAKER.fullmatch(folder)
 
 
 def short_id(path: str) -> str:

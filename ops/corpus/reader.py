@@ -1,7 +1,6 @@
 """From a path to clips and findings."""
 
 import os
-import re
 import unicodedata
 from pathlib import Path
 
@@ -18,8 +17,6 @@ from voxrecipe.ops.corpus.text import has_words
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 from voxrecipe.runner.api import UsageError, UserError, list_files
 
-_SPLIT = re.compile("(train|test|val|dev|eval|data)(ing|id|idation)?([-_.].*)?", re.I)
-
 
 def read_corpus(
     path: str | Path,
@@ -35,10 +32,8 @@ def read_corpus(
     path = os.path.abspath(path)
     root = Path(path if os.path.isdir(path) else os.path.dirname(path))
     header = read_header(root)
-    if header and os.path.isdir(path):
-        layout, encoding, pairs_file = "manifest", "utf-8", None
-    scan, indexes = _open(path, layout, encoding, pairs_file)
-    layout, rows = _read_rows(scan, indexes, "instructs2s" if pairs_file else layout)
+    scan, indexes, layout = _open(path, layout, encoding, pairs_file)
+    layout, rows = _read_rows(scan, indexes, layout)
     if indexes and not header and not pairs_file:
         _report_unlisted(scan, rows, indexes)
     clips = _clips(scan, rows)
@@ -63,10 +58,10 @@ def named_files(
     try:
         if os.path.isdir(path) and _is_self_contained(Path(path)):
             return []
-        scan, indexes = _open(path, layout, encoding, pairs_file)
+        scan, indexes, layout = _open(path, layout, encoding, pairs_file)
         if not indexes:
             return [] if os.path.isdir(path) else list(map(scan.absolute, scan.files))
-        _, rows = _read_rows(scan, indexes, "instructs2s" if pairs_file else layout)
+        _, rows = _read_rows(scan, indexes, layout)
     except UserError:
         return []  # The step reports it.
     contained = set(scan.files)
@@ -83,23 +78,26 @@ def _is_self_contained(folder: Path) -> bool:
 
 def _open(
     path: str, layout: Layout | None, encoding: str, pairs_file: str | None
-) -> tuple[Scan, list[str]]:
-    """The corpus's files, and those among them that list its clips."""
+) -> tuple[Scan, list[str], Layout | None]:
+    """The corpus's files, those that list its clips, and its layout where that is settled."""
     root, name = os.path.split(path)
     if os.path.isfile(path):
         if not paths.is_audio(name):
-            return Scan(root, [], encoding), [name]
+            return Scan(root, [], encoding), [name], layout
         beside = (paths.stem(name) + ending for ending in (".txt", ".lab"))
         files = [name, *(file for file in beside if os.path.isfile(os.path.join(root, file)))]
-        return Scan(root, files, encoding), []
+        return Scan(root, files, encoding), [], "plain"
     try:
-        scan = Scan(path, list_files(path), encoding)
+        files = list_files(path)
     except OSError as error:
         raise UsageError(f"{error.filename.rstrip('/')}: {error.strerror}.") from error
+    if read_header(Path(path)):
+        return Scan(path, files, "utf-8"), [MANIFEST], "manifest"
+    scan = Scan(path, files, encoding)
     if pairs_file:
-        return scan, [os.path.join(path, pairs_file)]
+        return scan, [os.path.join(path, pairs_file)], "instructs2s"
     try:
-        return scan, find_indexes(scan.files, layout)
+        return scan, find_indexes(scan.files, layout), layout
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -120,7 +118,7 @@ def _read_rows(scan: Scan, indexes: list[str], layout: Layout | None) -> tuple[L
     loose = _read_beside_indexes(scan, indexes, rows) if "/" in indexes[0] else []
     if len(indexes) > 1 or loose:
         for index, part in listed.items():
-            if not _SPLIT.fullmatch(folder := index.partition("/")[0]):
+            if paths.may_be_speaker(folder := index.partition("/")[0]):
                 for row in part:
                     row.speaker = row.speaker or folder
     return found, rows + loose

@@ -41,4 +41,4 @@ def find_indexes(files: list[str], layout: Layout | None) -> list[str]:
 
 
 def is_pairs(index: str) -> bool:
-    return paths.name_of(index).lower() == "pairs.txt"
+    return index.lower().endswith("pairs.txt")

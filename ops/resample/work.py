@@ -22,8 +22,8 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
     corpus = normalised(corpus, params.language, params.text_rules, step)
     outcomes = _convert_all(corpus.clips, params, step)
     results = [
-        done.result if isinstance(done, Done) else Result(fault=("undecodable", done.reason))
-        for done in outcomes
+        done.result if isinstance(done, Done) else _unread(clip, done)
+        for clip, done in zip(corpus.clips, outcomes, strict=True)
     ]
     judged = audit(corpus, results)
     report, summary = judged.report, judged.report.summary
@@ -79,6 +79,11 @@ def _convert_all(
     return step.map_items(
         items, work, returns=Result, into="dataset", settings=settings, workers=params.workers
     )
+
+
+def _unread(clip: Clip, failed: Failed) -> Result:
+    check = "undecodable" if Path(clip.audio).exists() else "missing-audio"
+    return Result(fault=(check, failed.reason))
 
 
 def _entries(judged: Audit, files: list[str], sample_rate: int) -> list[Entry]:

@@ -23,11 +23,13 @@ _READERS = 32
 
 
 def speakers_of(audio: list[str]) -> list[str | None]:
-    """The top folder of each file, looking through one such as VoxCeleb's `wav/`."""
-    top = audio[0].partition("/")[0] + "/" if audio else ""
-    if top[:-1] in paths.AUDIO_FOLDERS and all(path.startswith(top) for path in audio):
-        audio = [path[len(top) :] for path in audio]
-    return [path[:slash] if (slash := path.find("/")) > 0 else None for path in audio]
+    """The top folder of each file, looking through levels that hold only splits or the like."""
+    while True:
+        tops = [path[:slash] if (slash := path.find("/")) > 0 else None for path in audio]
+        folders = {top for top in tops if top}
+        if not folders or any(map(paths.may_be_speaker, folders)):
+            return tops
+        audio = [path[path.find("/") + 1 :] for path in audio]
 
 
 def read_folders(scan: Scan, *, with_speakers: bool) -> list[Row]:

@@ -62,7 +62,7 @@ def _first_row(scan: Scan, index: str, lines: list[str]) -> tuple[int, str, list
             cells = split_line(line, delimiter)
             if scan.find(cells[0], base):
                 return number, delimiter, []
-            if header := _header(cells):
+            if len(header := _header(cells)) > 1:
                 return number, delimiter, header
         if lone is None and (_header([line]) or scan.find(line.strip(), base)):
             lone = number, "|", _header([line])

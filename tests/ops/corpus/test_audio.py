@@ -89,12 +89,12 @@ def test_a_recording_that_states_no_length_is_read(tmp_path, name, codec, option
 
 
 def test_a_tag_in_a_legacy_encoding_does_no_harm(tmp_path):
-    path = tmp_path / "a.flac"
+    path = tmp_path / "a.mp3"
     with soundfile.SoundFile(path, "w", 16000, 1) as file:
         file.title = "XXXXX"
         file.write(voice())
     path.write_bytes(path.read_bytes().replace(b"XXXXX", "Салом".encode("cp1251")))
-    assert len(audio.load(path)) == 8000
+    assert audio.probe(path).duration == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.parametrize("suffix", [".wav", ".flac", ".mp3", ".m4a", ".ogg", ".webm", ".pdf"])
@@ -110,9 +110,29 @@ def test_what_is_not_audio_is_refused_by_name(tmp_path, suffix, content):
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
-def test_nan_is_refused_with_its_time(tmp_path):
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    (tmp_path / "a.mp3").write_text("version https://git-lfs.github.com/spec/v1\nsize 9\n")
+    with pytest.raises(audio.AudioError, match="git lfs pull"):
+        audio.load(tmp_path / "a.mp3")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("flac", [False, True])
+def test_a_full_disk_is_an_error(flac):
+    class Full(io.BytesIO):
+        def write(self, data):
+            if self.tell() + len(data) > 2000:
+                raise OSError(28, "No space left on device")
+            return super().write(data)
+
+    with pytest.raises(OSError, match="No space"):
+        audio.write_blocks(Full(), [voice(2)], 16000, 1, flac=flac)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 3e38])
+def test_nan_is_refused_with_its_time(tmp_path, value):
     samples = voice(1)
-    samples[4000] = np.nan
+    samples[4000] = value
     with pytest.raises(audio.AudioError, match=r"NaN or infinite samples, from 0\.25 s"):
         audio.load(save(tmp_path / "a.wav", samples, subtype="FLOAT"))
 

@@ -42,6 +42,8 @@ def test_hidden_files_are_not_clips_and_equal_names_stay_apart(tmp_path):
 def test_a_folder_named_for_its_content_is_no_speaker(tmp_path):
     voxceleb = read_corpus(tree(tmp_path / "1", "wav/id1/x/1.wav", "wav/id2/y/1.wav"))
     assert rows(voxceleb, "speaker") == [("id1/x/1", "id1"), ("id2/y/1", "id2")]
+    splits = read_corpus(tree(tmp_path / "3", "dev-clean/7/1/a.flac", "train-clean-100/8/1/a.flac"))
+    assert [clip.speaker for clip in splits.clips] == ["7", "8"]
     assert read_corpus(tree(tmp_path / "2", "wavs/a.wav")).layout == "plain"
     assert rows(read_corpus(tmp_path / "1", layout="plain"), "speaker")[0] == ("id1/x/1", None)
 

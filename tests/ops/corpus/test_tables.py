@@ -57,6 +57,7 @@ SAME_AS_CLEAN = {
     "joined files": "".join(f"\ufeffid|text\n{typed(rows=[row])}" for row in ROWS),
     "title": "My recordings, May 2024\n\n" + typed(),
     "title and header": "sep=,\nRecordings 2024,,\nid,text\n" + exported(","),
+    "title like a column": "Audio;\n" + exported(";"),
     "comment": typed(rows=ROWS[:2]) + "# day 2|evening\n" + typed(rows=ROWS[2:]),
     "suffix": typed(name="{}.wav"),
     "suffix in capitals": typed(name="{}.WAV"),

@@ -119,6 +119,13 @@ def test_warnings_fail_only_under_strict(corpus, project):
     assert project.cli("audit", corpus, "--strict", "--json", expect=1).json["ok"] is False
 
 
+def test_a_broken_link_is_missing_audio(corpus, resample):
+    save(corpus / "a.wav")
+    (corpus / "b.wav").symlink_to("gone.wav")
+    audit = resample(corpus, on_error="skip").audit
+    assert found(audit) == {("missing-audio", "error", "b", "b.wav")}
+
+
 def test_a_missing_path_is_a_usage_error(project):
     assert "no such file or folder" in project.cli("audit", "nowhere", expect=2).stderr
 
