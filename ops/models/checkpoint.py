@@ -88,8 +88,7 @@ def task_of(name: str, step: Step | None = None) -> TaskName:
     config = read_foreign_config(path)
     if config.get("model") == "vits":
         return "vits"
-    architectures = map(str, config.get("architectures") or ())
-    if any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures):
+    if any(kind in str(config.get("architectures")) for kind in ("ForCausalLM", "LMHeadModel")):
         return "token-lm"
     return "speaker-encoder"
 

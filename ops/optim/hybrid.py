@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from voxrecipe.ops.optim import guards
 from voxrecipe.ops.optim.aurora import aurora_step
-from voxrecipe.ops.optim.routing import Known, Route, Router, know_by_module, know_by_name, tail_of
+from voxrecipe.ops.optim.routing import Known, Route, Router, know, tail_of
 from voxrecipe.ops.optim.slot import Slot
 
 logger = logging.getLogger(__package__)
@@ -46,12 +46,12 @@ class HybridOptimizer(torch.optim.Optimizer):
         self.router, self.working_dtype = router, working_dtype
         given: list[Any] = [{"params": params}] if isinstance(params, nn.Module) else list(params)
         groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-        members = [_members(group["params"]) for group in groups]
+        members = [know(group["params"]) for group in groups]
         known = {weight: facts for group in members for weight, facts in group.items()}
         if not any(weight.requires_grad for weight in known):
             raise ValueError("the optimizer was given no trainable parameter")
         if model is not None:  # Its order, not that of the groups, says where the tail is.
-            in_model = {w: facts for w, facts in know_by_module(model).items() if w in known}
+            in_model = {w: facts for w, facts in know(model).items() if w in known}
             known = in_model | known | in_model
         tail = tail_of(list(known), tail_fraction)
 
@@ -64,16 +64,16 @@ class HybridOptimizer(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: Group) -> None:
         """Route further parameters. `params` may be a module. The tail stays where it was."""
-        self._add(param_group, _members(param_group["params"]), set())
+        self._add(param_group, know(param_group["params"]), set())
 
     def _add(self, group: Group, members: dict[Tensor, Known], tail: set[Tensor]) -> None:
         guards.check_options(group)
         earlier = [weight for added in self.param_groups for weight in added["params"]]
         if not members.keys().isdisjoint(earlier):
             raise ValueError("some parameters appear in more than one parameter group")
-        sides = {side: self._options(group, side) | {"is_aurora": side} for side in (True, False)}
-        for side in sides.values():
-            side.update(params=[], param_names=[], reasons=[], transposed=[])
+        sides = {is_aurora: self._options(group, is_aurora) for is_aurora in (True, False)}
+        for is_aurora, side in sides.items():
+            side.update(is_aurora=is_aurora, params=[], param_names=[], reasons=[], transposed=[])
         for index, (weight, known) in enumerate(members.items(), start=len(earlier)):
             name = known.name or f"parameter {index} {list(weight.shape)}"
             guards.check_parameter(name, weight)
@@ -213,20 +213,6 @@ def state_bytes(optimizer: torch.optim.Optimizer) -> int:
     """The memory that any optimizer's state takes at the moment."""
     values = (value for state in optimizer.state.values() for value in state.values())
     return sum(value.nbytes for value in values if isinstance(value, Tensor))
-
-
-def _members(params: Any) -> dict[Tensor, Known]:
-    if isinstance(params, nn.Module):
-        return know_by_module(params)
-    if isinstance(params, set):
-        raise TypeError("parameters must come in a fixed order; use a list, not a set")
-    members: dict[Tensor, Known] = {}
-    for item in [params] if isinstance(params, Tensor) else params:
-        name, weight = item if isinstance(item, tuple) else (None, item)
-        if not isinstance(weight, Tensor):
-            raise TypeError(f"only tensors can be optimized, not {type(weight).__name__}")
-        members.setdefault(weight, know_by_name(name))
-    return members
 
 
 def _layout(groups: list[Group]) -> list[tuple[Any, ...]]:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 _EMBEDDING = re.compile(r"(^|[._])(emb|embeds?|embeddings?|wte|wpe)(_\w+)?(\.weight)?$")
 _HEAD = re.compile(r"(^|\.)((?!multi)\w+_head|head|classifier|score|embed_out)(\.|$)")
-_GAIN = re.compile(r"(^|\.)(original0|weight_g|gamma|beta|bias|\w*norm\w*\.weight)$")
+_GAIN = re.compile(r"(^|\.)(original0|weight_g|gamma|beta|bias)$")
+_NORM = re.compile(r"norm\w*\.weight$")
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _PROJECTIONS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *_TRANSPOSED)
 
@@ -35,17 +36,33 @@ class Known:
     transposed: bool = False
 
 
-def know_by_name(name: str | None, *, is_projection: bool = False) -> Known:
+def know(params: Any) -> dict[Tensor, Known]:
+    """The parameters of a module, or those in an iterable of tensors or of named tensors."""
+    if isinstance(params, nn.Module):
+        return _know_by_module(params)
+    if isinstance(params, set):
+        raise TypeError("parameters must come in a fixed order; use a list, not a set")
+    members: dict[Tensor, Known] = {}
+    for item in [params] if isinstance(params, Tensor) else params:
+        name, weight = item if isinstance(item, tuple) else (None, item)
+        if not isinstance(weight, Tensor):
+            raise TypeError(f"only tensors can be optimized, not {type(weight).__name__}")
+        members.setdefault(weight, _know_by_name(name))
+    return members
+
+
+def _know_by_name(name: str | None, *, is_projection: bool = False) -> Known:
+    """A linear layer or a convolution is no embedding or norm, whatever it is called."""
     if name is None:
         return Known()
-    if _GAIN.search(name):
+    if _GAIN.search(name) or (_NORM.search(name) and not is_projection):
         return Known(name, "gain or bias")
     if _HEAD.search(name):
         return Known(name, "output head")
     return Known(name, "embedding" if _EMBEDDING.search(name) and not is_projection else None)
 
 
-def know_by_module(model: nn.Module) -> dict[Tensor, Known]:
+def _know_by_module(model: nn.Module) -> dict[Tensor, Known]:
     """Every parameter of `model`, in its order. A tied one has the role of any of its uses."""
     heads = _output_heads(model)
     known: dict[Tensor, Known] = {}
@@ -54,10 +71,12 @@ def know_by_module(model: nn.Module) -> dict[Tensor, Known]:
         owner = model.get_submodule(re.sub(r"(^|\.)parametrizations\.\w+$", "", path))
         # GPT-2's Conv1D is a linear layer that stores its matrix transposed.
         transposed = isinstance(owner, _TRANSPOSED) or type(owner).__name__ == "Conv1D"
-        use = know_by_name(name, is_projection=isinstance(owner, _PROJECTIONS))
+        use = _know_by_name(name, is_projection=isinstance(owner, _PROJECTIONS))
         use.transposed = transposed and weight.ndim > 1
         if isinstance(owner, nn.Embedding | nn.EmbeddingBag):
             use.role = "embedding"
+        elif isinstance(owner, nn.LayerNorm | nn.RMSNorm):
+            use.role = "gain or bias"
         elif owner in heads:
             use.role = "output head"
         first = known.setdefault(weight, use)
@@ -91,7 +110,7 @@ class Router:
         self, weight: Tensor, known: Known, in_tail: bool, forced: bool | None
     ) -> tuple[bool, str]:
         """Whether Aurora takes `weight`, and the reason. `forced` is its group's `is_aurora`."""
-        if not self.is_matrix(weight, known):
+        if not _is_matrix(weight, known):
             return False, known.role or "not a matrix"
         if forced is not None:
             return forced, "set by its group"
@@ -102,10 +121,11 @@ class Router:
             return False, known.role
         return (False, "tail") if in_tail else (True, "matrix" if weight.ndim == 2 else "kernel")
 
-    def is_matrix(self, weight: Tensor, known: Known) -> bool:
-        """Whether it has several outputs, and several inputs to each."""
-        return weight.ndim > 1 and 1 < weight.shape[1 if known.transposed else 0] < weight.numel()
-
     def unmatched(self, names: Sequence[str]) -> list[str]:
         patterns = self.aurora_patterns + self.adafactor_patterns
         return [p for p in patterns if not any(fnmatchcase(name, p) for name in names)]
+
+
+def _is_matrix(weight: Tensor, known: Known) -> bool:
+    """Whether it has several outputs, and several inputs to each."""
+    return weight.ndim > 1 and 1 < weight.shape[1 if known.transposed else 0] < weight.numel()

@@ -22,6 +22,11 @@ def test_a_model_shows_its_embedding_and_head_whatever_they_are_called():
     assert taken(small_model()) == HIDDEN
 
 
+def test_a_modules_type_outweighs_its_name():
+    layers = {"norm_proj": nn.Linear(4, 4), "emb": nn.Linear(4, 4), "mix": nn.LayerNorm([4, 4])}
+    assert taken(nn.ModuleDict(layers)) == {"norm_proj.weight", "emb.weight"}
+
+
 def test_every_kernel_of_the_speaker_encoder_reaches_aurora():
     model = EcapaTdnn(EcapaConfig.of_width(16, 8))
     kernels = {name for name, _ in model.named_parameters() if name.endswith("weight")}
