@@ -8,6 +8,8 @@ their imports, with librosa warmed up.
 """
 
 import argparse
+import contextlib
+import io
 import json
 import os
 import shutil
@@ -59,9 +61,10 @@ def bare_threads(files, out, rate):
 def with_lhotse(files, out, rate):
     from lhotse import CutSet, RecordingSet
 
-    recordings = RecordingSet.from_dir(files[0].parents[1], f"*{files[0].suffix}")
+    with contextlib.redirect_stderr(io.StringIO()):  # Its progress bar has no switch.
+        recordings = RecordingSet.from_dir(files[0].parents[1], f"*{files[0].suffix}")
     cuts = CutSet.from_manifests(recordings).resample(rate)
-    # Threads, since its default of processes spends its time importing torch again.
+    # Threads, so that it is not charged for importing torch in each worker process.
     with ThreadPoolExecutor(available_cores()) as pool:
         saved = cuts.save_audios(out, num_jobs=available_cores(), executor=pool, progress_bar=False)
     saved.to_file(out / "cuts.jsonl")

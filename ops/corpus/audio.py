@@ -152,7 +152,9 @@ class _Sink:
 
     def __init__(self, file: BinaryIO) -> None:
         self._error: OSError | None = None
-        self.write, self.seek, self.tell = map(self._guarded, (file.write, file.seek, file.tell))
+        self.write = self._guarded(file.write)
+        self.seek = self._guarded(file.seek)
+        self.tell = self._guarded(file.tell)
 
     def _guarded(self, method: Callable[..., int]) -> Callable[..., int]:
         def call(*arguments: object) -> int:
@@ -180,7 +182,8 @@ def _write_scaled(file: BinaryIO, samples: ArrayLike, sample_rate: int, *, flac:
 
 def _quantise(block: Samples, gain: float) -> NDArray[np.int16]:
     scaled = block * np.float32(gain * _FULL_SCALE)
-    return np.rint(scaled, out=scaled).astype(np.int16)
+    np.rint(scaled, out=scaled)
+    return scaled.astype(np.int16)
 
 
 def _no_samples(path: str | Path) -> AudioError:

@@ -177,7 +177,7 @@ class _Ffmpeg:
         self._stream = stream = container.streams.audio[0]
         stream.codec_context.thread_count = 1
         self.sample_rate: int = stream.codec_context.sample_rate
-        self.channels: int = stream.codec_context.layout.nb_channels
+        self.channels: int = len(stream.codec_context.layout.channels)
         if not self.sample_rate or not self.channels:
             raise _undecodable(path, "no audio stream")
         kind = container.format.name
@@ -222,11 +222,12 @@ class _Ffmpeg:
         return position / self.sample_rate < (self._promised or 0) - self._SLACK_SECONDS
 
     def _samples(self, frame: "AudioFrame") -> NDArray[np.generic]:
-        if frame.sample_rate != self.sample_rate or frame.layout.nb_channels != self.channels:
+        if frame.sample_rate != self.sample_rate or len(frame.layout.channels) != self.channels:
             raise _undecodable(self._path, "its rate or channels change part-way")
         # `to_ndarray` would copy, and costs a third as much as decoding the frame.
         dtype = self._DTYPES[frame.format.name.removesuffix("p")]
-        if len(planes := frame.planes) > 1:
+        planes: tuple[Any, ...] = frame.planes
+        if len(planes) > 1:
             return np.stack([np.frombuffer(plane, dtype, frame.samples) for plane in planes], 1)
         interleaved = np.frombuffer(planes[0], dtype, frame.samples * self.channels)
         return interleaved.reshape(-1, self.channels)

@@ -17,6 +17,12 @@ from voxrecipe.ops.corpus.text import has_words
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 from voxrecipe.runner.api import UsageError, UserError, list_files
 
+_UNREAD = {
+    **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar"), "Unpack it"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV in UTF-8"),
+    **dict.fromkeys((".parquet", ".arrow"), "Write its clips out as audio files"),
+}
+
 
 def read_corpus(
     path: str | Path,
@@ -82,6 +88,10 @@ def _open(
     """The corpus's files, those that list its clips, and its layout where that is settled."""
     root, name = os.path.split(path)
     if os.path.isfile(path):
+        if advice := _UNREAD.get(paths.suffix(name)):
+            raise UsageError(
+                f"{path}: not a folder of clips or a text file that lists them. {advice}."
+            )
         if not paths.is_audio(name):
             return Scan(root, [], encoding), [name], layout
         beside = (paths.stem(name) + ending for ending in (".txt", ".lab"))

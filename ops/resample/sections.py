@@ -18,7 +18,8 @@ _EXCERPT_RATE = 16000
 
 def sections(audit: Audit) -> Iterator[Section]:
     report = audit.report
-    yield Table(title="Corpus", columns=["figure", "value"], rows=[*map(list, figures(report))])
+    rows: list[list[Cell]] = [[label, value] for label, value in figures(report)]
+    yield Table(title="Corpus", columns=["figure", "value"], rows=rows)
     if report.findings:
         yield _findings(report.findings)
     if audit.kept:

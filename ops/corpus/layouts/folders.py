@@ -13,7 +13,7 @@ from voxrecipe.runner.api import UserError
 _BESIDE = (".normalized.txt", ".txt", ".lab")
 """In order of preference. The first is LibriTTS's."""
 _CHAPTER = ".trans.txt"
-_TEXT_SUFFIXES = (".txt", ".lab", ".csv", ".tsv", ".jsonl", "manifest.json")
+_TEXT_SUFFIXES = (".txt", ".lab", ".csv", ".tsv", ".xlsx", ".jsonl", "manifest.json")
 _NOT_TRANSCRIPTS = re.compile(
     r"readme|licen[cs]e|copying|notice|books|chapters|speakers|\.(original|book|trans)\.", re.I
 )

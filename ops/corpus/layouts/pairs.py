@@ -8,9 +8,8 @@ from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 
 _TURN = re.compile(r"(.+)-(\d{1,9})-(user|assistant)\.\w+")
 # A path ends at its suffix, so that it may hold spaces.
-_PATH = re.compile(
-    rf"""[^\s,;|"].*?(?:{"|".join(map(re.escape, sorted(AUDIO_SUFFIXES)))})(?=[\s,;|"]|$)""", re.I
-)
+_AFTER_SUFFIX = "|".join(f"(?<={re.escape(suffix)})" for suffix in sorted(AUDIO_SUFFIXES))
+_SEPARATOR = re.compile(rf'(?:{_AFTER_SUFFIX})[\s,;|"]+', re.IGNORECASE)
 
 
 def named_as_turns(audio: list[str]) -> bool:
@@ -81,4 +80,4 @@ def _names(line: str) -> list[str]:
     words = line.split()
     if len(words) == 2 and all(map(paths.is_audio, words)):
         return words
-    return _PATH.findall(line)
+    return list(filter(paths.is_audio, _SEPARATOR.split(line.strip().lstrip('"'))))

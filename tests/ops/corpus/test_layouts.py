@@ -233,6 +233,17 @@ def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, files, options,
     assert named_files(tmp_path, **options) == []
 
 
+@pytest.mark.parametrize(("name", "advice"), [("a.tar.gz", "Unpack it"), ("a.xlsx", "as CSV")])
+def test_an_archive_or_a_workbook_gets_advice(tmp_path, name, advice):
+    with pytest.raises(UsageError, match=advice):
+        read_corpus(tree(tmp_path, name) / name)
+
+
+def test_one_audio_file_is_a_corpus():
+    [clip] = read_corpus(SAMPLE_CORPUS / "uz-male/01.flac").clips
+    assert (clip.id, clip.text) == ("01", "Salom, yaxshimisiz?")
+
+
 def test_the_sample_corpus_is_small_and_whole():
     corpus = read_corpus(SAMPLE_CORPUS)
     assert not corpus.findings
