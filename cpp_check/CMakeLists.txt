@@ -55,6 +55,10 @@ if(VOXRECIPE_PYTHON)
   install(TARGETS _native DESTINATION voxrecipe/cpp_check)
 endif()
 
+if(SKBUILD)
+  include(cmake/licenses.cmake)
+endif()
+
 if(VOXRECIPE_FUZZER)
   add_executable(voxrecipe-fuzz src/fuzz.cpp)
   target_link_libraries(voxrecipe-fuzz PRIVATE voxrecipe)

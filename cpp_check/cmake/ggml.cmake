@@ -13,6 +13,8 @@ if(NOT ggml_dir)
   set(sha256 e47ff53506342959ffb3ce15380b82828fea10ec5f208f9ef6915895f1a7a176)
   set(downloads "${CMAKE_CURRENT_BINARY_DIR}/ggml-download")
   set(ggml_dir "${downloads}/libggml_python-${release}/ggml")
+  # Or else ggml takes the commit of the repository around it for its own, and rebuilds at each one.
+  set(ENV{GIT_CEILING_DIRECTORIES} "${downloads}")
 
   if(NOT EXISTS "${downloads}/${sha256}.unpacked")
     find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
@@ -44,3 +46,10 @@ set(GGML_METAL OFF CACHE BOOL "ggml: use Metal")
 set(GGML_BLAS OFF CACHE BOOL "ggml: use BLAS")
 set(GGML_CCACHE OFF CACHE BOOL "ggml: use ccache if available")
 add_subdirectory("${ggml_dir}" ggml EXCLUDE_FROM_ALL)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # Tuned for AMD, GCC reloads an operand for every multiply-add, and f32 products slow by a sixth.
+  # GCC 12 also prints a thousand lines of false warnings about its own AVX-512 headers here.
+  set_source_files_properties("${ggml_dir}/src/ggml-cpu/llamafile/sgemm.cpp"
+    TARGET_DIRECTORY ggml-cpu PROPERTIES COMPILE_OPTIONS "-mtune=icelake-server;-w")
+endif()

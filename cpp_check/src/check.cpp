@@ -74,14 +74,26 @@ class Inspection {
   }
 
   void run(const std::optional<Record>& record) {
-    // Both probes are run when there is a checkpoint, since the stored one must hold without it.
-    std::vector<Probe> probes;
-    if (options_.reference) probes = options_.reference->probes;
-    const Evidence evidence = probes.empty() ? Evidence::stored_probe : Evidence::checkpoint;
-    if (record && fits(record->probe)) probes.push_back(record->probe);
-    if (probes.empty()) return check_finite_output(*network_, findings);
+    std::vector<Trial> trials;
+    Run in_f32;
+    in_f32.in_f32 = true;
+    // It runs beside a checkpoint too, since it must hold where the file goes without one.
+    if (record && fits(record->probe)) {
+      trials.push_back({record->probe, {}});
+      if (record->rounded) trials.push_back({*record->rounded, in_f32});
+    }
+    Evidence evidence = Evidence::stored_probe;
+    if (const Reference* checkpoint = options_.reference) {
+      in_f32.substitutes = &checkpoint->tensors;
+      for (const Probe& probe : checkpoint->probes) {
+        trials.push_back({probe, {}});
+        if (network_->precision() != GGML_TYPE_F32) trials.push_back({probe, in_f32});
+        evidence = Evidence::checkpoint;
+      }
+    }
+    if (trials.empty()) return check_finite_output(*network_, findings);
 
-    report_.layers = check_parity(*network_, probes, causes_, findings);
+    report_.layers = check_parity(*network_, trials, causes_, findings);
     if (!report_.layers.empty()) report_.evidence = evidence;
   }
 

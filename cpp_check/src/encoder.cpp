@@ -13,7 +13,7 @@ size_t Encoder::min_samples() const { return network_->min_samples(); }
 size_t Encoder::max_samples() const { return network_->max_samples(); }
 
 Result<std::vector<float>> Encoder::embed(const float* pcm, size_t samples, int threads) const {
-  Result<Layers> result = network_->run(pcm, samples, threads, Network::Keep::embedding);
+  Result<Layers> result = network_->run(pcm, samples, {threads, /*every_layer=*/false});
   if (!result) return {{}, result.error};
   std::vector<float>& embedding = result.value.at("embedding").values;
   if (!std::all_of(embedding.begin(), embedding.end(), [](float x) { return std::isfinite(x); })) {
@@ -23,7 +23,7 @@ Result<std::vector<float>> Encoder::embed(const float* pcm, size_t samples, int 
 }
 
 Result<Layers> Encoder::trace(const float* pcm, size_t samples, int threads) const {
-  return network_->run(pcm, samples, threads, Network::Keep::every_layer);
+  return network_->run(pcm, samples, {threads});
 }
 
 }  // namespace voxrecipe

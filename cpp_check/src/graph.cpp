@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "bounds.h"
 #include "mel.h"
 
 namespace voxrecipe {
@@ -25,6 +26,13 @@ inline float exp_of_negative(float x) {
   std::memcpy(&two_to_n, &bits, sizeof bits);
   const float tail = 1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720)));
   return two_to_n * (1 + r * (1 + r * (0.5f + r * tail)));
+}
+
+inline void interleave(const float* const* rows, int64_t count, int64_t length,
+                       float* __restrict out) {
+  for (int64_t i = 0; i < length; ++i) {
+    for (int64_t k = 0; k < count; ++k) out[i * count + k] = rows[k][i];
+  }
 }
 
 // Sums in double, so that neither a long clip nor E[x^2] - E[x]^2 loses digits that float keeps.
@@ -107,11 +115,18 @@ Tensor Graph::concat(std::vector<Tensor> parts) {
 Tensor Graph::unfold(Tensor x, int64_t kernel, int64_t dilation) {
   const int64_t channels = x->ne[0], frames = x->ne[1];
   return by_frames(channels * kernel, frames, {x}, [=](Tensor y, int64_t begin, int64_t end) {
+    const float* taps[bounds::kKernel];
     for (int64_t t = begin; t < end; ++t) {
       for (int64_t k = 0; k < kernel; ++k) {
-        const float* tap = frame(x, reflected(t + (k - kernel / 2) * dilation, frames));
-        float* column = frame(y, t) + k;
-        for (int64_t c = 0; c < channels; ++c) column[c * kernel] = tap[c];
+        taps[k] = frame(x, reflected(t + (k - kernel / 2) * dilation, frames));
+      }
+      // The loop vectorises only where the compiler knows the kernel's size.
+      if (kernel == 3) {
+        interleave(taps, 3, channels, frame(y, t));
+      } else if (kernel == 5) {
+        interleave(taps, 5, channels, frame(y, t));
+      } else {
+        interleave(taps, kernel, channels, frame(y, t));
       }
     }
   });

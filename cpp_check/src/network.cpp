@@ -16,8 +16,8 @@ using Outputs = std::map<std::string, Tensor>;
 
 class Ecapa {
  public:
-  Ecapa(Graph& graph, const GgufFile& file, const Architecture& model)
-      : graph_(graph), context_(graph.context()), file_(file), model_(model) {}
+  Ecapa(Graph& graph, const GgufFile& file, const Architecture& model, const Run& how)
+      : graph_(graph), context_(graph.context()), file_(file), model_(model), how_(how) {}
 
   Outputs build(Tensor mel) {
     Outputs outputs{{"mel", mel}};
@@ -33,15 +33,27 @@ class Ecapa {
   }
 
  private:
+  Tensor matrix(const std::string& name, int64_t columns, int64_t rows, bool in_f32) {
+    if (how_.substitutes && how_.substitutes->count(name)) {
+      const std::vector<float>& values = how_.substitutes->at(name).values;
+      if (static_cast<int64_t>(values.size()) == columns * rows) {
+        const Tensor substitute = ggml_new_tensor_2d(context_, GGML_TYPE_F32, columns, rows);
+        substitute->data = const_cast<float*>(values.data());
+        return substitute;
+      }
+    }
+    const Tensor stored = ggml_reshape_2d(context_, file_.tensor(name), columns, rows);
+    return in_f32 && stored->type != GGML_TYPE_F32 ? ggml_cast(context_, stored, GGML_TYPE_F32)
+                                                   : stored;
+  }
+
   Tensor weight(const std::string& module) {
     const Conv& conv = model_.convs.at(module);
-    return ggml_reshape_2d(context_, file_.tensor(module + ".weight"), conv.in * conv.kernel,
-                           conv.out);
+    return matrix(module + ".weight", conv.in * conv.kernel, conv.out, how_.in_f32);
   }
 
   Tensor bias(const std::string& module) {
-    const Tensor stored = file_.tensor(module + ".bias");
-    return stored->type == GGML_TYPE_F32 ? stored : ggml_cast(context_, stored, GGML_TYPE_F32);
+    return matrix(module + ".bias", model_.convs.at(module).out, 1, /*in_f32=*/true);
   }
 
   Tensor linear(const std::string& module, Tensor x) {
@@ -91,6 +103,7 @@ class Ecapa {
   ggml_context* context_;
   const GgufFile& file_;
   const Architecture& model_;
+  const Run& how_;
 };
 
 Array channels_first(const ggml_tensor* x) {
@@ -156,20 +169,20 @@ bool Network::compute(ggml_cgraph* nodes, int threads) {
          ggml_graph_compute(nodes, &plan) == GGML_STATUS_SUCCESS;
 }
 
-Result<Layers> Network::run(const float* pcm, size_t samples, int threads, Keep keep) try {
+Result<Layers> Network::run(const float* pcm, size_t samples, const Run& how) try {
   if (std::string fault = fault_in(pcm, samples); !fault.empty()) return {{}, fault};
 
-  constexpr size_t kMostNodesPerConv = 12;
+  constexpr size_t kMostNodesPerConv = 16;
   const std::lock_guard<std::mutex> lock(busy_);
   Graph graph(kMostNodesPerConv * model_.convs.size());
   const Tensor mel = graph.by_frames(model_.n_mels, front_end_.frames_in(samples), {},
                                      [&](Tensor y, int64_t begin, int64_t end) {
                                        front_end_.compute(pcm, samples, begin, end, frame(y, 0));
                                      });
-  Outputs outputs = Ecapa(graph, file_, model_).build(mel);
-  if (keep == Keep::embedding) outputs = {*outputs.find("embedding")};
+  Outputs outputs = Ecapa(graph, file_, model_, how).build(mel);
+  if (!how.every_layer) outputs = {*outputs.find("embedding")};
   for (const auto& [name, tensor] : outputs) graph.keep(tensor);
-  if (!compute(graph.nodes(), threads)) throw std::bad_alloc();
+  if (!compute(graph.nodes(), how.threads)) throw std::bad_alloc();
 
   Layers layers;
   for (const auto& [name, tensor] : outputs) layers[name] = channels_first(tensor);

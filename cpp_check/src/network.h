@@ -8,10 +8,15 @@
 
 namespace voxrecipe {
 
+struct Run {
+  int threads = 1;
+  bool every_layer = true;  // Or else the embedding alone.
+  bool in_f32 = false;      // Widens the weights, so that no activation is rounded either.
+  const std::map<std::string, Array>* substitutes = nullptr;  // Used in place of stored tensors.
+};
+
 class Network {
  public:
-  enum class Keep { embedding, every_layer };
-
   // The file must have passed the checks of its structure: ggml aborts on a wrong shape.
   Network(GgufFile file, Architecture model);
 
@@ -23,7 +28,7 @@ class Network {
   // The coarsest type among the tensors.
   ggml_type precision() const;
 
-  Result<Layers> run(const float* pcm, size_t samples, int threads, Keep keep);
+  Result<Layers> run(const float* pcm, size_t samples, const Run& how = {});
 
  private:
   std::string fault_in(const float* pcm, size_t samples) const;
@@ -33,7 +38,7 @@ class Network {
   Architecture model_;
   MelFrontEnd front_end_;
 
-  // Working memory lasts from call to call: fresh pages would cost a tenth of the time.
+  // Working memory lasts from call to call: that saves faulting in fresh pages each time.
   std::mutex busy_;
   ggml_gallocr_ptr activations_;
   AlignedBytes scratch_;

@@ -19,7 +19,8 @@ std::string layer_of(const std::string& tensor) {
 }
 
 // Whether storing `source` as `type` can have given `stored`, however the exporter rounds.
-bool within_rounding(const Values& stored, const Values& source, ggml_type type) {
+// `block` values in a row may have shared a scale.
+bool within_rounding(const Values& stored, const Values& source, ggml_type type, size_t block) {
   if (stored.size() != source.size()) return false;
   if (type == GGML_TYPE_F32) return stored == source;
   // A step is relative to the value itself, or in q8_0 to the largest of its block. Below
@@ -27,7 +28,6 @@ bool within_rounding(const Values& stored, const Values& source, ggml_type type)
   const auto [step, least] = type == GGML_TYPE_F16    ? std::pair{0x1p-10f, 0x1p-24f}
                              : type == GGML_TYPE_BF16 ? std::pair{0x1p-7f, 0x1p-126f}
                                                       : std::pair{0.6f / 127, 0x1p-17f};
-  const size_t block = ggml_blck_size(type);
   for (size_t start = 0; start < source.size(); start += block) {
     float largest = 0;
     for (size_t i = start; i < start + block; ++i)
@@ -69,7 +69,7 @@ std::string recognise(const Values& stored, const Conv* conv,
         }
       }
     }
-    if (is_right(undone)) return slip.name;
+    if (undone != stored && is_right(undone)) return slip.name;
   }
   return "";
 }
@@ -141,20 +141,22 @@ void compare_with_checkpoint(const GgufFile& file, const Architecture& model,
     ++compared;
     const Values stored = values_of(*tensor);
     const Values& wanted = original.values;
-    const auto is_right = [&](const Values& values) {
-      return within_rounding(values, wanted, tensor->type);
-    };
-    if (is_right(stored)) continue;
+    const size_t block = ggml_blck_size(tensor->type);
+    if (within_rounding(stored, wanted, tensor->type, block)) continue;
     if (stored.size() != wanted.size()) {
       comparison.tensor_differs(
           "checkpoint.values", name,
           cat(listed(shape_of(*tensor)), ", but the checkpoint's is ", listed(original.shape)), "");
       continue;
     }
+    const auto is_right = [&](const Values& undone) {
+      // Values that were quantised in another order shared their scales with any others.
+      return within_rounding(undone, wanted, tensor->type, block == 1 ? 1 : undone.size());
+    };
     std::string slip = recognise(stored, model.conv_of_weight(name), is_right);
     if (slip.empty()) {
       slip = recognise_swap(checkpoint.tensors, [&](const Array& other) {
-        return within_rounding(stored, other.values, tensor->type);
+        return within_rounding(stored, other.values, tensor->type, block);
       });
     }
     comparison.tensor_differs(

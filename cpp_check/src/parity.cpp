@@ -7,14 +7,13 @@
 namespace voxrecipe {
 namespace {
 
-// About three times the worst error of correct files; docs/verify.md has the measurements. ggml
-// rounds a product's input to the weight's type too, and pooling magnifies errors in its logits.
+// docs/verify.md gives the reasons for these.
+constexpr double kF32Tolerance = 1e-4;
+constexpr double kBeyondAnyRounding = 0.5;
+
 double tolerance(const std::string& layer, ggml_type precision) {
-  const bool pooled = layer == "asp" || layer == "embedding";
-  if (layer == "mel" || precision == GGML_TYPE_F32) return 1e-4;
-  if (precision == GGML_TYPE_F16) return pooled ? 2e-2 : 5e-3;
-  if (precision == GGML_TYPE_BF16) return pooled ? 1.5e-1 : 4e-2;
-  return pooled ? 3e-1 : 1e-1;
+  if (layer == "mel" || precision == GGML_TYPE_F32) return kF32Tolerance;
+  return precision == GGML_TYPE_F16 ? 2e-2 : precision == GGML_TYPE_BF16 ? 1e-1 : 2e-1;
 }
 
 // Infinite where the shapes differ, or the result is no number.
@@ -33,62 +32,92 @@ double relative_l2(const Array& found, const Array& expected) {
   return std::isnan(error) ? INFINITY : error;
 }
 
-std::string explain(const std::string& layer, ggml_type precision, const Causes& causes) {
+// One layer's largest error over some trials.
+struct Worst {
+  double error = 0;
+  std::string probe;
+
+  std::string against(double tolerance) const {
+    return cat(std::isinf(error) ? "another shape, inf or NaN" : "relative L2 " + scientific(error),
+               " on ", probe, ", tolerance ", scientific(tolerance));
+  }
+};
+
+using WorstByLayer = std::map<std::string, Worst>;
+
+WorstByLayer measure(Network& network, const std::vector<Trial>& trials, bool in_f32,
+                     Findings& findings) {
+  WorstByLayer worst;
+  for (const auto& [probe, how] : trials) {
+    if (how.in_f32 != in_f32) continue;
+    const auto found = network.run(probe.audio.data(), probe.audio.size(), how);
+    if (!found && !findings.mentions("parity.probe")) {
+      findings.fail("parity.probe", "", "cannot run ", probe.name, ": ", found.error);
+    }
+    for (const auto& [layer, output] : found.value) {
+      const auto expected = probe.layers.find(layer);
+      const double error =
+          expected == probe.layers.end() ? INFINITY : relative_l2(output, expected->second);
+      if (error >= worst[layer].error) worst[layer] = {error, probe.name};
+    }
+  }
+  return worst;
+}
+
+std::string name_causes(const std::string& layer, const Causes& causes) {
   constexpr int kMostNamed = 3;
   std::string text;
   int count = 0;
   for (auto [cause, end] = causes.equal_range(layer); cause != end; ++cause) {
     if (++count <= kMostNamed) text += (text.empty() ? "Cause: " : "; ") + cause->second;
   }
-  if (count > kMostNamed) return cat(text, "; and ", count - kMostNamed, " more");
-  if (count > 0) return text;
-  if (!causes.empty()) return "Suspect the faults reported in earlier layers";
+  return count > kMostNamed ? cat(text, "; and ", count - kMostNamed, " more") : text;
+}
+
+std::string guess_cause(const std::string& layer) {
   if (layer == "mel") return "Suspect sample_rate, n_fft, hop_size, win_size, fmin or fmax";
-  return cat("The tensors are intact, so suspect ",
-             starts_with(layer, "blocks.") ? "a wrong dilation, or " : "", "that ",
-             ggml_type_name(precision), " is too coarse or narrow for this model");
+  if (starts_with(layer, "blocks.")) return "Suspect a wrong dilation, or this block's tensors";
+  return "Suspect this layer's tensors";
 }
 
 }  // namespace
 
-std::vector<LayerError> check_parity(Network& network, const std::vector<Probe>& probes,
+std::vector<LayerError> check_parity(Network& network, const std::vector<Trial>& trials,
                                      const Causes& causes, Findings& findings) {
-  const ggml_type precision = network.precision();
-  std::vector<LayerError> errors;
-  for (const std::string& layer : network.model().layer_names()) {
-    errors.push_back({layer, 0, tolerance(layer, precision)});
-  }
-  std::map<std::string, std::string> worst_probe;
-  for (const Probe& probe : probes) {
-    const auto found =
-        network.run(probe.audio.data(), probe.audio.size(), 1, Network::Keep::every_layer);
-    if (!found) {
-      findings.fail("parity.probe", "", "cannot run ", probe.name, ": ", found.error);
-      continue;
-    }
-    for (LayerError& worst : errors) {
-      const auto expected = probe.layers.find(worst.layer);
-      const double error = expected == probe.layers.end()
-                               ? INFINITY
-                               : relative_l2(found.value.at(worst.layer), expected->second);
-      if (error < worst.error) continue;
-      worst.error = error;
-      worst_probe[worst.layer] = probe.name;
-    }
-  }
-  if (worst_probe.empty()) return {};
+  WorstByLayer as_stored = measure(network, trials, false, findings);
+  WorstByLayer in_f32 = measure(network, trials, true, findings);
+  if (as_stored.empty()) return {};
 
-  for (const auto& [layer, error, allowed] : errors) {
-    const std::string measured =
-        cat(std::isinf(error) ? "another shape, inf or NaN" : "relative L2 " + scientific(error),
-            " on ", worst_probe[layer], ", tolerance ", scientific(allowed));
-    if (error > allowed) {
-      // Later layers inherit the error, so they say nothing new.
+  const char* type = ggml_type_name(network.precision());
+  std::vector<LayerError> errors;
+  std::string cause;
+  bool diverged = false;
+  for (const std::string& layer : network.model().layer_names()) {
+    const Worst &worst = as_stored[layer], &exact = in_f32[layer];
+    const double allowed = tolerance(layer, network.precision());
+    errors.push_back({layer, worst.error, allowed});
+    // Later layers inherit the error, so they say nothing new.
+    if (diverged) continue;
+    if (causes.count(layer)) cause = name_causes(layer, causes);
+    const auto diverge = [&](const std::string& measured, const std::string& guess) {
       findings.fail("parity.layer", layer, "the first layer to diverge from PyTorch: ", measured,
-                    ". ", explain(layer, precision, causes));
-      break;
+                    ". ", cause.empty() ? guess : cause);
+      diverged = true;
+    };
+
+    if (exact.error > kF32Tolerance) {
+      diverge(exact.against(kF32Tolerance), guess_cause(layer));
+    } else if (worst.error <= allowed) {
+      findings.add(Status::pass, "parity.layer", layer, worst.against(allowed));
+    } else if (!cause.empty() || exact.probe.empty()) {
+      diverge(worst.against(allowed), guess_cause(layer));
+    } else if (worst.error > kBeyondAnyRounding) {
+      diverge(worst.against(allowed),
+              cat("It agrees in f32, so ", type, " cannot hold this model"));
+    } else if (!findings.mentions("parity.rounding")) {
+      findings.warn("parity.rounding", layer, worst.against(allowed), ". It agrees in f32, so the ",
+                    "file is right, but this model is sensitive to ", type, ". Try a finer type");
     }
-    findings.add(Status::pass, "parity.layer", layer, measured);
   }
   return errors;
 }
@@ -98,7 +127,7 @@ void check_finite_output(Network& network, Findings& findings) {
   std::vector<float> noise(network.min_samples());
   for (float& sample : noise) sample = static_cast<float>(random()) / random.max() - 0.5f;
 
-  const auto found = network.run(noise.data(), noise.size(), 1, Network::Keep::every_layer);
+  const auto found = network.run(noise.data(), noise.size());
   if (!found) return findings.fail("run.finite", "", found.error);
   for (const std::string& layer : network.model().layer_names()) {
     const std::vector<float>& values = found.value.at(layer).values;

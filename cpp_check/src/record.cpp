@@ -13,6 +13,7 @@ constexpr char kVersionKey[] = "voxrecipe.format_version";
 constexpr char kNamesKey[] = "voxrecipe.digest.names";
 constexpr char kCrcKey[] = "voxrecipe.digest.crc32";
 constexpr char kSourceKey[] = "voxrecipe.source.sha256";
+constexpr char kRoundedPrefix[] = "voxrecipe.probe.rounded.";
 constexpr char kSettingsKey[] = "voxrecipe.probe.settings";
 
 // sample_rate, n_fft, hop_size, win_size, fmin and fmax, then the dilations.
@@ -71,10 +72,15 @@ std::optional<Record> read_record(const GgufFile& file, const Architecture& mode
   const auto settings = unpack_settings(file.floats(kSettingsKey).value_or(std::vector<float>{}));
   if (require(settings.has_value(), kSettingsKey)) record.settings = *settings;
 
-  record.probe = {"the stored probe", numbers(kProbeAudioKey), {}};
-  for (const std::string& layer : model.layer_names()) {
-    record.probe.layers[layer].values = numbers("voxrecipe.probe.layer." + layer);
-  }
+  const std::vector<float> audio = numbers(kProbeAudioKey);
+  const auto probe_under = [&](const std::string& prefix) {
+    Probe probe{"the stored probe", audio, {}};
+    for (const std::string& layer : model.layer_names())
+      probe.layers[layer].values = numbers(prefix + layer);
+    return probe;
+  };
+  record.probe = probe_under("voxrecipe.probe.layer.");
+  if (file.has_key_under(kRoundedPrefix)) record.rounded = probe_under(kRoundedPrefix);
   if (!intact) return {};
   return record;
 }

@@ -11,7 +11,9 @@ struct Record {
   std::string source_sha256;
   std::map<std::string, int64_t> crc32;  // Of each tensor's stored bytes.
   Settings settings;                     // Those that PyTorch ran the probe with.
-  Probe probe;                           // Its layers have no shape, and may be samples.
+  // Their layers have no shape, and may be samples.
+  Probe probe;                   // From the checkpoint's weights.
+  std::optional<Probe> rounded;  // From those weights once rounded to their stored types.
 };
 
 // Gives nothing if the file has no record, or a damaged one, which is reported.

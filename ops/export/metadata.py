@@ -2,9 +2,11 @@
 
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
-from gguf import GGML_QUANT_VERSION, GGUFValueType, GGUFWriter, LlamaFileType
+import torch
+from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFValueType, GGUFWriter, LlamaFileType
 
 from voxrecipe.ops.export import DType
 from voxrecipe.ops.export.storage import Stored
@@ -22,7 +24,7 @@ _FILE_TYPES = {
     "q8_0": LlamaFileType.MOSTLY_Q8_0,
 }
 _PROBE_FRAMES = 16
-_VALUES_PER_LAYER = 1024
+_VALUES_PER_LAYER = 512
 _SAMPLING_STRIDE = 7919
 
 
@@ -56,9 +58,16 @@ def record_proof(writer: GGUFWriter, weights: EncoderWeights, stored: Mapping[st
     length = max(_PROBE_FRAMES * config.hop_size, config.min_samples)
     audio = probe_audio(length, config.sample_rate)
     writer.add_array("voxrecipe.probe.audio", audio.tolist())
+    _add_layers(writer, "voxrecipe.probe.layer", weights, audio)
+    if any(tensor.type != GGMLQuantizationType.F32 for tensor in stored.values()):
+        rounded = {name: torch.from_numpy(tensor.rounded) for name, tensor in stored.items()}
+        _add_layers(writer, "voxrecipe.probe.rounded", replace(weights, tensors=rounded), audio)
+
+
+def _add_layers(writer: GGUFWriter, prefix: str, weights: EncoderWeights, audio: Floats) -> None:
     for name, values in ReferenceEncoder(weights).layers(audio).items():
         kept = values if name == "embedding" else _sample(values.ravel())
-        writer.add_array(f"voxrecipe.probe.layer.{name}", kept.tolist())
+        writer.add_array(f"{prefix}.{name}", kept.tolist())
 
 
 def _sample(values: Floats) -> Floats:

@@ -18,19 +18,17 @@ _Q8_BLOCK, _ = GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0]
 class Stored:
     type: GGMLQuantizationType
     data: NDArray[Any]
-
-    def overflows(self) -> bool:
-        with np.errstate(invalid="ignore"):
-            return not np.isfinite(dequantize(self.data, self.type)).all()
+    rounded: Floats
+    """The values that `data` stands for, in the original shape."""
 
 
 def store(values: Floats, dtype: DType) -> Stored:
     kind = _type_for(values, dtype)
-    if kind == GGMLQuantizationType.Q8_0:
-        # Blocks run along the last axis, and a kernel's is only 1 to 5 long.
-        values = values.reshape(len(values), -1)
+    # q8_0's blocks run along the last axis, and a kernel's is only 1 to 5 long.
+    rows = values.reshape(len(values), -1) if kind == GGMLQuantizationType.Q8_0 else values
     with np.errstate(over="ignore", invalid="ignore"):
-        return Stored(kind, quantize(values, kind))
+        data = quantize(rows, kind)
+        return Stored(kind, data, dequantize(data, kind).reshape(values.shape))
 
 
 def _type_for(values: Floats, dtype: DType) -> GGMLQuantizationType:

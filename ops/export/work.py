@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
+import numpy as np
 from gguf import GGUFWriter
 
 from voxrecipe.ops.export import DType
@@ -47,7 +48,7 @@ def _refuse_overflow(name: str, weights: EncoderWeights, stored: Mapping[str, St
         f"{key} reaches {weights.tensors[key].abs().max():.6g}, which overflows "
         f"{tensor.type.name.lower()}"
         for key, tensor in stored.items()
-        if tensor.overflows()
+        if not np.isfinite(tensor.rounded).all()
     ]
     if faults:
         heading = (

@@ -1,15 +1,12 @@
 """`voxrecipe verify`: check GGUF files from any exporter."""
 
-import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from voxrecipe import cpp_check
 from voxrecipe.ops.verify import AUDIO_NEEDS_CHECKPOINT
 from voxrecipe.ops.verify.arguments import require_inputs
-from voxrecipe.runner.api import Command, Console, UsageError, printable
-
-_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.pt)(?<!\.pth)(?<!\.safetensors)")
+from voxrecipe.runner.api import Command, Console, UsageError, is_hub_id, printable
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
@@ -57,7 +54,7 @@ def _refuse_mistakes(args: Namespace) -> None:
     # An unset variable in a CI script must not turn a proof into a weaker check that passes.
     if "" in (args.checkpoint, args.audio):
         raise UsageError("--checkpoint and --audio take a path, and one was given an empty one")
-    local = args.checkpoint and not _HUB_ID.fullmatch(args.checkpoint)
+    local = args.checkpoint and not is_hub_id(args.checkpoint)
     require_inputs("verify", filter(None, [*args.models, args.audio, local and args.checkpoint]))
     if args.audio and not args.checkpoint:
         raise UsageError(f"--audio {AUDIO_NEEDS_CHECKPOINT}")

@@ -1,0 +1,23 @@
+from types import SimpleNamespace
+
+import pytest
+
+from tests.cpp_check.encoders import export, random_weights, save_checkpoint
+from tests.cpp_check.gguf_writer import File
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """One small encoder: its weights, its checkpoint, and its export in each type."""
+    from voxrecipe.ops.verify.reference import load_reference
+
+    folder, weights = tmp_path_factory.mktemp("small"), random_weights()
+    checkpoint = save_checkpoint(folder / "checkpoint", weights)
+    paths = export(checkpoint, folder)
+    return SimpleNamespace(
+        weights=weights,
+        checkpoint=checkpoint,
+        paths=paths,
+        files={dtype: File.read(path) for dtype, path in paths.items()},
+        reference=load_reference(str(checkpoint), None),
+    )

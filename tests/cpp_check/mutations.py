@@ -1,0 +1,75 @@
+"""Tiny valid files, and seeded damage to them. scripts/fuzz.sh starts from the same files."""
+
+import random
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tests.cpp_check.encoders import export, random_weights, save_checkpoint
+from tests.cpp_check.gguf_writer import File
+from voxrecipe.ops.models.config import EcapaConfig
+
+TINY = EcapaConfig(
+    channels=32,
+    embedding_dim=16,
+    attention_channels=4,
+    se_channels=4,
+    res2net_scale=4,
+    kernel_sizes=(3, 3, 1),
+    dilations=(1, 2, 1),
+    sample_rate=8000,
+    n_mels=32,
+    n_fft=24,
+    win_size=24,
+    hop_size=8,
+    fmax=4000,
+)
+EDGES = [0, 1, 2, 3, 8, 9, 30, 31, 255, 2**16, 2**31 - 1, 2**31, 2**32 - 1, 2**62, 2**64 - 1]
+
+
+def seed_files(folder, config=TINY):
+    """Each type, with and without its record."""
+    checkpoint = save_checkpoint(folder / "checkpoint", random_weights(config), config)
+    files = {}
+    for dtype, path in export(checkpoint, folder).items():
+        files[dtype] = File.read(path)
+        bare = files[f"{dtype}-bare"] = files[dtype].copy()
+        bare.keys = {k: v for k, v in bare.keys.items() if not k.startswith("voxrecipe.")}
+    return files
+
+
+def mutants(file, count, seed):
+    """Mostly with damage to the header, since damage to the data takes one path only."""
+    rng, original, header = random.Random(seed), file.to_bytes(), len(file.header())
+    for _ in range(count):
+        data = bytearray(original)
+        for _ in range(rng.choice([1, 1, 2, 8])):
+            at = rng.randrange(min(len(data), header if rng.random() < 0.9 else len(data)) + 1)
+            match rng.randrange(8):
+                case 0:
+                    del data[at : at + rng.choice([1, 32, len(data)])]
+                case 1:
+                    data[at:at] = rng.randbytes(rng.choice([1, 32]))
+                case 2 | 3 | 4:
+                    width = rng.choice([4, 8])
+                    data[at : at + width] = struct.pack("<Q", rng.choice(EDGES))[:width]
+                case _:
+                    data[at : at + 1] = rng.randbytes(1)
+        yield bytes(data)
+
+
+def write_corpus(folder):
+    """The seeds, and smaller ones, in which a random change more often hits the header."""
+    folder.mkdir(exist_ok=True)
+    narrow = {"channels": 4, "res2net_scale": 2, "n_mels": 4, "n_fft": 6, "win_size": 5}
+    for config in (TINY, replace(TINY, **narrow, hop_size=2, embedding_dim=2)):
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, file in seed_files(Path(scratch), config).items():
+                file.write(folder / f"{config.channels}-{name}")
+
+
+if __name__ == "__main__":
+    write_corpus(Path(sys.argv[1]))

@@ -1,0 +1,3 @@
+from tests.cpp_check.conftest import small
+
+__all__ = ["small"]
