@@ -16,7 +16,7 @@ sys.meta_path[:] = [hook for hook in sys.meta_path if type(hook).__module__ != "
 MAX_POINTS = 400
 MAX_BARS = 200
 _FEW_POINTS = 25
-_MOST_LABELS = 30
+_MOST_LABELS = 16
 
 _STYLE = Style(
     background="white",
@@ -29,6 +29,7 @@ _STYLE = Style(
     colors=("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#64748b"),
     opacity=".7",
     stroke_opacity="1",
+    stroke_width=1.5,
     font_family="system-ui, sans-serif",
     label_font_size=12,
     major_label_font_size=12,
@@ -52,18 +53,19 @@ def draw(section: Series | Bars | Histogram) -> str:
 def _chart(kind: Any, groups: int, **options: Any) -> Any:
     return kind(
         style=_STYLE,
+        dots_size=2,
         js=[],  # The default fetches a script for tooltips.
-        width=560,
-        height=320,
-        margin=12,
-        margin_right=24,
+        width=400,
+        height=290,
+        margin=6,
+        margin_right=22,
         min_scale=4,
-        max_scale=8,
+        max_scale=6,
         show_legend=groups > 1,
         legend_at_bottom=True,
-        legend_at_bottom_columns=min(max(groups, 1), 3),
+        legend_at_bottom_columns=min(max(groups, 1), 2),
         truncate_legend=-1,
-        truncate_label=24,
+        truncate_label=16,
         value_formatter=_number,
         **options,
     )
@@ -92,7 +94,11 @@ def _series(section: Series) -> Any:
             points = [(x, math.log10(y)) for x, y in points]
         heights += [y for _, y in points]
         is_sparse = len(points) <= _FEW_POINTS
-        chart.add(printable(name), points, show_dots=is_sparse, stroke_style={"width": 2})
+        chart.add(
+            printable(name),
+            points,
+            show_dots=is_sparse,
+        )
     if section.log_y and heights:
         _label_decades(chart, math.floor(min(heights)), math.ceil(max(heights)), shift=0)
     return chart
@@ -121,7 +127,7 @@ def _bars(section: Bars) -> Any:
         len(section.groups),
         y_title=printable(section.y_label),
         x_labels=labels,
-        x_label_rotation=35 if sum(map(len, labels)) > 56 else 0,
+        x_label_rotation=35 if sum(map(len, labels)) > 32 else 0,
         x_labels_major_count=_MOST_LABELS if len(labels) > _MOST_LABELS else None,
         show_minor_x_labels=len(labels) <= _MOST_LABELS,
     )
