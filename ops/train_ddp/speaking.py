@@ -19,7 +19,7 @@ def write_speech(
         speaker, config.speakers if config.model_args.use_speaker_embedding else []
     )
     model = build_model(config)
-    tokens = spell(text, voice.text_rules, model.tokenizer, console.warn)
+    tokens = spell(text, voice.text_rules, model, console.warn)
     voice.load_into(model, note=lambda only_of_the_discriminator: None)
     torch.manual_seed(seed % 2**64)
     samples, _ = speak(model.eval(), tokens, index)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from voxrecipe.ops.corpus import Clip, Corpus, audio
 from voxrecipe.ops.training.plan import digest
-from voxrecipe.runner.api import ItemError, Step, Table, UserError, printable
+from voxrecipe.runner.api import Step, Table, UserError, printable
 
 _MOST_LISTED = 10
 _PROBED_AT_ONCE = 16
@@ -54,10 +54,10 @@ class Rejects:
 def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recording]:
     """Open each clip, since a manifest's rate and duration may be wrong or rounded."""
 
-    def probe(clip: Clip) -> audio.AudioInfo | ItemError:
+    def probe(clip: Clip) -> audio.AudioInfo | audio.AudioError:
         try:
             return audio.probe(clip.audio)
-        except ItemError as error:
+        except audio.AudioError as error:
             return error
 
     recordings = []
@@ -67,8 +67,8 @@ def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recordi
                 raise KeyboardInterrupt
             some = clips[start : start + 1024]
             for clip, found in zip(some, pool.map(probe, some), strict=True):
-                if isinstance(found, ItemError):
-                    rejects.add(clip, str(found))
+                if isinstance(found, audio.AudioError):
+                    rejects.add(clip, found.reason)
                 else:
                     recordings.append(Recording(clip, found.sample_rate, found.frames))
             bar.advance(len(some))

@@ -59,6 +59,10 @@ class Evaluated(msgspec.Struct, tag=True):
     pass
 
 
+class Said(msgspec.Struct, tag=True):
+    message: str
+
+
 class Warned(msgspec.Struct, tag=True):
     message: str
 
@@ -80,7 +84,7 @@ class Published(msgspec.Struct, tag=True):
     metrics: dict[str, Metric]
 
 
-Event = Started | Advanced | Evaluated | Warned | Fault | Stopped | Published
+Event = Started | Advanced | Evaluated | Said | Warned | Fault | Stopped | Published
 
 
 @dataclass(frozen=True, kw_only=True)

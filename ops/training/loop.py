@@ -21,6 +21,7 @@ from voxrecipe.ops.training.job import (
     Event,
     Job,
     Published,
+    Said,
     Started,
     Stopped,
     Warned,
@@ -65,8 +66,7 @@ class Loop:
         self._begin()
         first_step = self.saved_at = self.position.step
         last_step = self.sampler.last_step(self.position, params.max_steps, params.epochs)
-        layout = f"{ranks.size} x {ranks.device.type}, {self.precision}"
-        self._tell(Started(first_step, last_step, f"{layout}, {self.step_size} examples a step"))
+        self._announce(last_step)
 
         self.task.model.train()
         self.meter.start_clock()
@@ -78,6 +78,7 @@ class Loop:
             weight, signalled, late = ranks.add_up(sum(weights), ranks.signalled(), is_late)
             if signalled:
                 self._save()
+                ranks.wait_for_all()
                 self._tell(Stopped(before.step))
                 return
             if late:
@@ -92,6 +93,16 @@ class Loop:
                 self._save()
             self.meter.start_clock()
         self._publish()
+
+    def _announce(self, last_step: int) -> None:
+        for name, updater in self.updaters.items():
+            if updater.routing:
+                self._tell(Said(f"{name}: {updater.routing}"))
+            for warning in updater.warnings:
+                self._tell(Warned(f"{name}: {warning}"))
+        devices = f"{self.ranks.size} x {self.ranks.device.type} in {self.precision}"
+        description = f"{devices}, {self.step_size} examples a step"
+        self._tell(Started(self.position.step, last_step, description))
 
     def _load(
         self, step: tuple[Position, Indices, Position]
@@ -215,8 +226,13 @@ class Loop:
             shutil.rmtree(self.job.output, ignore_errors=True)
             self.job.output.mkdir(parents=True)
             self.task.publish(self.job.output)
-        metrics = history.summarise(self.journal.rows) | {"ranks_in_sync": not differing}
-        self._tell(Published(self.position.step, metrics | {"ranks": self.ranks.size}))
+        self.ranks.wait_for_all()
+        metrics = history.summarise(self.journal.rows) | {
+            "ranks": self.ranks.size,
+            "ranks_in_sync": not differing,
+            "optimizer_bytes": sum(updater.state_bytes for updater in self.updaters.values()),
+        }
+        self._tell(Published(self.position.step, metrics))
 
     def _require_agreement(self) -> None:
         shared = self.params.values(
@@ -232,7 +248,8 @@ class Loop:
     def _diverged(self, step: int) -> UserError:
         return UserError(
             f"training has diverged: by step {step} the loss or its gradient keeps coming out "
-            "non-finite. Lower lr, add warmup_steps, or set precision: fp32."
+            "non-finite. Set precision: fp32 and run again, or lower lr. That starts over, so to "
+            "keep what was learnt, give a checkpoint from before this to optimize."
         )
 
     def _tell(self, event: Event) -> None:

@@ -37,6 +37,10 @@ class Ranks:
         dist.broadcast_object_list(box, source)
         return box[0]
 
+    def wait_for_all(self) -> None:
+        """Through gloo, which `dist.barrier` would not use where there is a GPU."""
+        self.add_up(0)
+
     def add_up(self, *values: float) -> list[float]:
         totals = torch.tensor(values, dtype=torch.float64)
         dist.all_reduce(totals)

@@ -62,7 +62,7 @@ def _start_over(job: Job, step: Step, reason: str) -> None:
 
 
 def _offered(job: Job, root: Path) -> list[Snapshot]:
-    """The snapshots of this training under `root`, which may also hold other steps' and retired ones."""
+    """This training's snapshots under `root`, which may also hold other steps' and retired ones."""
     found = [
         snapshot
         for snapshot in snapshots.find(root)

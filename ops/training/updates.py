@@ -1,6 +1,7 @@
 """One optimizer step: mixed precision, accumulation, averaging across ranks, and clipping."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from voxrecipe.ops.optim.factory import build_optimizer
+from voxrecipe.ops.optim.hybrid import HybridOptimizer, state_bytes
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.snapshots import Position
 from voxrecipe.ops.training.task import Batch, Part
@@ -65,7 +67,13 @@ class Updater:
         self._objective = DistributedDataParallel(
             _Objective(part), find_unused_parameters=True, gradient_as_bucket_view=True
         )
-        self._optimizer = build_optimizer(part.module, params.optimizer, params.lr)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            self._optimizer = build_optimizer(part.module, params.optimizer, params.lr)
+        self.warnings = [str(each.message) for each in caught if each.category is UserWarning]
+        self.routing = (
+            self._optimizer.summary() if isinstance(self._optimizer, HybridOptimizer) else None
+        )
         self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._autocast = torch.autocast(device.type, _DTYPES[precision], precision != "fp32")
@@ -93,6 +101,10 @@ class Updater:
         self._scaler.update()
         self._optimizer.zero_grad()
         return is_finite
+
+    @property
+    def state_bytes(self) -> int:
+        return state_bytes(self._optimizer)
 
     def state(self) -> dict[str, Any]:
         return {"optimizer": self._optimizer.state_dict(), "scaler": self._scaler.state_dict()}

@@ -17,6 +17,7 @@ from voxrecipe.ops.training.job import (
     Inbox,
     Job,
     Published,
+    Said,
     Started,
     Stopped,
     Warned,
@@ -44,7 +45,7 @@ class Watch:
         self._done = self._last_step = 0
         self._published: Published | None = None
         self._faults: set[str] = set()
-        self._is_restarting = False
+        self._is_restarting = self._is_stopped = False
         self._refreshed = -math.inf
 
     def follow(self, launch: Launch) -> Outcome:
@@ -64,8 +65,9 @@ class Watch:
                         launch.stop()
                         has_asked = True
                 elif ending:
+                    cause = "a signal stopped it" if self._is_stopped else ending
                     raise UserError(
-                        f"training broke off: {ending}. Run again to resume. "
+                        f"training broke off: {cause}. Run again to resume. "
                         f"The logs are in {self._job.run.logs}"
                     )
                 time.sleep(_POLL_SECONDS)
@@ -84,12 +86,15 @@ class Watch:
                 self._refresh()
                 sections = self._job.run.sections.read_bytes()
                 self._step.show(*msgspec.json.decode(sections, type=list[Section]))
+            case Said(message):
+                self._step.say(message)
             case Warned(message):
                 self._step.warn(message)
             case Fault():
                 self._fail(event)
             case Stopped(step):
                 self._end_bar()
+                self._is_stopped = True
                 self._step.say(f"stopped, with step {step} saved")
             case Published():
                 self._end_bar()
@@ -97,7 +102,7 @@ class Watch:
 
     def _start(self, event: Started) -> None:
         self._end_bar()
-        self._is_restarting = False
+        self._is_restarting = self._is_stopped = False
         self._done, self._last_step = event.step, event.last_step
         self._metrics.setdefault("resumed_from", event.step)
         if event.step == event.last_step:

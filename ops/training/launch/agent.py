@@ -1,4 +1,4 @@
-"""One machine's elastic agent: `python -m ... JOB_FOLDER PARENT_PID RENDEZVOUS`."""
+"""One machine's elastic agent: `python -m ... JOB_FOLDER SCRATCH PARENT_PID RENDEZVOUS`."""
 
 import multiprocessing.forkserver
 import os
@@ -46,8 +46,11 @@ class _Agent(LocalElasticAgent):
     def _monitor_workers(self, worker_group: WorkerGroup) -> RunResult:
         result: RunResult = super()._monitor_workers(worker_group)
         if result.is_failed():
-            number, failure = next(iter(result.failures.items()))
-            fault = faults.first_cause(self._job, self._node.scratch, number, failure.exitcode)
+            first, failure = next(iter(result.failures.items()))
+            ranks = [worker.global_rank for worker in worker_group.workers]
+            fault = faults.first_cause(
+                self._job, self._node.scratch, ranks, first, failure.exitcode
+            )
             self._failures += 1
             is_stopping = self._node.stop_file.exists()
             if fault.final or is_stopping or self._failures > self._job.params.max_restarts:
@@ -110,11 +113,11 @@ def _supervise(job: Job, scratch: Path, endpoint: str, parent: int) -> int:
     return STOPPED if node.stop_file.exists() else 0
 
 
-def main(folder: str, parent: str, endpoint: str) -> int:
+def main(folder: str, scratch: str, parent: str, endpoint: str) -> int:
     job = Job.load(Path(folder))
+    tempfile.tempdir = scratch  # The fork server's socket then goes when the launch does.
     try:
-        with tempfile.TemporaryDirectory(prefix="voxrecipe-") as scratch:
-            return _supervise(job, Path(scratch), endpoint, int(parent))
+        return _supervise(job, Path(scratch), endpoint, int(parent))
     except UserError as error:
         message = str(error)
     except (RendezvousError, torch.distributed.DistError) as error:

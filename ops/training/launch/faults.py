@@ -2,6 +2,7 @@
 
 import errno
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -37,20 +38,21 @@ def record(job: Job, scratch: Path, rank: int, error: Exception) -> None:
     (scratch / f"{time.monotonic_ns():020d}.fault").write_bytes(msgspec.json.encode(fault))
 
 
-def first_cause(job: Job, scratch: Path, rank: int, status: int) -> Fault:
-    """Called by the agent, given the first rank to exit. The others only lost a peer."""
+def first_cause(job: Job, scratch: Path, ranks: Iterable[int], first: int, status: int) -> Fault:
+    """Called by the agent, given its ranks and the first to exit. The others only lost a peer."""
     files = sorted(scratch.glob("*.fault"))
     recorded = [msgspec.json.decode(file.read_bytes(), type=Fault) for file in files[:1]]
     for file in files:
         file.unlink()
-    stack = stall_file(job, rank)
-    if stack.exists() and stack.stat().st_size:
-        kept = stack.replace(stack.with_suffix(".hung"))
+    stacks = [stall_file(job, rank) for rank in ranks]
+    if stacks := [stack for stack in stacks if stack.exists() and stack.stat().st_size]:
+        for stack in stacks:
+            stack.replace(stack.with_suffix(".hung"))  # A restart would overwrite it.
         return Fault(
             f"a rank hung: training made no progress for {seconds(job.params.timeout):g} s. "
-            f"Stacks are in {kept.parent}. If a step or a save takes that long, raise timeout.",
+            f"Stacks are in {job.run.logs}. If a step or a save takes that long, raise timeout.",
             final=False,
         )
     if status > 0 and recorded:
         return recorded[0]
-    return Fault(f"rank {rank} {describe_exit(status)}.", final=False)
+    return Fault(f"rank {first} {describe_exit(status)}.", final=False)

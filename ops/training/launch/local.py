@@ -5,9 +5,11 @@ The agent needs signals, which an op's thread cannot have, and it must not inher
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 
 from voxrecipe.ops.training.job import NODE_VARIABLE, Job
@@ -26,7 +28,9 @@ def describe_exit(status: int) -> str:
 class LocalLaunch:
     def __init__(self, job: Job, node: int = 0, rendezvous: str | None = None) -> None:
         module = "voxrecipe.ops.training.launch.agent"
-        arguments = [job.folder, str(os.getpid()), rendezvous or job.params.rendezvous or ""]
+        self._scratch = tempfile.mkdtemp(prefix="voxrecipe-")
+        endpoint = rendezvous or job.params.rendezvous or ""
+        arguments = [str(job.folder), self._scratch, str(os.getpid()), endpoint]
         with (job.run.logs / f"node-{node}.log").open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", module, *arguments],
@@ -40,9 +44,7 @@ class LocalLaunch:
 
     def ending(self) -> str | None:
         status = self.process.poll()
-        if status is None:
-            return None
-        return "a signal stopped it" if status == STOPPED else f"its agent {describe_exit(status)}"
+        return None if status is None else f"its agent {describe_exit(status)}"
 
     def stop(self) -> None:
         self.process.terminate()
@@ -51,3 +53,4 @@ class LocalLaunch:
         with suppress(ProcessLookupError, PermissionError):  # macOS denies a group of zombies.
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+        shutil.rmtree(self._scratch, ignore_errors=True)

@@ -91,7 +91,6 @@ def _train(job: Job, node: Node, rank: int) -> None:
             deadline=node.deadline,
         )
         Loop(job, ranks).run()
-        ranks.add_up(0)  # No rank leaves while another is still saving.
         dist.destroy_process_group()
         faulthandler.cancel_dump_traceback_later()
     faults.stall_file(job, rank).unlink()

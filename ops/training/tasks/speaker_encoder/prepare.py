@@ -17,6 +17,7 @@ from voxrecipe.runner.api import Step, UserError
 
 _TAIL = 0.2
 """The share of its clips that a speaker gives up where no whole clip can be spared."""
+_VOICE_SECONDS = 5
 _LONGEST_JUDGED_SECONDS = 30
 _MOST_BENCHMARK_CLIPS = 10_000
 
@@ -50,11 +51,15 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
     crop = round(params.crop_seconds * config.sample_rate)
     train: list[Stretch] = []
     held_out: list[Stretch] = []
+    voices: dict[str, Stretch] = {}
     for recording, boundary in _boundaries(recordings, params.held_out):
-        train += _crops(recording, boundary, crop, config)
+        if boundary:
+            train += _crops(recording, boundary, crop, config)
+            end = min(boundary, _VOICE_SECONDS * recording.sample_rate)
+            voices[train[-1].speaker] = _uncropped(recording, 0, end, config)
         if boundary < recording.frames:
-            held_out.append(_whole(recording, boundary, config))
-    speakers = dict(sorted({stretch.speaker: stretch for stretch in train}.items()))
+            held_out.append(_uncropped(recording, boundary, recording.frames, config))
+    speakers = dict(sorted(voices.items()))
     benchmark = _benchmark(params, config, step) if params.eval_data else []
     if shared := speakers.keys() & {stretch.speaker for stretch in benchmark}:
         step.warn(
@@ -147,8 +152,6 @@ def _boundaries(recordings: Sequence[Recording], share: float) -> Iterator[tuple
 
 def _crops(recording: Recording, end: int, crop: int, config: EcapaConfig) -> Iterator[Stretch]:
     """As many as would cover the audio before `end` once, which is what an epoch means."""
-    if not end:
-        return
     frames = min(end, -(-crop * recording.sample_rate // config.sample_rate))
     count = round(end / frames)
     starts = [(end - frames) * index // count for index in range(count + 1)]
@@ -156,8 +159,8 @@ def _crops(recording: Recording, end: int, crop: int, config: EcapaConfig) -> It
         yield _stretch(recording, earliest, latest, frames, crop)
 
 
-def _whole(recording: Recording, start: int, config: EcapaConfig) -> Stretch:
-    frames = min(recording.frames - start, _LONGEST_JUDGED_SECONDS * recording.sample_rate)
+def _uncropped(recording: Recording, start: int, end: int, config: EcapaConfig) -> Stretch:
+    frames = min(end - start, _LONGEST_JUDGED_SECONDS * recording.sample_rate)
     length = max(frames * config.sample_rate // recording.sample_rate, config.min_samples)
     return _stretch(recording, start, start, frames, length)
 
@@ -188,4 +191,4 @@ def _benchmark(params: SpeakerEncoderParams, config: EcapaConfig, step: Step) ->
             f"eval_data: an equal error rate needs a speaker with two clips, and {corpus.root} "
             "has none. Add clips, or leave out eval_data."
         )
-    return [_whole(recording, 0, config) for recording in recordings]
+    return [_uncropped(recording, 0, recording.frames, config) for recording in recordings]

@@ -21,8 +21,17 @@ from voxrecipe.ops.training.task import Batch, Part, Review, Spread, Task
 from voxrecipe.ops.training.tasks.speaker_encoder import scores
 from voxrecipe.ops.training.tasks.speaker_encoder.prepare import Setup, Stretch
 
+_FIRST_BIAS = "encoder.blocks.0.conv.bias"
+_MOST_VOICES_IN_CENTRE = 256
+
 
 class SpeakerEncoderTask(Task):
+    """The encoder trains on mels less their mean, which is folded into its first bias on saving.
+
+    It has no normalisation layer, and the offset of log mels swamps every update: 200 steps on
+    80 speakers reach an accuracy of 8% with the offset left in.
+    """
+
     def __init__(self, setup: Setup, device: torch.device) -> None:
         super().__init__(setup, device)
         self._setup = setup
@@ -33,19 +42,19 @@ class SpeakerEncoderTask(Task):
         )
         self._head = nn.Linear(setup.config.embedding_dim, len(self._labels), bias=False)
         self.model = nn.ModuleDict({"encoder": self._encoder, "head": self._head}).to(device)
+        self._centre = torch.zeros(setup.config.n_mels, 1, device=device)
+        self.model.register_buffer("centre", self._centre)
         self.parts = {"encoder": Part(self.model, self._losses)}
 
     @torch.no_grad()
     def initialise(self, spread: Spread) -> None:
-        """Fit the head to a trained encoder, which a random one would pull apart."""
-        if self._setup.start is None:
-            return
-        known = _trained_rows(Path(self._setup.start))
-        new = [speaker for speaker in self._labels if speaker not in known]
-        voices = spread(self._embed_whole, [self._setup.speakers[speaker] for speaker in new])
-        for speaker, voice in zip(new, voices, strict=True):
-            known[speaker] = functional.normalize(torch.from_numpy(voice), dim=0)
-        self._head.weight.copy_(torch.stack([known[speaker] for speaker in self._labels]))
+        voices = list(self._setup.speakers.values())[:_MOST_VOICES_IN_CENTRE]
+        self._centre.copy_(
+            torch.from_numpy(np.mean(spread(self._mean_mel, voices), axis=0))[:, None]
+        )
+        if self._setup.start:
+            self.model.get_parameter(_FIRST_BIAS).add_(self._shift())
+            self._fit_head(_trained_rows(Path(self._setup.start)), spread)
 
     def load(self, example: Stretch, rng: np.random.Generator) -> tuple[Tensor, int]:
         start = int(rng.integers(example.earliest, example.latest, endpoint=True))
@@ -83,7 +92,11 @@ class SpeakerEncoderTask(Task):
         return Review(metrics, [scores.distributions("Speaker scores", same, different)])
 
     def save(self, folder: Path) -> None:
-        (folder / checkpoint.WEIGHTS_FILE).write_bytes(save(self.model.state_dict()))
+        tensors = self.model.state_dict()
+        # Kept as well, since unfolding would not give back the same bits.
+        tensors["centred_bias"] = tensors[_FIRST_BIAS]
+        tensors[_FIRST_BIAS] = tensors[_FIRST_BIAS] - self._shift()
+        (folder / checkpoint.WEIGHTS_FILE).write_bytes(save(tensors))
         info = checkpoint.CheckpointInfo(
             task="speaker-encoder",
             model=msgspec.to_builtins(self._setup.config),
@@ -92,13 +105,28 @@ class SpeakerEncoderTask(Task):
         checkpoint.write_info(folder, info)
 
     def restore(self, folder: Path) -> None:
-        self.model.load_state_dict(load_file(folder / checkpoint.WEIGHTS_FILE))
+        tensors = load_file(folder / checkpoint.WEIGHTS_FILE)
+        tensors[_FIRST_BIAS] = tensors.pop("centred_bias")
+        self.model.load_state_dict(tensors)
+
+    def _fit_head(self, known: dict[str, Tensor], spread: Spread) -> None:
+        """A random head would pull a trained encoder apart."""
+        new = [speaker for speaker in self._labels if speaker not in known]
+        voices = spread(self._embed_whole, [self._setup.speakers[speaker] for speaker in new])
+        for speaker, voice in zip(new, voices, strict=True):
+            known[speaker] = functional.normalize(torch.from_numpy(voice), dim=0)
+        self._head.weight.copy_(torch.stack([known[speaker] for speaker in self._labels]))
+
+    def _shift(self) -> Tensor:
+        """What the first layer makes of the centre. Reflect padding keeps it constant in time."""
+        weight = self.model.get_parameter("encoder.blocks.0.conv.weight").detach()
+        return (weight.double() * self._centre).sum(dim=(1, 2)).float()
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         return {"loss": self._loss(self._cosines(batch["waves"]), batch["labels"])}
 
     def _cosines(self, waves: Tensor) -> Tensor:
-        voices = self._encoder(self._mel(waves)).float()
+        voices = self._encoder(self._mel(waves) - self._centre).float()
         # The scale would blow up half precision's rounding of a cosine.
         with torch.autocast(self.device.type, enabled=False):
             return functional.normalize(voices) @ functional.normalize(self._head.weight).T
@@ -117,7 +145,7 @@ class SpeakerEncoderTask(Task):
         return self._mel.forward(self._read(stretch, stretch.earliest).to(self.device))
 
     def _embed_whole(self, stretch: Stretch) -> scores.Floats:
-        return self._encoder.forward(self._mel_of(stretch)[None])[0].cpu().numpy()
+        return self._encoder.forward(self._mel_of(stretch)[None] - self._centre)[0].cpu().numpy()
 
     def _mean_mel(self, stretch: Stretch) -> scores.Floats:
         return self._mel_of(stretch).mean(dim=1).cpu().numpy()

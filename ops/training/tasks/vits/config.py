@@ -5,6 +5,7 @@ from typing import Any
 
 from TTS.tts.configs.shared_configs import CharactersConfig
 from TTS.tts.configs.vits_config import VitsConfig
+from TTS.tts.utils.languages import normalize_language
 from TTS.tts.utils.text import cleaners
 from TTS.tts.utils.text.tokenizer import TTSTokenizer
 
@@ -68,12 +69,19 @@ def set_alphabet(config: VitsConfig, alphabet: Iterable[str]) -> None:
     )
 
 
-def symbols_of(text: str, tokenizer: TTSTokenizer) -> str:
+def settle_language(config: VitsConfig, language: str | None = None) -> None:
+    """Coqui's `tts` hands this to the cleaner, so training must hand it the same."""
+    in_datasets = sorted({dataset.language for dataset in config.datasets} - {""})
+    fallback = config.phoneme_language or language or "en"
+    config.languages = config.languages or in_datasets or [fallback]
+
+
+def symbols_of(text: str, tokenizer: TTSTokenizer, language: str) -> str:
     """What the tokenizer looks up, before it drops the symbols that it does not know."""
     if tokenizer.text_cleaner:
-        text = tokenizer.text_cleaner(text, lang=None)
+        text = tokenizer.text_cleaner(text, lang=normalize_language(language))
     if tokenizer.phonemizer:
-        text = tokenizer.phonemizer.phonemize(text, separator="", language=None)
+        text = tokenizer.phonemizer.phonemize(text, separator="", language=language)
     return text
 
 

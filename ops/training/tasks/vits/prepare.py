@@ -62,9 +62,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> Plan:
     config.test_sentences = params.test_sentences
     if params.test_sentences is None:
         config.test_sentences = [line.recording.clip.text for line in (held_out or train)[:2]]
-    sentences = [
-        (text, spell(text, rules, model.tokenizer, step.warn)) for text in config.test_sentences
-    ]
+    sentences = [(text, spell(text, rules, model, step.warn)) for text in config.test_sentences]
     settings = coqui.settings_of(config)
     return Plan(
         task="voxrecipe.ops.training.tasks.vits.task:VitsTask",
@@ -105,11 +103,14 @@ def _read_lines(
     has_own_rules = corpus.text_rules not in (None, TextRules())
     rules = corpus.text_rules if has_own_rules or not start else start.text_rules
     rewrite = normaliser(rules) if rules and not has_own_rules else str
-    tokenizer = coqui.tokenizer_of(config)
-    lines = [
-        Line(recording, coqui.symbols_of(rewrite(recording.clip.text or ""), tokenizer))
-        for recording in recordings
-    ]
+    coqui.settle_language(config, rules.language if rules else None)
+    tokenizer, language = coqui.tokenizer_of(config), config.languages[0]
+    lines = []
+    for recording in recordings:
+        if step.stop_requested:  # A phonemizer takes minutes over a large corpus.
+            raise KeyboardInterrupt
+        text = rewrite(recording.clip.text or "")
+        lines.append(Line(recording, text and coqui.symbols_of(text, tokenizer, language)))
     notes: list[str] = []
     if params.alphabet:
         lines, notes = checks.spellable(lines, {*params.alphabet, " "}, rejects)

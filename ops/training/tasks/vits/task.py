@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ class VitsTask(Task):
             setup.start.load_into(vits, note=lambda already_told: None)
         vits.on_init_end(None)  # Obeys the reinit_ settings,
         vits.on_epoch_start(None)  # and the freeze_ ones.
+        vits.forward_mas = _in_float32(vits.forward_mas, device)
         self.model = self._vits = vits.to(device)
         self._criteria = vits.get_criterion()
         generator = nn.ModuleDict(
@@ -126,6 +127,17 @@ class VitsTask(Task):
             Image(title=f"{title}: spectrogram", caption="Mel bands over time.", png=_png(mel)),
             Image(title=f"{title}: alignment", caption="Tokens over time.", png=_png(alignment)),
         ]
+
+
+def _in_float32(method: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """The alignment search compares log-likelihoods that half precision cannot tell apart."""
+
+    def precise(*arguments: Any, **options: Any) -> Any:
+        with torch.autocast(device.type, enabled=False):
+            widened = (each.float() if isinstance(each, Tensor) else each for each in arguments)
+            return method(*widened, **options)
+
+    return precise
 
 
 def _audio_batch(waves: Sequence[Tensor]) -> Batch:

@@ -10,7 +10,6 @@ from torch import Tensor
 from TTS.config import load_config
 from TTS.tts.configs.vits_config import VitsConfig
 from TTS.tts.models.vits import Vits
-from TTS.tts.utils.text.tokenizer import TTSTokenizer
 
 from voxrecipe.ops.corpus.text import TextRules, normalise
 from voxrecipe.ops.models import checkpoint
@@ -64,7 +63,8 @@ class Voice:
         if config.model_args.use_speaker_embedding or config.use_speaker_embedding:
             config.model_args.use_speaker_embedding = True
             config.speakers = config.speakers or self._speakers_beside()
-        coqui.tokenizer_of(config)
+        coqui.settle_language(config)
+        coqui.tokenizer_of(config)  # Fills in the default characters.
         return config
 
     def weights(self) -> dict[str, Tensor]:
@@ -119,13 +119,12 @@ def build_model(config: VitsConfig) -> Vits:
 
 
 def spell(
-    text: str, rules: TextRules | None, tokenizer: TTSTokenizer, warn: Callable[[str], None]
+    text: str, rules: TextRules | None, model: Vits, warn: Callable[[str], None]
 ) -> list[int]:
     """Tokens for text as a person types it."""
-    symbols, alphabet = (
-        coqui.symbols_of(normalise(text, rules), tokenizer),
-        coqui.alphabet_of(tokenizer),
-    )
+    tokenizer = model.tokenizer
+    symbols = coqui.symbols_of(normalise(text, rules), tokenizer, model.config.languages[0])
+    alphabet = coqui.alphabet_of(tokenizer)
     if len(symbols) > _MOST_SYMBOLS:
         raise UserError(f"{len(symbols)} characters are too many. Speak {_MOST_SYMBOLS} at a time.")
     known = "".join(symbol for symbol in symbols if symbol in alphabet)
