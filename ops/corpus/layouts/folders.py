@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 
@@ -17,9 +16,10 @@ _TEXT_SUFFIXES = (".txt", ".lab", ".csv", ".tsv", ".xlsx", ".jsonl", "manifest.j
 _NOT_TRANSCRIPTS = re.compile(
     r"readme|licen[cs]e|copying|notice|books|chapters|speakers|\.(original|book|trans)\.", re.I
 )
-_FIRST_READS = 16
-_SLOW_READS_SECONDS = 0.05
+_TIMED_READS = 9
+_SLOW_READ_SECONDS = 0.001
 _READERS = 32
+_BATCH = 16
 
 
 def speakers_of(audio: list[str]) -> list[str | None]:
@@ -85,26 +85,26 @@ def _add_chapters(scan: Scan, chapters: list[str], rows: list[Row]) -> None:
 
 
 def _read_all(scan: Scan, files: list[str]) -> dict[str, str | UserError]:
-    def read(path: str) -> str | UserError:
-        try:
-            return scan.read(path)
-        except UserError as error:
-            return error
-
-    return dict(zip(files, _map_reads(read, files), strict=True))
-
-
-def _map_reads(read: Callable[[str], str | UserError], files: list[str]) -> list[str | UserError]:
     """Threads hide a network drive's delay, but make a local disk several times slower."""
-    started = time.monotonic()
-    first, rest = list(map(read, files[:_FIRST_READS])), files[_FIRST_READS:]
-    if time.monotonic() - started < _SLOW_READS_SECONDS:
-        return first + list(map(read, rest))
-    batches = [rest[start : start + _FIRST_READS] for start in range(0, len(rest), _FIRST_READS)]
-    with ThreadPoolExecutor(_READERS) as pool:
-        for texts in pool.map(lambda batch: list(map(read, batch)), batches):
-            first += texts
-    return first
+    contents: dict[str, str | UserError] = {}
+
+    def read(batch: list[str]) -> float:
+        started = time.monotonic()
+        for path in batch:
+            try:
+                contents[path] = scan.read(path)
+            except UserError as error:
+                contents[path] = error
+        return time.monotonic() - started
+
+    delays = [read([path]) for path in files[:_TIMED_READS]]
+    rest = files[_TIMED_READS:]
+    if rest and sorted(delays)[_TIMED_READS // 2] > _SLOW_READ_SECONDS:
+        with ThreadPoolExecutor(_READERS) as pool:
+            list(pool.map(read, (rest[at : at + _BATCH] for at in range(0, len(rest), _BATCH))))
+    else:
+        read(rest)
+    return contents
 
 
 def _report_unused(scan: Scan, unused: list[str]) -> None:
