@@ -1,10 +1,13 @@
 cmake_minimum_required(VERSION 3.21)
 project(voxrecipe LANGUAGES C CXX)
 
-option(VOXRECIPE_PYTHON "Build the Python extension module" ${SKBUILD})
 option(VOXRECIPE_PROGRAM "Build voxrecipe-check" ${PROJECT_IS_TOP_LEVEL})
 option(VOXRECIPE_FUZZER "Build the libFuzzer target, under ASan and UBSan (needs Clang)" OFF)
 option(VOXRECIPE_WERROR "Treat warnings in voxrecipe's own sources as errors" OFF)
+option(VOXRECIPE_PYTHON "Build the Python extension module" OFF)
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  set(VOXRECIPE_PYTHON ON)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -29,8 +29,8 @@ target_compile_features(voxrecipe PUBLIC cxx_std_17)
 target_include_directories(voxrecipe PUBLIC include)
 target_link_libraries(voxrecipe PRIVATE ggml)
 if(NOT MSVC)
-  # These let loops with sqrt and comparisons vectorise. Unlike -ffast-math, they keep NaN and inf.
-  target_compile_options(voxrecipe PRIVATE -fno-math-errno -fno-trapping-math)
+  # An app's -ffast-math would remove the tests for NaN. The other two let loops vectorise anyway.
+  target_compile_options(voxrecipe PRIVATE -fno-fast-math -fno-math-errno -fno-trapping-math)
   if(GGML_NATIVE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     target_compile_options(voxrecipe PRIVATE -march=native)
   endif()
@@ -55,7 +55,7 @@ if(VOXRECIPE_PYTHON)
   install(TARGETS _native DESTINATION voxrecipe/cpp_check)
 endif()
 
-if(SKBUILD)
+if(SKBUILD AND VOXRECIPE_PYTHON)
   include(cmake/licenses.cmake)
 endif()
 

@@ -4,7 +4,7 @@
 //   if (!model.encoder) return complain(voxrecipe::to_text(model.report));
 //   auto voice = model.encoder->embed(pcm.data(), pcm.size(), /*threads=*/4);
 //
-// Whatever is wrong with a file or with the audio comes back as a value. Nothing is logged.
+// Whatever is wrong with a file or with the audio comes back as a value.
 #pragma once
 
 #include <cstddef>

@@ -12,6 +12,7 @@ constexpr uint64_t kTensors = 4096;
 
 constexpr int64_t kSampleRate = 384000;
 constexpr int64_t kFftSize = 8192;
+constexpr int64_t kFftFactor = 1024;  // The transform is quadratic in each prime factor.
 constexpr int64_t kMels = 1024;
 constexpr int64_t kWidth = 16384;
 constexpr int64_t kBlocks = 16;

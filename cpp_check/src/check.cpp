@@ -111,9 +111,10 @@ class Inspection {
                            "against. Give the checkpoint, or drop max_error");
     }
     const double error = report_.layers.back().error;
+    const bool only_rounding = findings.count(Status::fail) == 0;
     findings.add(error <= budget ? Status::pass : Status::fail, "parity.budget", "embedding",
                  cat("relative L2 ", scientific(error), ", max_error ", scientific(budget),
-                     error <= budget ? "" : ". Export with a finer type"));
+                     only_rounding && error > budget ? ". Export with a finer type" : ""));
   }
 
   std::string scope() const {

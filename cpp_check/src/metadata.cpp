@@ -65,7 +65,18 @@ class KeyReader {
   Findings& findings_;
 };
 
+bool has_small_factors(int64_t number) {
+  for (int64_t factor = 2; factor <= bounds::kFftFactor; ++factor) {
+    while (number % factor == 0) number /= factor;
+  }
+  return number == 1;
+}
+
 void check_agreement(const Settings& s, Findings& findings) {
+  if (s.n_fft && !has_small_factors(s.n_fft)) {
+    findings.fail("metadata.value", key("n_fft"), s.n_fft,
+                  " has a prime factor above the limit of ", bounds::kFftFactor);
+  }
   if (s.sample_rate && s.fmax > s.sample_rate / 2.0) {
     findings.fail("metadata.conflict", key("fmax"), s.fmax, " Hz is above the Nyquist frequency, ",
                   s.sample_rate / 2.0, " Hz at sample_rate ", s.sample_rate);

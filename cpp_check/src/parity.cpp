@@ -125,7 +125,7 @@ std::vector<LayerError> check_parity(Network& network, const std::vector<Trial>&
 void check_finite_output(Network& network, Findings& findings) {
   std::minstd_rand random;
   std::vector<float> noise(network.min_samples());
-  for (float& sample : noise) sample = static_cast<float>(random()) / random.max() - 0.5f;
+  for (float& sample : noise) sample = static_cast<float>(random() % 2001) / 2000 - 0.5f;
 
   const auto found = network.run(noise.data(), noise.size());
   if (!found) return findings.fail("run.finite", "", found.error);

@@ -54,8 +54,8 @@ def _refuse_mistakes(args: Namespace) -> None:
     # An unset variable in a CI script must not turn a proof into a weaker check that passes.
     if "" in (args.checkpoint, args.audio):
         raise UsageError("--checkpoint and --audio take a path, and one was given an empty one")
-    local = args.checkpoint and not is_hub_id(args.checkpoint)
-    require_inputs("verify", filter(None, [*args.models, args.audio, local and args.checkpoint]))
+    local = None if args.checkpoint and is_hub_id(args.checkpoint) else args.checkpoint
+    require_inputs("verify", filter(None, [*args.models, args.audio, local]))
     if args.audio and not args.checkpoint:
         raise UsageError(f"--audio {AUDIO_NEEDS_CHECKPOINT}")
     if args.max_error is not None and not args.max_error > 0:

@@ -147,6 +147,7 @@ FAULTS = {
     "frequency NaN": setting("metadata.value", "fmin", np.nan, "nan"),
     "hop of zero": setting("metadata.value", "hop_size", 0, "expected 1 to"),
     "huge FFT": setting("metadata.value", "n_fft", 2**31, "8192"),
+    "prime FFT": setting("metadata.value", "n_fft", 8191, "prime factor"),
     "dilation of zero": setting("metadata.value", "dilations", [1, 0, 3, 4, 1], "0", Value.INT32),
     "other model type": setting("metadata.value", "architecture", "resnet", "ecapa_tdnn"),
     "other architecture": Fault(
