@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains through a real one-node Slurm, and has the job pre-empted and requeued on the way.
+# Trains through a real one-node Slurm, with a pre-emption, a kill and a stop on the way.
 #
 # Usage: scripts/slurm-check.sh [PATH_TO_VOXRECIPE]
 # Needs root, and Debian's slurm-wlm, munge and iproute2. The cluster lives in a temporary folder
@@ -82,21 +82,42 @@ steps:
       crop_seconds: 0.25
       batch_size: 2
       processes: 2
-      max_steps: 400
+      max_steps: 800
       log_every: 1
 RECIPE
-"$voxrecipe" run recipe.yaml --set 'train.slurm={partition: low, time: 1h}' 2>run.log &
-runner=$!
+
+start() {
+    "$voxrecipe" run recipe.yaml --set 'train.slurm={partition: low, time: 1h}' >"$1" 2>&1 &
+    runner=$!
+}
+
+echo "slurm-check: pre-empting a job"
+start preempted.log
 wait_for 'grep -qs "\"step\":5," runs/check/train/work/training/metrics.jsonl'
 job=$(squeue --noheader --format=%i)
 sbatch --quiet --partition=high --output=/dev/null --wrap=true
 wait_for "squeue --noheader --job=$job --format=%T | grep -qx PENDING"
 # Slurm would hold the job back for two minutes.
 scontrol update JobId="$job" StartTime=now
-wait "$runner" || fail "the run did not finish"
-cat run.log
-grep -q "resuming from step" run.log || fail "the requeued job started over"
+wait_for 'grep -q "resuming from step" preempted.log'
 
-"$voxrecipe" run recipe.yaml --out unbroken 2>unbroken.log
+echo "slurm-check: killing the runner, and taking its job over"
+kill -KILL "$runner"
+wait "$runner" 2>/dev/null || true
+start stopped.log
+wait_for 'grep -q "resuming from step" stopped.log'
+grep -q "ending the Slurm job" stopped.log || fail "the earlier job was not found"
+
+echo "slurm-check: stopping the runner"
+kill -TERM "$runner"
+wait "$runner" && fail "the run went on to its end"
+grep -q "stopped, with step" stopped.log || fail "the ranks did not save"
+[ -z "$(squeue --noheader)" ] || fail "a job was left behind"
+
+start finished.log
+wait "$runner" || fail "the run did not finish"
+cat preempted.log stopped.log finished.log
+
+"$voxrecipe" run recipe.yaml --out unbroken >unbroken.log 2>&1
 diff -r {runs/check,unbroken}/train/checkpoint || fail "the weights differ from an unbroken run's"
-echo "slurm-check: the job was pre-empted and requeued, and ended with an unbroken run's weights"
+echo "slurm-check: passed, with the weights of an unbroken run"

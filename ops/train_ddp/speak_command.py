@@ -19,6 +19,8 @@ def _add_arguments(parser: ArgumentParser) -> None:
 def _run(arguments: Namespace, console: Console) -> int:
     if not arguments.checkpoint.exists():
         raise UsageError(f"{arguments.checkpoint}: no such checkpoint.")
+    if arguments.out.suffix.lower() not in (".wav", ".flac"):
+        raise UsageError(f"{arguments.out}: speak writes only .wav and .flac files.")
     for problem in missing_extra("TTS", "vits"):
         raise UsageError(f"speak {problem.message}")
 

@@ -40,6 +40,9 @@ _DECIDE_TOGETHER = ("max_steps", "epochs", "log_every", "eval_every", "eval_batc
 
 
 class Loop:
+    journal: Journal
+    """Opened once it is known which step its history ends at."""
+
     def __init__(self, job: Job, ranks: Ranks) -> None:
         self.job, self.ranks, self.params = job, ranks, job.params
         self.plan = job.load_plan()
@@ -58,6 +61,8 @@ class Loop:
         self.best_score = math.inf
         self.skips_in_a_row = 0
         self.meter = Meter()
+        self.rate = 0.0
+        self.saved_at: int | None = None
         self.evaluated_at: int | None = None
         self.score: float | None = None
 
@@ -148,7 +153,7 @@ class Loop:
         self._tell(Evaluated())
         self.evaluated_at, self.score = self.position.step, review.metrics.get(self.task.best_by)
         if self.position.step and self.score is not None and self.score < self.best_score:
-            self.best_score, self.saved_at = self.score, -1
+            self.best_score, self.saved_at = self.score, None
             self._save()
 
     def _save(self) -> None:
@@ -226,6 +231,7 @@ class Loop:
             shutil.rmtree(self.job.output, ignore_errors=True)
             self.job.output.mkdir(parents=True)
             self.task.publish(self.job.output)
+            snapshots.obey_umask(self.job.output)
         self.ranks.wait_for_all()
         metrics = history.summarise(self.journal.rows) | {
             "ranks": self.ranks.size,

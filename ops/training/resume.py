@@ -122,7 +122,7 @@ def _copy(snapshot: Snapshot, folder: Path) -> None:
 
 def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
     """A setting that only one side knows came or went with an upgrade, and is no change."""
-    changes = {}
+    changes: dict[str, str] = {}
     for name in sorted(old.keys() & new.keys()):
         before, after = old[name], new[name]
         if isinstance(before, dict) and isinstance(after, dict):

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,6 +90,7 @@ def write(root: Path, record: Record, fill: Callable[[Path], object]) -> Snapsho
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     fill(partial)
+    obey_umask(partial)
     files = {name: _sha256(partial / name) for name in list_files(partial) if name != RECORD_FILE}
     record = msgspec.structs.replace(record, files=files)
     (partial / RECORD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(record)))
@@ -99,6 +101,13 @@ def write(root: Path, record: Record, fill: Callable[[Path], object]) -> Snapsho
     if folder.exists():
         _delete(folder)
     return Snapshot(partial.rename(folder), record)
+
+
+def obey_umask(folder: Path) -> None:
+    """safetensors makes its files private, so that a colleague could not read the checkpoint."""
+    for name in list_files(folder):
+        with suppress(OSError):  # A cloud drive may know no permissions.
+            (folder / name).chmod(folder.stat().st_mode & 0o666)
 
 
 def prune(root: Path, keep: int) -> None:

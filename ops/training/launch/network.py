@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import psutil
-import torch.distributed as dist
+from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 from torch.distributed.elastic.rendezvous import RendezvousHandler, RendezvousParameters
 from torch.distributed.elastic.rendezvous.registry import get_rendezvous_handler
 
@@ -29,12 +29,12 @@ class Meeting:
         host, _, port = self.endpoint.rpartition(":")
         return host, int(port)
 
-    def host(self) -> dist.Store | None:
+    def host(self) -> Store | None:
         """Serve the store, if the address is this machine's and no other agent has taken it."""
         if self.endpoint:
             with suppress(OSError):
                 listener = socket.create_server(self._address).detach()
-                return dist.TCPStore(
+                return TCPStore(
                     *self._address,
                     is_master=True,
                     master_listen_fd=listener,
@@ -62,13 +62,13 @@ class Meeting:
         )
         return get_rendezvous_handler(parameters)
 
-    def store_for_ranks(self) -> dist.Store:
+    def store_for_ranks(self) -> Store:
         # Elastic picks a new port in each round. Unused, it keeps one round's keys from the next.
         name = f"ranks-{os.environ['MASTER_PORT']}"
         if not self.endpoint:
-            return dist.FileStore(str(self.scratch / name), -1)
-        store = dist.TCPStore(*self._address, timeout=timedelta(seconds=self.timeout))
-        return dist.PrefixStore(name, store)
+            return FileStore(str(self.scratch / name), -1)
+        store = TCPStore(*self._address, timeout=timedelta(seconds=self.timeout))
+        return PrefixStore(name, store)
 
     def _own_address(self) -> str:
         if not self.endpoint:

@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from tests.ops.training.support import encoder_step
+from tests.ops.training.support import encoder_step, needs_coqui
 from tests.support import ROOT, SAMPLE_CORPUS, step
 
 
 @pytest.mark.parametrize("name", ["speaker-encoder", "uzbek-vits", "uzbek-vits-tiny"])
 def test_the_shipped_recipes_are_valid(project, name):
-    project.cli("validate", ROOT / "recipes" / f"{name}.yaml")
+    project.cli("validate", "--recipe-only", ROOT / "recipes" / f"{name}.yaml")
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,7 @@ def test_a_corpus_that_cannot_train_an_encoder_is_refused(project, params, messa
 
 
 @pytest.mark.slow
+@needs_coqui
 def test_the_declarations_are_light(project):
     project.write(step("train", "train-ddp", task="vits", data=SAMPLE_CORPUS, epochs=1))
     script = (
@@ -70,6 +71,7 @@ def test_the_declarations_are_light(project):
 
 
 @pytest.mark.slow
+@needs_coqui
 def test_every_coqui_model_setting_is_offered_or_knowingly_left_out():
     from TTS.tts.configs.vits_config import VitsArgs, VitsConfig
 

@@ -9,10 +9,10 @@ import pytest
 import soundfile
 from safetensors.numpy import load_file
 
-from tests.ops.training.support import published, running, saved, wait_for_step
+from tests.ops.training.support import needs_coqui, published, running, saved, wait_for_step
 from tests.support import ROOT, SAMPLE_CORPUS, Project, step
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_coqui]
 
 TINY = {"preset": "tiny"}
 

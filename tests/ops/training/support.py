@@ -3,10 +3,14 @@
 import json
 import time
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import psutil
+import pytest
 
 from tests.support import SAMPLE_CORPUS, step
+
+needs_coqui = pytest.mark.skipif(not find_spec("TTS"), reason='needs the extra "vits"')
 
 
 def encoder_step(id="train", **params):

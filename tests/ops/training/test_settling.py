@@ -141,6 +141,12 @@ def test_a_half_written_snapshot_is_never_found(earlier):
     assert save(earlier, 25).damage() is None
 
 
+def test_a_private_file_gets_the_permissions_of_the_others(earlier):
+    record = snapshots.Record(position=snapshots.Position(25), identity={}, conditions={})
+    saved = snapshots.write(earlier.run.checkpoints, record, lambda to: (to / "w").touch(0o600))
+    assert len({file.stat().st_mode for file in saved.folder.iterdir()}) == 1
+
+
 def test_a_newer_format_is_refused(earlier):
     (earlier.run.checkpoints / "step-00000020" / "snapshot.json").write_text(
         json.dumps({"version": 2})
