@@ -24,6 +24,7 @@ class AuroraAdafactor(HybridOptimizer):
         adafactor_weight_decay: Likewise for Adafactor. A group's `weight_decay` replaces both.
         adafactor_lr_scale: Adafactor runs at `lr` divided by this.
         tail_fraction: The share of the trainable tensors, at the end, that Adafactor takes.
+            By default none, or 0.3 of bare tensors, since the output head is likely among those.
         aurora_mu: Decay of Aurora's momentum.
         nesterov: Whether the momentum looks one step ahead.
         pp_iterations: Passes that balance the rows of a tall matrix.
@@ -43,11 +44,11 @@ class AuroraAdafactor(HybridOptimizer):
     def __init__(
         self,
         params: Parameters,
-        lr: float = 0.003,
+        lr: float = 0.01,
         aurora_weight_decay: float = 0.01,
         adafactor_weight_decay: float = 0.001,
         adafactor_lr_scale: float = 10.0,
-        tail_fraction: float = 0.3,
+        tail_fraction: float | None = None,
         aurora_mu: float = 0.9,
         nesterov: bool = False,
         pp_iterations: int = 2,

@@ -32,7 +32,7 @@ OPTION_RULES: dict[str, _Rule] = {
     "aurora_weight_decay": _NON_NEGATIVE,
     "adafactor_weight_decay": _NON_NEGATIVE,
     "adafactor_lr_scale": _POSITIVE,
-    "tail_fraction": _FRACTION,
+    "tail_fraction": (_FRACTION[0], lambda value: value is None or 0 <= value <= 1),
     "aurora_mu": _DECAY,
     "mu": _DECAY,
     "momentum": _OPTIONAL_DECAY,

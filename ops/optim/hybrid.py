@@ -19,6 +19,7 @@ logger = logging.getLogger(__package__)
 
 STATE_VERSION = 1
 _SMALLEST_USEFUL_SHARE = 0.05
+_TAIL_OF_BARE_TENSORS = 0.3
 
 Group = dict[str, Any]
 Parameters = nn.Module | Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
@@ -37,7 +38,7 @@ class HybridOptimizer(torch.optim.Optimizer):
         defaults: Group,
         router: Router,
         *,
-        tail_fraction: float = 0.0,
+        tail_fraction: float | None = None,
         model: nn.Module | None = None,
         working_dtype: torch.dtype | None = None,
     ) -> None:
@@ -53,6 +54,9 @@ class HybridOptimizer(torch.optim.Optimizer):
         if model is not None:  # Its order, not that of the groups, says where the tail is.
             in_model = {w: facts for w, facts in know(model).items() if w in known}
             known = in_model | known | in_model
+        named = any(facts.name for facts in known.values())
+        if tail_fraction is None:
+            tail_fraction = 0.0 if named else _TAIL_OF_BARE_TENSORS
         tail = tail_of(list(known), tail_fraction)
 
         # The base class insists on a first group, which routing has yet to make.
@@ -60,7 +64,7 @@ class HybridOptimizer(torch.optim.Optimizer):
         self.param_groups.clear()
         for group, weights in zip(groups, members, strict=True):
             self._add(group, {weight: known[weight] for weight in weights}, tail)
-        self._announce(named=any(facts.name for facts in known.values()))
+        self._announce(named)
 
     def add_param_group(self, param_group: Group) -> None:
         """Route further parameters. `params` may be a module. The tail stays where it was."""

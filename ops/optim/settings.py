@@ -21,7 +21,7 @@ class _Settings(Params, frozen=True, kw_only=True, tag_field="name"):
 class AuroraAdafactorSettings(_Settings, frozen=True, kw_only=True, tag="aurora-adafactor"):
     """Aurora for matrices and convolution kernels, Adafactor for the rest."""
 
-    default_lr: ClassVar[float] = 0.003
+    default_lr: ClassVar[float] = 0.01
 
     aurora_weight_decay: _WeightDecay = 0.01
     adafactor_weight_decay: _WeightDecay = 0.001
@@ -30,7 +30,7 @@ class AuroraAdafactorSettings(_Settings, frozen=True, kw_only=True, tag="aurora-
     ] = 10.0
     tail_fraction: Annotated[
         Fraction, param("The share of the tensors, at the model's end, that Adafactor takes.")
-    ] = 0.3
+    ] = 0.0
     aurora_mu: _Momentum = 0.9
     nesterov: _Nesterov = False
     pp_iterations: Annotated[
@@ -69,7 +69,7 @@ class AdafactorSettings(_Settings, frozen=True, kw_only=True, tag="adafactor"):
 class MuonSettings(_Settings, frozen=True, kw_only=True, tag="muon"):
     """Muon for matrices and convolution kernels, AdamW for the rest."""
 
-    default_lr: ClassVar[float] = 0.003
+    default_lr: ClassVar[float] = 0.01
 
     weight_decay: _WeightDecay = 0.01
     momentum: _Momentum = 0.95

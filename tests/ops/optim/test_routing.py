@@ -40,6 +40,12 @@ def test_the_tail_follows_the_models_order_and_not_the_groups():
     assert taken(backwards, 0.5, model=model) == taken(model, 0.5) == HIDDEN - {"mix.weight"}
 
 
+def test_by_default_only_bare_tensors_have_a_tail():
+    model = small_model()
+    assert "tail" not in AuroraAdafactor(model).summary()
+    assert "tail: 1" in AuroraAdafactor(model.parameters()).summary()
+
+
 def test_names_alone_keep_embeddings_heads_and_gains_out():
     hidden = ["attention.multi_head.weight", "heads.0.weight", "member.weight", "emb_proj.0.weight"]
     others = ["model.embed_tokens.weight", "wpe.weight", "lm_head.weight", "head.0.weight"]
