@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -38,7 +39,8 @@ class Codec(ABC):
             context=round(_DECODING_CONTEXT_SECONDS * self.info.frame_rate),
             upsampling=self.info.frame_size,
         )
-        return torch.cat(list(pieces)).cpu().numpy()
+        with _without_onednn():
+            return torch.cat(list(pieces)).cpu().numpy()
 
     @abstractmethod
     def _encode(self, signal: Iterator[Tensor]) -> Iterator[Tensor]:
@@ -47,3 +49,14 @@ class Codec(ABC):
     @abstractmethod
     def _decode(self, codes: Tensor) -> Any:
         """From `[1, codebooks, frames]` to a tensor of samples."""
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """In torch 2.6 it can take minutes over one long transposed convolution."""
+    backend: Any = torch.backends.mkldnn
+    previous, backend.enabled = backend.enabled, False
+    try:
+        yield
+    finally:
+        backend.enabled = previous

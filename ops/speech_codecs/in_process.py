@@ -25,9 +25,8 @@ class CodecTokenizer(Tokenizer[str]):
         self._torch_settings = ExitStack()
 
     def __enter__(self) -> "CodecTokenizer":
-        # Threads started from now on inherit this count.
+        # What `encode` sets for its own thread also becomes the default of any later one.
         self._torch_settings.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
         if self.workers[0] != "cpu":
             # cuDNN would round the inputs of convolutions to TF32's ten bits.
             exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
@@ -41,6 +40,8 @@ class CodecTokenizer(Tokenizer[str]):
     def encode(self, path: str) -> Tensor:
         blocks = self._read(path)
         with self._borrow() as device:
+            if torch.get_num_threads() != 1:  # Setting it also discards the compiled kernels.
+                torch.set_num_threads(1)
             try:
                 return self._codec(device).encode(blocks)
             except torch.OutOfMemoryError as error:

@@ -5,6 +5,7 @@ the CPU's cache.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,33 +27,43 @@ _TRANSFORMER_TILE_FRAMES = 500
 class Mimi(Codec):
     def __init__(self, model: Any, info: TokenizerInfo) -> None:
         super().__init__(model, info)
+        seanet, self._transformer, self._downsample = _encoder_parts(model)
         self._stages = [nn.Sequential()]
-        for layer in model.encoder.encoder_seanet.layers:
+        for layer in seanet.layers:
             self._stages[-1].append(_channels_last(layer))
             if isinstance(layer, MimiConv1d) and layer.conv.stride[0] > 1:
                 self._stages.append(nn.Sequential())
 
     def _encode(self, signal: Iterator[Tensor]) -> Iterator[Tensor]:
-        encoder = self.model.encoder
         steps = _CPU_TILE_STEPS if self.model.device.type == "cpu" else _GPU_TILE_STEPS
         for stage in self._stages:
             signal = convolved(stage, signal, steps, transform=stage)
-
-        cache = DynamicCache(config=encoder.config)  # Keeps only the attention window.
-
-        def attend(frames: Tensor) -> Any:
-            output = encoder.encoder_transformer(frames[None], cache=cache, use_cache=True)
-            return output.last_hidden_state[0]
-
-        signal = tiled(attend, signal, frames=_TRANSFORMER_TILE_FRAMES)
-        signal = convolved(encoder.downsample, signal, steps=2 * _TRANSFORMER_TILE_FRAMES)
+        cache = DynamicCache(config=self._transformer.config)  # Keeps only the attention window.
+        signal = tiled(partial(self._attend, cache), signal, frames=_TRANSFORMER_TILE_FRAMES)
+        signal = convolved(self._downsample, signal, steps=2 * _TRANSFORMER_TILE_FRAMES)
         return map(time_first(self._quantize), signal)
+
+    def _attend(self, cache: DynamicCache, frames: Tensor) -> Any:
+        # transformers 4 ignores the window that Mimi was trained with, unless it is given a mask.
+        window = self._transformer.config.sliding_window
+        past = min(cache.get_seq_length(), window - 1)
+        visible = frames.new_ones(len(frames), past + len(frames), dtype=torch.bool)
+        mask = visible.tril(past).triu(past - window + 1)[None, None]
+        # The cache goes by position, because its keyword differs between releases.
+        return self._transformer(frames[None], mask, None, cache, True).last_hidden_state[0]
 
     def _quantize(self, latents: Tensor) -> Any:
         return self.model.quantizer.encode(latents, self.info.num_codebooks).transpose(0, 1)
 
     def _decode(self, codes: Tensor) -> Any:
         return self.model.decode(codes).audio_values
+
+
+def _encoder_parts(model: Any) -> tuple[Any, Any, Any]:
+    """Newer releases of transformers gather all three under `encoder`."""
+    if hasattr(encoder := model.encoder, "encoder_seanet"):
+        return encoder.encoder_seanet, encoder.encoder_transformer, encoder.downsample
+    return encoder, model.encoder_transformer, model.downsample
 
 
 class _CausalConvolution(nn.Module):

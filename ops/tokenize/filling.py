@@ -10,7 +10,7 @@ from voxrecipe.ops.tokenize.cache import Cache, digest_file
 from voxrecipe.ops.tokenize.journal import Record
 from voxrecipe.ops.tokenize.parallel import run_all
 from voxrecipe.ops.tokenize.plan import FILE_THREADS, Job, Plan
-from voxrecipe.ops.tokenize.shards import Failure
+from voxrecipe.ops.tokenize.shards import NOT_ENCODED, Failure
 from voxrecipe.runner.api import ItemError, Step
 
 
@@ -51,7 +51,7 @@ class Filler:
             )
 
     def _relink(self, job: Job) -> None:
-        for donor in job.donors:
+        for donor in sorted(job.donors, key=lambda record: record.unverified):
             if content := self._cache.read(donor):
                 self._write(job, content, donor)
                 self.relinked.update(target.path for target in job.targets)
@@ -62,9 +62,9 @@ class Filler:
         try:
             tokens = tokenizer.encode(first.path)
         except AudioError as error:
-            self._fail(job, Failure(error.reason))
+            self._fail(job, Failure(error.check, error.reason))
         except ItemError as error:
-            self._fail(job, Failure(str(error), transient=True))
+            self._fail(job, Failure(NOT_ENCODED, str(error)))
         else:
             content = serialise(tokens)
             record = Record(
@@ -84,7 +84,7 @@ class Filler:
                     target.name, content, like, replaces=target.file is not None
                 )
             except ItemError as error:
-                self.failures[target.path] = Failure(str(error), transient=True)
+                self.failures[target.path] = Failure(NOT_ENCODED, str(error))
 
     def _fail(self, job: Job, failure: Failure) -> None:
         self.failures.update((target.path, failure) for target in job.targets)

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 
 from voxrecipe.ops.corpus import Finding
+from voxrecipe.ops.corpus.findings import count, listed
 from voxrecipe.ops.speech_codecs.token_set import TokenClip, write_token_set
 from voxrecipe.ops.tokenize.cache import Cache
 from voxrecipe.ops.tokenize.filling import Filler
 from voxrecipe.ops.tokenize.params import TokenizeParams
 from voxrecipe.ops.tokenize.selection import Selection
+from voxrecipe.ops.tokenize.shards import NOT_ENCODED
 from voxrecipe.ops.tokenize.usage import usage_sections
 from voxrecipe.runner.api import Outcome, Step, Table, replacing
 
 _FINDINGS_FILE = "findings.txt"
-_MOST_LISTED = 20
+_MOST_LISTED = 25
 _MOST_IN_REPORT = 200
 
 
@@ -41,15 +43,15 @@ def conclude(
 
     errors = [finding for finding in selection.findings if finding.severity == "error"]
     errors += (
-        Finding("not-encoded", "error", clip.id, clip.origin, failure.reason)
+        Finding(failure.check, "error", clip.id, clip.origin, failure.reason)
         for clip, path in selection.clips
         if (failure := filler.failures.get(path))
     )
     warnings = [finding for finding in selection.findings if finding.severity != "error"]
     _keep_findings(errors + warnings, step)
     if warnings:
-        step.warn(_listing("Warnings about the corpus", warnings, step))
-    error = _listing("Clips that failed", errors, step) if errors else None
+        step.warn(_listing("warning", warnings, step))
+    error = _listing("bad clip", errors, step) if errors else None
     if error and params.on_error == "skip" and (clips or params.shard):
         step.warn(error)
         error = None
@@ -63,12 +65,12 @@ def conclude(
         "unverified": sum(clip.unverified for clip in clips),
         "failed": len(errors),
     }
-    counts = ", ".join(f"{count:,} {name}" for name, count in metrics.items() if count)
+    counts = ", ".join(f"{number:,} {name}" for name, number in metrics.items() if number)
     return Outcome(
         metrics=metrics | {"frames": sum(clip.frames for clip in clips)},
         summary=f"{counts or 'no clips'}; token files are in {cache.root}",
         error=error,
-        finished=not any(failure.transient for failure in filler.failures.values()),
+        finished=not any(failure.check == NOT_ENCODED for failure in filler.failures.values()),
     )
 
 
@@ -85,8 +87,6 @@ def _keep_findings(findings: Sequence[Finding], step: Step) -> None:
         step.show(table)
 
 
-def _listing(heading: str, findings: Sequence[Finding], step: Step) -> str:
-    lines = [f"{heading} ({len(findings):,}):", *map(str, findings[:_MOST_LISTED])]
-    if len(findings) > _MOST_LISTED:
-        lines.append(f"All are listed in {step.work / _FINDINGS_FILE}")
-    return "\n  ".join(lines)
+def _listing(noun: str, findings: Sequence[Finding], step: Step) -> str:
+    lines = listed(findings, _MOST_LISTED, see=str(step.work / _FINDINGS_FILE))
+    return "\n  ".join([f"{count(len(findings), noun)}:", *lines])

@@ -38,7 +38,7 @@ class Job(msgspec.Struct, gc=False):
 
     targets: list[Target]
     donors: list[Record]
-    """Token files that were once made of this audio, the most trusted first."""
+    """Token files that were once made of this audio."""
 
 
 @dataclass
@@ -128,8 +128,7 @@ class _Planner:
         for history in self._history.values():
             for origin, record in history:
                 if record.audio in jobs and self._counts(origin):
-                    donors = jobs[record.audio].donors
-                    donors.insert(len(donors) if record.unverified else 0, record)
+                    jobs[record.audio].donors.append(record)
         return list(jobs.values())
 
     def _judge(self, target: Target, makers: _History) -> None:

@@ -14,6 +14,9 @@ from voxrecipe.runner.api import replacing, require_version
 
 T = TypeVar("T")
 
+NOT_ENCODED = "not-encoded"
+"""The check that a clip fails through no fault of its audio, so that another try may succeed."""
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -31,9 +34,8 @@ class Shard:
 
 
 class Failure(msgspec.Struct, frozen=True):
+    check: str
     reason: str
-    transient: bool = False
-    """The same audio may succeed on another try."""
 
 
 class _Report(msgspec.Struct):
@@ -60,5 +62,5 @@ class ShardFailures:
             report = msgspec.json.decode(file.read_bytes(), type=_Report)
             require_version(file, report.version, FORMAT_VERSION)
             failures |= report.failures
-            file.unlink()
+            file.unlink(missing_ok=True)
         return failures

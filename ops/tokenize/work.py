@@ -69,7 +69,7 @@ def _fill(
     handover = ShardFailures(cache.root, params.data, cache.origin.tokenizer.identity)
     for _, path in selection.clips:
         if path not in selection.audio:
-            filler.failures[path] = Failure("the file cannot be read")
+            filler.failures[path] = Failure("missing-audio", "the file cannot be read")
     try:
         filler.fill(open_tokenizer, known_failures={} if params.shard else handover.take())
     finally:

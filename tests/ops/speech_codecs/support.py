@@ -1,5 +1,7 @@
 """Small codecs with random weights, and the plain transformers calls that are the oracle."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -64,8 +66,22 @@ def plain_tokens(model, samples, **options):
         batch = extractor(samples, sampling_rate=16000, return_tensors="pt")["input_values"]
     else:
         batch = torch.from_numpy(samples)[None, None]
-    with torch.inference_mode():
+    with torch.inference_mode(), attention_window(model, "encoder_transformer"):
         return model.encode(batch, **options).audio_codes.flatten(end_dim=-2)
+
+
+def attention_window(model, transformer):
+    """transformers 4 lets Mimi attend beyond its window, which later releases mend."""
+    if model.config.model_type != "mimi" or not transformers.__version__.startswith("4."):
+        return nullcontext()
+
+    def add_mask(module, args, kwargs):
+        positions = torch.arange(args[0].shape[1])
+        age = positions[:, None] - positions
+        mask = (age >= 0) & (age < model.config.sliding_window)
+        return args, kwargs | {"attention_mask": mask[None, None]}
+
+    return getattr(model, transformer).register_forward_pre_hook(add_mask, with_kwargs=True)
 
 
 def babble(length, seed=0):

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel
 
-from tests.ops.speech_codecs.support import babble, plain_tokens, save_codec
+from tests.ops.speech_codecs.support import attention_window, babble, plain_tokens, save_codec
 from voxrecipe.ops.speech_codecs.description import describe
 from voxrecipe.ops.speech_codecs.loading import load_codec
 from voxrecipe.runner.api import UserError
@@ -52,15 +52,17 @@ def test_fewer_codebooks_are_the_first_of_all(tmp_path, family, all_codebooks):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_long_clip_decodes_in_tiles_to_what_one_pass_gives(tmp_path, family):
+def test_a_long_clip_decodes_in_tiles_to_what_one_pass_gives(tmp_path, monkeypatch, family):
     codec = load(save_codec(family, tmp_path))
     tokens = codec.encode([babble(27 * codec.info.sample_rate)])
     arguments = {"audio_codes": tokens[None]}
     if family == "encodec":
         arguments = {"audio_codes": tokens[None, None], "audio_scales": [None]}
-    with torch.inference_mode():
+    with torch.inference_mode(), attention_window(codec.model, "decoder_transformer"):
+        samples = codec.decode(tokens)
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
         expected = codec.model.decode(**arguments).audio_values.flatten().numpy()
-    np.testing.assert_allclose(codec.decode(tokens), expected, atol=1e-3 * np.abs(expected).max())
+    np.testing.assert_allclose(samples, expected, atol=1e-3 * np.abs(expected).max())
 
 
 def test_missing_weights_are_refused_rather_than_made_up(tmp_path):
