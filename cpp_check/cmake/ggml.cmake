@@ -46,6 +46,8 @@ set(GGML_METAL OFF CACHE BOOL "ggml: use Metal")
 set(GGML_BLAS OFF CACHE BOOL "ggml: use BLAS")
 set(GGML_CCACHE OFF CACHE BOOL "ggml: use ccache if available")
 add_subdirectory("${ggml_dir}" ggml EXCLUDE_FROM_ALL)
+# Without it ggml aborts when an f16 product overflows, which a file can bring about.
+target_compile_definitions(ggml-cpu PRIVATE $<$<NOT:$<CONFIG:Release>>:NDEBUG>)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Tuned for AMD, GCC reloads an operand for every multiply-add, and f32 products slow by a sixth.

@@ -1,3 +1,4 @@
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,11 @@ from tests.cpp_check.gguf_writer import File
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
     """One small encoder: its weights, its checkpoint, and its export in each type."""
+    return _make_small(tmp_path_factory)
+
+
+@cache  # Other folders import the fixture, and pytest would set it up once for each.
+def _make_small(tmp_path_factory):
     from voxrecipe.ops.verify.reference import load_reference
 
     folder, weights = tmp_path_factory.mktemp("small"), random_weights()

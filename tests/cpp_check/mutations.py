@@ -69,6 +69,8 @@ def write_corpus(folder):
         with tempfile.TemporaryDirectory() as scratch:
             for name, file in seed_files(Path(scratch), config).items():
                 file.write(folder / f"{config.channels}-{name}")
+                file.change("blocks.0.conv.bias", lambda bias: bias * 1e30)
+                file.write(folder / f"{config.channels}-{name}-overflowing")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def assert_caught(report, fault, ids):
         assert "Cause: " in failures["parity.layer", fault.layer]
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.parametrize("dtype", [pytest.param("f32", marks=pytest.mark.slow), "f16"])
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_foreign_file_is_caught_with_the_checkpoint(small, check, name, dtype):
     report = check(File.foreign(small.weights, dtype), name, reference=small.reference)
@@ -37,7 +37,7 @@ def test_a_foreign_file_is_caught_with_the_checkpoint(small, check, name, dtype)
     assert_caught(report, FAULTS[name], ids)
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.parametrize("dtype", [pytest.param("f32", marks=pytest.mark.slow), "f16"])
 @pytest.mark.parametrize("name", FAULTS)
 def test_our_file_is_caught_without_it(small, check, name, dtype):
     report = check(small.files[dtype].copy(), name)

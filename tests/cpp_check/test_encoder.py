@@ -60,6 +60,7 @@ def test_one_encoder_serves_several_threads(encoder):
     np.testing.assert_array_equal(together, [encoder.embed(clip) for clip in clips])
 
 
+@pytest.mark.slow
 def test_python_runs_while_ggml_does(encoder):
     clip, finished = noise(24000 * 120), []
     worker = threading.Thread(target=lambda: finished.append(encoder.embed(clip)))
@@ -116,6 +117,7 @@ def test_the_build_describes_itself():
     assert "LLAMAFILE" in info.cpu_features
 
 
+@pytest.mark.slow
 def test_proving_a_file_imports_neither_torch_nor_numpy(small):
     code = f"""
 import sys

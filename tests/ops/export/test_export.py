@@ -32,6 +32,7 @@ def test_the_file_is_what_existing_readers_expect(small, dtype):
     assert ours.tensors == expected.tensors
 
 
+@pytest.mark.slow
 def test_long_biases_stay_f32_and_the_keys_follow_the_weights(tmp_path):
     config = replace(SMALL, embedding_dim=2048)
     torch.save(as_torch(random_weights(config)), tmp_path / "wide.pt")
