@@ -36,7 +36,7 @@ fuzz: $(VENV)/.installed-dev
 	PYTHON=$(abspath $(BIN)/python) scripts/fuzz.sh
 
 slurm: $(VENV)/.installed-dev
-	PYTHON=$(abspath $(BIN)/python) scripts/slurm-check.sh
+	scripts/slurm-check.sh $(abspath $(BIN)/voxrecipe)
 
 # Static tools need to see the folders as they are installed, inside one package.
 build/typing/voxrecipe:
