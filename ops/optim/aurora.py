@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxrecipe.ops.optim.polar import polar, working_dtype
+from voxrecipe.ops.optim.polar import orthonormal_columns, polar, working_dtype
 from voxrecipe.ops.optim.slot import Slot
 
 # Elements in one batch. A CPU slows down once a batch leaves its cache; a GPU only needs a bound
@@ -61,7 +61,7 @@ def _balanced_polar(stack: Tensor, dtype: torch.dtype, group: dict[str, Any]) ->
         stack = stack / _row_norms(stack).clamp(min=group["eps"])
     # The rows of a wide polar factor are equally long already.
     for _ in range(group["pp_iterations"] - 1 if rows > columns else 0):
-        lengths = _row_norms(polar(stack, dtype, rough=True)).clamp(min=group["eps"])
+        lengths = _row_norms(orthonormal_columns(stack, dtype)).clamp(min=group["eps"])
         stack.mul_((columns / rows / lengths.square()) ** group["pp_beta"])
     return polar(stack, dtype)
 

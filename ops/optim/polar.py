@@ -15,13 +15,15 @@ from torch import Tensor
 # singular value saves as much as an iteration gains.
 _LARGE = 128
 # For each count of iterations, the smallest singular value, relative to that bound, that reaches 1.
-_REACH = {4: 1e-2, 6: 1.4e-3, 7: 5e-4}
+_REACH = {6: 1.4e-3, 7: 5e-4}
 # Rounding can push a singular value past its range, where the next quintic would blow it up.
 _HEADROOM = 1.02
 # A quintic fitted to a wider range than this dips so near zero that rounding flips signs there.
 _WIDEST_RANGE = 50
 # Below this width, the work that a band saves is lost to copying.
 _NARROWEST_BAND = 192
+# A share of the trace, well above float32's rounding, that keeps a Gram matrix positive definite.
+_RIDGE = 1e-5
 
 
 class _Quintic(NamedTuple):
@@ -44,13 +46,10 @@ def working_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def polar(matrices: Tensor, dtype: torch.dtype, *, rough: bool = False) -> Tensor:
-    """Orthogonalise `[batch, rows, columns]`, in `dtype`. A zero matrix stays zero.
-
-    `rough` is enough for row norms, in which errors in the singular values average out.
-    """
+def polar(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Orthogonalise `[batch, rows, columns]`, in `dtype`. A zero matrix stays zero."""
     tall = matrices.shape[1] > matrices.shape[2]
-    iterations = 7 if min(matrices.shape[1:]) < _LARGE else 4 if rough else 6
+    iterations = 7 if min(matrices.shape[1:]) < _LARGE else 6
     # A CPU multiplies plain matrices without the copies that it makes of a batch.
     x = (matrices / (_norms(matrices) + 1e-7)).to(dtype).squeeze(0)
     for turn, quintic in enumerate(_schedule(iterations)):
@@ -61,6 +60,22 @@ def polar(matrices: Tensor, dtype: torch.dtype, *, rough: bool = False) -> Tenso
             factor = _symmetric_product(gram, gram, beta=quintic.b, alpha=quintic.c)
         x = _add_product(x, *((x, factor) if tall else (factor, x)), beta=quintic.a)
     return x.view(matrices.shape)
+
+
+def orthonormal_columns(tall: Tensor, dtype: torch.dtype) -> Tensor:
+    """Any orthonormal basis of the columns. Its rows are as long as the polar factor's."""
+    columns = tall.shape[2]
+    if columns < _LARGE:
+        return polar(tall, dtype)
+    # A Cholesky factor costs half as much as the iteration, even though it needs float32.
+    x = (tall / (_norms(tall) + 1e-7)).squeeze(0)
+    identity = torch.eye(columns, dtype=x.dtype, device=x.device)
+    gram = _symmetric_product(x.mT, x).add_(identity, alpha=_RIDGE)
+    lower, failed = torch.linalg.cholesky_ex(gram)
+    inverse = torch.linalg.solve_triangular(lower.mT, identity, upper=True)
+    # Raising would make a GPU wait. The identity merely costs that matrix one balancing pass.
+    inverse = torch.where(failed[..., None, None] != 0, identity, inverse)
+    return torch.matmul(x.to(dtype), inverse.to(dtype)).view(tall.shape)
 
 
 def _add_product(

@@ -58,7 +58,7 @@ class AdamWSettings(_Settings, frozen=True, kw_only=True, tag="adamw"):
 class AdafactorSettings(_Settings, frozen=True, kw_only=True, tag="adafactor"):
     """Adafactor without momentum or relative steps, which keeps the least state."""
 
-    default_lr: ClassVar[float] = 0.001
+    default_lr: ClassVar[float] = 0.0003
 
     weight_decay: _WeightDecay = 0.001
     clip_threshold: Annotated[

@@ -56,8 +56,7 @@ def test_each_pass_balances_the_rows_further(passes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3, 5), (128, 256), (200, 130)])
-@pytest.mark.parametrize("rough", [False, True])
-def test_rounding_never_makes_the_iteration_diverge(shape, rough):
+def test_rounding_never_makes_the_iteration_diverge(shape):
     """Diagonal and constant matrices are the worst: all their rounding errors add up."""
     rows, columns = shape
     rank = min(shape)
@@ -66,11 +65,11 @@ def test_rounding_never_makes_the_iteration_diverge(shape, rough):
     diagonal = torch.eye(rows, rank) * spectra @ torch.eye(rank, columns)
     positive = torch.rand(rows, rank) * spectra @ torch.rand(rank, columns)
     for batch in (diagonal, positive, diagonal + torch.rand(24, 1, 1) / rank):
-        factors = polar(batch, torch.bfloat16, rough=rough).float()
+        factors = polar(batch, torch.bfloat16).float()
         assert torch.linalg.matrix_norm(factors, 2).max() < 1.04
 
 
-@pytest.mark.parametrize("shape", [(6, 6), (9, 4), (4, 9)])
+@pytest.mark.parametrize("shape", [(6, 6), (9, 4), (4, 9), (200, 128)])
 def test_dead_rows_and_zero_gradients_stay_put(shape):
     gradient = torch.randn(shape) * 1e6
     gradient[1] = gradient[:, 2] = 0
@@ -81,6 +80,12 @@ def test_dead_rows_and_zero_gradients_stay_put(shape):
         assert not first_update(layer, torch.zeros(shape), build).any()
 
 
+def test_a_large_tall_gradient_of_rank_one_gives_a_bounded_update():
+    for gradient in (torch.ones(2000, 128), torch.rand(2000, 1) * torch.rand(128)):
+        update = first_update(nn.Linear(128, 2000), gradient, aurora()) / math.sqrt(2000 / 128)
+        assert float(torch.linalg.matrix_norm(update, 2)) == pytest.approx(1, abs=0.02)
+
+
 def test_kernels_are_orthogonalised_as_outputs_by_inputs():
     gradient, build = torch.randn(20, 4, 3), aurora(working_dtype=torch.float32)
     expected = exact_aurora(gradient.flatten(1)).view(20, 4, 3)
@@ -89,9 +94,10 @@ def test_kernels_are_orthogonalised_as_outputs_by_inputs():
     assert relative_l2(update, expected.transpose(0, 1)) < 1e-3
 
 
-def test_matrices_in_one_batch_do_not_affect_each_other():
-    gradients = [torch.randn(14, 6) * scale for scale in (1e-4, 1, 1e4)]
-    weights = [nn.Parameter(torch.zeros(14, 6)) for _ in gradients]
+@pytest.mark.parametrize("shape", [(14, 6), (300, 128)])
+def test_matrices_in_one_batch_do_not_affect_each_other(shape):
+    gradients = [torch.randn(shape) * scale for scale in (1e-4, 1, 1e4)]
+    weights = [nn.Parameter(torch.zeros(shape)) for _ in gradients]
     for weight, gradient in zip(weights, gradients, strict=True):
         weight.grad = gradient
     aurora()(weights).step()
