@@ -10,14 +10,14 @@ from tests.cpp_check.gguf_writer import File
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
     """One small encoder: its weights, its checkpoint, and its export in each type."""
-    return _make_small(tmp_path_factory)
+    return _make_small(tmp_path_factory.getbasetemp() / "small-encoder")
 
 
 @cache  # Other folders import the fixture, and pytest would set it up once for each.
-def _make_small(tmp_path_factory):
+def _make_small(folder):
     from voxrecipe.ops.verify.reference import load_reference
 
-    folder, weights = tmp_path_factory.mktemp("small"), random_weights()
+    weights = random_weights()
     checkpoint = save_checkpoint(folder / "checkpoint", weights)
     paths = export(checkpoint, folder)
     return SimpleNamespace(
