@@ -32,6 +32,7 @@ steps:
       batch_size: 16
       crop_seconds: 1
       max_steps: 50
+      lr: 0.003
       schedule: cosine
       log_every: 10
 

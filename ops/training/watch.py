@@ -26,6 +26,8 @@ from voxrecipe.runner.api import Metric, Outcome, Progress, Section, Step, UserE
 
 _POLL_SECONDS = 0.1
 _REFRESH_SECONDS = 30
+_EXIT_SECONDS = 30
+"""Once the result is written, processes that fail to exit must not hold it back."""
 
 
 class Launch(Protocol):
@@ -44,6 +46,7 @@ class Watch:
         """None unless ranks are training, and so have something to save."""
         self._done = self._last_step = 0
         self._published: Published | None = None
+        self._exit_deadline = math.inf
         self._faults: set[str] = set()
         self._is_restarting = self._is_stopped = False
         self._refreshed = -math.inf
@@ -55,9 +58,10 @@ class Watch:
                 ending = launch.ending()
                 for event in inbox.read():
                     self._handle(event)
-                if self._published and ending:
-                    return self._outcome(self._published)
-                if self._step.stop_requested and not self._published:
+                if self._published:
+                    if ending or time.monotonic() > self._exit_deadline:
+                        return self._outcome(self._published)
+                elif self._step.stop_requested:
                     if ending or not self._progress:
                         raise KeyboardInterrupt
                     if not has_asked:
@@ -99,6 +103,7 @@ class Watch:
             case Published():
                 self._end_bar()
                 self._published = event
+                self._exit_deadline = time.monotonic() + _EXIT_SECONDS
 
     def _start(self, event: Started) -> None:
         self._end_bar()

@@ -39,6 +39,7 @@ class Meeting:
                     is_master=True,
                     master_listen_fd=listener,
                     wait_for_workers=False,
+                    use_libuv=False,  # In torch 2.6 that backend takes no socket of ours.
                 )
         return None
 

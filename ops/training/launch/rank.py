@@ -91,7 +91,7 @@ def _train(job: Job, node: Node, rank: int) -> None:
             deadline=node.deadline,
         )
         Loop(job, ranks).run()
-        dist.destroy_process_group()
+        # The process's exit ends the group. In torch 2.6, destroying it can deadlock on the GIL.
         faulthandler.cancel_dump_traceback_later()
     faults.stall_file(job, rank).unlink()
 

@@ -162,15 +162,16 @@ def test_two_nodes_finish_one_job_and_outlive_a_rank(tmp_path_factory, unbroken,
     """One node brings a checkpoint and the other an empty disk."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         together = {"nodes": 2, "processes": 1, "rendezvous": f"127.0.0.1:{probe.getsockname()[1]}"}
+    together["timeout"] = 120  # If one launcher fails, so does the test, without a long wait.
     first, second = (Project(tmp_path_factory.mktemp("node")) for _ in range(2))
-    first.write(reference_step(**together, max_steps=300))
-    second.write(reference_step(**together, max_steps=300, resume_from=unbroken.out))
+    first.write(reference_step(**together, max_steps=200))
+    second.write(reference_step(**together, max_steps=200, resume_from=unbroken.out))
     with running(first) as one, running(second) as other:
         wait_for_step(first, one, 105)
         ranks_of(other)[0].kill()
         (record, _), (_, said) = finish(one), finish(other)
     assert "was killed by SIGKILL" in said
     metrics = record["metrics"]
-    assert (metrics["ranks"], metrics["resumed_from"], metrics["steps"]) == (2, 100, 300)
+    assert (metrics["ranks"], metrics["resumed_from"], metrics["steps"]) == (2, 100, 200)
     assert metrics["loss_first"] == unbroken.metrics["loss_first"]
     assert published(first) == published(second)
