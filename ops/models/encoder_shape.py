@@ -55,9 +55,7 @@ def _measure(shapes: Mapping[str, Shape]) -> dict[str, Any]:
     def vote(modules: str, default: int, axis: int = 0) -> int:
         pattern = re.compile(rf"({modules})\.(weight|bias)")
         sizes = Counter(
-            shape[axis]
-            for name, shape in voters
-            if pattern.fullmatch(name) and len(shape) > axis
+            shape[axis] for name, shape in voters if pattern.fullmatch(name) and len(shape) > axis
         )
         return sizes.most_common(1)[0][0] if sizes else default
 

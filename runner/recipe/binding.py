@@ -57,7 +57,8 @@ class Binder:
         if not isinstance(self._written.value, dict):
             return None  # The outline's schema has said so.
         faults_before = len(self._faults)
-        roles = path_roles(declaration(op.params), self._written)
+        params_type: Any = op.params
+        roles = path_roles(declaration(params_type), self._written)
         self._written = _paths_as_text(self._written, roles)
         is_valid = judge(self._written, parameter_schema(op), "parameter", self._faults)
 
@@ -81,7 +82,7 @@ class Binder:
 
         try:
             # Not strict: the schema has judged, and to it `max_steps: 1e4` is a whole number.
-            params = msgspec.convert(resolved.plain(), op.params, strict=False)
+            params = msgspec.convert(resolved.plain(), params_type, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             self._faults.add(resolved.key_place or resolved.place, f"{error}.")
             return None
