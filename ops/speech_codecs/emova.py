@@ -68,7 +68,7 @@ class EmovaTokenizer(Tokenizer[EmovaProcess]):
     def _restart_and_test(self, worker: EmovaProcess) -> None:
         """Tell a run of bad clips from a fault that would fail all the others too."""
         worker.kill()
-        tone = 0.1 * np.sin(np.arange(self.sample_rate, dtype=np.float32) / 10)
+        tone = (0.1 * np.sin(np.arange(self.sample_rate) / 10)).astype(np.float32)
         try:
             with self._temporary_wav(tone) as wav:
                 self._ask(worker, wav)

@@ -32,9 +32,13 @@ def load_tokens(path: str | Path) -> Tensor:
         tokens = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except Exception as error:  # An unpickler fed other bytes can raise nearly anything.
         raise DamagedTokens(f"{path}: is cut short, or is not a token file.") from error
-    if not isinstance(tokens, Tensor) or tokens.is_floating_point() or not tokens.numel():
+    if (
+        not isinstance(tokens, Tensor)
+        or tokens.is_floating_point()
+        or 0 in (tokens.ndim, tokens.numel())
+    ):
         raise UserError(f"{path}: holds something other than a bare tensor of tokens.")
-    return torch.atleast_2d(tokens).flatten(end_dim=-2).long()
+    return tokens.reshape(-1, tokens.shape[-1]).long()
 
 
 def digest_tokens(tokens: Tensor) -> str:

@@ -89,4 +89,4 @@ def _keep_findings(findings: Sequence[Finding], step: Step) -> None:
 
 def _listing(noun: str, findings: Sequence[Finding], step: Step) -> str:
     lines = listed(findings, _MOST_LISTED, see=str(step.work / _FINDINGS_FILE))
-    return "\n  ".join([f"{count(len(findings), noun)}:", *lines])
+    return "\n  ".join([f"{count(len(findings), noun)} in the corpus:", *lines])

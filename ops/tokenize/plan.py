@@ -64,7 +64,7 @@ def make_plan(audio: Mapping[str, str], cache: Cache, step: Step, *, may_replace
     if conflicts := sorted(planner.conflicts):
         raise UserError(
             f"{cache.root}: {len(conflicts):,} token files are not from "
-            f"{cache.origin.tokenizer.label}, and nothing was changed. The first:\n{conflicts[0]}\n"
+            f"{cache.origin.tokenizer.label}, and nothing was changed.\n  {conflicts[0]}\n"
             "Choose another output_root, or replace them with overwrite: true."
         )
     if misfits := sorted(planner.misfits):

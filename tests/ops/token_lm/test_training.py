@@ -87,7 +87,10 @@ def test_the_shipped_recipe_runs_on_the_sample_corpus(project):
     assert metrics["perplexity_after"] < metrics["perplexity_before"]
     assert f"{metrics['truncated']} of {metrics['examples']} examples are cut" in result.stderr
     folder = Path(result.steps["tune"]["outputs"]["checkpoint"])
-    assert AutoModelForCausalLM.from_pretrained(folder).config.vocab_size == 4 + 3 + 64
+    trained = AutoModelForCausalLM.from_pretrained(folder)
+    assert trained.config.vocab_size == 4 + 3 + 64
+    stop = AutoTokenizer.from_pretrained(folder).decode(trained.generation_config.eos_token_id)
+    assert stop == "<|speech_end|>"
 
 
 def test_the_emova_recipe_is_valid(project):

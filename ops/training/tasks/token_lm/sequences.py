@@ -80,7 +80,7 @@ class Vocabulary:
         count = layout.codebooks * layout.speech.codebook_size
         names = [*MARKERS, *(f"<|speech_{number}|>" for number in range(count))]
         tokenizer.add_tokens(names, special_tokens=True)
-        self._user, self._start, self._end, *codes = tokenizer.convert_tokens_to_ids(names)
+        self._user, self._start, self.end, *codes = tokenizer.convert_tokens_to_ids(names)
         self._codes = torch.tensor(codes).view(layout.codebooks, -1)
 
     def sequence(self, utterance: Utterance) -> tuple[Tensor, Tensor]:
@@ -88,11 +88,11 @@ class Vocabulary:
         prompt = [] if self._layout.bos is None else [self._layout.bos]
         if question := utterance.question:
             last_frames = slice(question.frames - utterance.question_frames, None)
-            prompt += [self._user, *self._ids(question, last_frames), self._end]
+            prompt += [self._user, *self._ids(question, last_frames), self.end]
         prompt += [*utterance.text, self._start]
         speech = self._ids(utterance.clip, slice(utterance.frames))
         if utterance.frames == utterance.clip.frames:  # A cut is no place to learn to stop.
-            speech.append(self._end)
+            speech.append(self.end)
         return torch.tensor(prompt + speech), torch.tensor([IGNORED] * len(prompt) + speech)
 
     def _ids(self, clip: TokenClip, frames: slice) -> list[int]:

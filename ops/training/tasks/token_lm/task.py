@@ -38,6 +38,7 @@ class TokenLm(Task):
         self.model = setup.pretrained.load(AutoModelForCausalLM, dtype=torch.float32)
         if len(self._tokenizer) > self.model.get_input_embeddings().num_embeddings:
             self.model.resize_token_embeddings(len(self._tokenizer))
+        self.model.generation_config.eos_token_id = self._vocabulary.end
         self.model.to(device)
         self.parts = {"model": Part(self.model, lambda batch: {"loss": self._loss(batch)})}
 
