@@ -4,8 +4,9 @@
     python benchmarks/runner.py --scale 10000 100000
 
 Each stage resamples every clip. We use the real `resample`, audit and report included; the peers
-call a bare soundfile and soxr loop. Snakemake gets one job for each speaker and stage, so that it
-too redoes little. Times are CPU seconds of the whole process tree, the median of the repeats.
+call a bare soundfile and soxr loop. Snakemake runs twice: with a rule for each stage's folder, as
+DVC has, and with a job for each speaker and stage, so that it too redoes little. Times are CPU
+seconds of the whole process tree, the median of the repeats.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -86,16 +88,17 @@ def set_up_dvc(folder, peers):
     return [peers / "dvc", "repro", "--quiet"]
 
 
-def set_up_snakemake(folder, peers):
-    text = "import glob, os\nrule all:\n"
-    text += '    input: expand("third/{speaker}", speaker=os.listdir("corpus"))\n'
+def set_up_snakemake(folder, peers, by_speaker):
+    part = "/{speaker}" if by_speaker else ""
+    clips = 'f"corpus/{w.speaker}/*"' if by_speaker else '"corpus/*/*"'
+    targets = 'expand("third/{speaker}", speaker=os.listdir("corpus"))' if by_speaker else '"third"'
+    text = f"import glob, os\nrule all:\n    input: {targets}\n"
     for source, stage in pairwise(RATES):
-        files = 'lambda w: glob.glob(f"corpus/{w.speaker}/*")'
-        inputs = files if source == "corpus" else f'"{source}/{{speaker}}"'
-        command = f"{sys.executable} stage.py {source}/{{wildcards.speaker}} {{output}}"
+        inputs = f"lambda w: glob.glob({clips})" if source == "corpus" else f'"{source}{part}"'
+        origin = source + part.replace("speaker", "wildcards.speaker")
         text += f"rule {stage}:\n    input: {inputs}\n"
-        text += f'    output: directory("{stage}/{{speaker}}")\n'
-        text += f'    shell: "{command} {RATES[stage]}"\n'
+        text += f'    output: directory("{stage}{part}")\n'
+        text += f'    shell: "{sys.executable} stage.py {origin} {{output}} {RATES[stage]}"\n'
     (folder / "Snakefile").write_text(text)
     return [peers / "snakemake", "--cores", "2", "--quiet", "all"]
 
@@ -131,23 +134,25 @@ def reruns(commands, repeats):
             samples[tool, "one clip"].append(measure(command, home))
     results = {key: medians(values) for key, values in samples.items()}
     for (tool, case), (cpu, wall, memory) in results.items():
-        print(f"{tool:<10} {case:<9} {cpu:7.2f} s CPU {wall:7.2f} s wall {memory:6.0f} MB")
+        print(f"{tool:<21} {case:<9} {cpu:7.2f} s CPU {wall:7.2f} s wall {memory:6.0f} MB")
     return {key: cpu for key, (cpu, _, _) in results.items()}
 
 
 def against_peers(root, peers, clips, repeats):
-    homes = {tool: root / tool for tool in ("voxrecipe", "dvc", "snakemake")}
-    for home in homes.values():
-        write_corpus(home, clips)
-    commands = {
-        "voxrecipe": (set_up_voxrecipe(homes["voxrecipe"]), homes["voxrecipe"]),
-        "dvc": (set_up_dvc(homes["dvc"], peers), homes["dvc"]),
-        "snakemake": (set_up_snakemake(homes["snakemake"], peers), homes["snakemake"]),
+    set_ups = {
+        "voxrecipe": set_up_voxrecipe,
+        "dvc": partial(set_up_dvc, peers=peers),
+        "snakemake": partial(set_up_snakemake, peers=peers, by_speaker=False),
+        "snakemake-by-speaker": partial(set_up_snakemake, peers=peers, by_speaker=True),
     }
+    commands = {}
+    for tool, set_up in set_ups.items():
+        write_corpus(root / tool, clips)
+        commands[tool] = (set_up(root / tool), root / tool)
     cpu = reruns(commands, repeats)
-    for case in ("no-op", "one clip"):
-        best_peer = min(cpu["dvc", case], cpu["snakemake", case])
-        print(f"{case}: {cpu['voxrecipe', case] / best_peer:.2f} of the faster peer's time")
+    for (tool, case), seconds in cpu.items():
+        if tool != "voxrecipe":
+            print(f"{case}: {cpu['voxrecipe', case] / seconds:.2f} of the time of {tool}")
 
     recipe = Path(recipes.__file__).with_name("speaker-encoder.yaml")
     pair = [[VOXRECIPE, "validate", recipe], [peers / "dvc", "--help"]]

@@ -2,7 +2,7 @@
 
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, Progress, printable
-from voxrecipe.runner.contract.errors import ItemError, UsageError, UserError, require_version
+from voxrecipe.runner.contract.errors import ItemError, UsageError, UserError
 from voxrecipe.runner.contract.files import STATE_FOLDER, available_cores, list_files, replacing
 from voxrecipe.runner.contract.op import Metric, Op, Outcome, Output, Problem, missing_extra
 from voxrecipe.runner.contract.parameters import (
@@ -18,6 +18,7 @@ from voxrecipe.runner.contract.parameters import (
     source,
 )
 from voxrecipe.runner.contract.paths import is_hub_id, not_found
+from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.contract.sections import (
     Audio,
     Bars,
@@ -30,6 +31,7 @@ from voxrecipe.runner.contract.sections import (
 )
 from voxrecipe.runner.contract.spelling import did_you_mean
 from voxrecipe.runner.contract.step import Done, Failed, Item, Step
+from voxrecipe.runner.contract.stored import decode_versioned
 
 __all__ = [
     "STATE_FOLDER",
@@ -64,7 +66,9 @@ __all__ = [
     "UsageError",
     "UserError",
     "available_cores",
+    "decode_versioned",
     "did_you_mean",
+    "in_batches",
     "is_hub_id",
     "list_files",
     "location",
@@ -73,6 +77,5 @@ __all__ = [
     "param",
     "printable",
     "replacing",
-    "require_version",
     "source",
 ]

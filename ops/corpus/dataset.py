@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops.corpus.text import TextRules
-from voxrecipe.runner.api import UserError, require_version
+from voxrecipe.runner.api import UserError, decode_versioned
 
 MANIFEST = "manifest.jsonl"
 _HEADER = "dataset.json"
@@ -49,12 +49,6 @@ def read_header(folder: Path) -> Header | None:
         content = path.read_bytes()
         if _FORMAT.encode() not in content:
             return None
-        # The version comes first: a newer header may have fields that this release would refuse.
-        require_version(path, msgspec.json.decode(content, type=_Versioned).version, _VERSION)
-        return msgspec.json.decode(content, type=Header)
+        return decode_versioned(path, content, Header, _VERSION)
     except (OSError, msgspec.DecodeError) as error:
         raise UserError(f"{path}: damaged ({error}). Run the step that made it again.") from error
-
-
-class _Versioned(msgspec.Struct):
-    version: int

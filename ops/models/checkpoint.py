@@ -1,13 +1,15 @@
 """Our checkpoint folder, and what can be told of a foreign checkpoint without loading it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from voxrecipe.ops.hub import locate_model
-from voxrecipe.runner.api import Step, UserError, replacing, require_version
+from voxrecipe.runner.api import Step, UserError, decode_versioned, replacing
 
 FORMAT_VERSION = 1
 INFO_FILE = "voxrecipe.json"
@@ -31,10 +33,6 @@ class CheckpointInfo(msgspec.Struct, frozen=True, kw_only=True):
     """What else the task needs to use or continue the model: speakers, text rules and the like."""
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
 class _ShardIndex(msgspec.Struct):
     weight_map: dict[str, str]
 
@@ -49,8 +47,8 @@ def read_info(path: Path) -> CheckpointInfo | None:
     file = (path.parent if path.name in (WEIGHTS_FILE, INFO_FILE) else path) / INFO_FILE
     if not file.is_file():
         return None
-    require_version(file, _read_json(file, _Versioned).version, FORMAT_VERSION)
-    return _read_json(file, CheckpointInfo)
+    with _reading(file) as content:
+        return decode_versioned(file, content, CheckpointInfo, FORMAT_VERSION)
 
 
 def read_foreign_config(path: Path) -> dict[str, Any]:
@@ -105,8 +103,14 @@ def sibling_files(name: str | None) -> list[str]:
 
 
 def _read_json(file: Path, shape: type[T]) -> T:
-    try:
+    with _reading(file) as content:
         # Coqui writes Infinity, which only the standard parser accepts.
-        return msgspec.convert(json.loads(file.read_bytes()), shape)
-    except (OSError, ValueError, msgspec.ValidationError) as error:
+        return msgspec.convert(json.loads(content), shape)
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[bytes]:
+    try:
+        yield file.read_bytes()
+    except (OSError, ValueError, msgspec.DecodeError) as error:
         raise UserError(f"{file}: cannot be read ({error}). Repair or restore it.") from error

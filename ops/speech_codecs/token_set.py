@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
-from voxrecipe.runner.api import UserError, require_version
+from voxrecipe.runner.api import UserError, decode_versioned
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.jsonl"
@@ -31,11 +31,8 @@ class TokenClip(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, g
     """The file was adopted: nothing proves which audio or tokenizer it came from."""
 
 
-class _Versioned(msgspec.Struct):
+class _Info(msgspec.Struct):
     version: int
-
-
-class _Info(_Versioned):
     tokenizer: TokenizerInfo
 
 
@@ -50,9 +47,7 @@ def write_token_set(folder: Path, tokenizer: TokenizerInfo, clips: Iterable[Toke
 def read_token_set(folder: Path) -> tuple[TokenizerInfo, list[TokenClip]]:
     file = folder / INFO_FILE
     try:
-        content = file.read_bytes()
-        require_version(file, msgspec.json.decode(content, type=_Versioned).version, FORMAT_VERSION)
-        tokenizer = msgspec.json.decode(content, type=_Info).tokenizer
+        tokenizer = decode_versioned(file, file.read_bytes(), _Info, FORMAT_VERSION).tokenizer
         file = folder / MANIFEST_FILE
         return tokenizer, msgspec.json.Decoder(TokenClip).decode_lines(file.read_bytes())
     except (OSError, msgspec.DecodeError) as error:

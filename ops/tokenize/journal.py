@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
-from voxrecipe.runner.api import STATE_FOLDER, UserError, replacing, require_version
+from voxrecipe.runner.api import STATE_FOLDER, UserError, decode_versioned, replacing
 
 FORMAT_VERSION = 1
 
@@ -41,10 +41,6 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     unverified: bool = False
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
 def records_folder(root: Path) -> Path:
     return root / STATE_FOLDER / "tokens"
 
@@ -61,8 +57,7 @@ def read_journals(root: Path) -> Iterator[tuple[Origin, Record]]:
 
 def _read_origin(path: Path, line: bytes) -> Origin:
     try:
-        require_version(path, msgspec.json.decode(line, type=_Versioned).version, FORMAT_VERSION)
-        return msgspec.json.decode(line, type=Origin)
+        return decode_versioned(path, line, Origin, FORMAT_VERSION)
     except msgspec.DecodeError as error:
         raise UserError(
             f"{path}: is damaged ({error}). Delete it, and the token files that it described "

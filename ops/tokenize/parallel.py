@@ -1,16 +1,12 @@
-"""Run a million small jobs on a few threads."""
+"""Run a step's jobs on threads, with progress, until it is asked to stop."""
 
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TypeVar
 
-from voxrecipe.runner.api import Step
+from voxrecipe.runner.api import Step, in_batches
 
 J = TypeVar("J")
-
-_POLL_SECONDS = 0.2
 
 
 def run_all(
@@ -28,29 +24,12 @@ def run_all(
     """
     if not jobs:
         return
-    pending, lock, ended = list(reversed(jobs)), threading.Lock(), threading.Event()
-
-    def drain() -> None:
-        while not ended.is_set():
-            with lock:
-                if not pending:
-                    return
-                job = pending.pop()
-            work(job)
-            progress.advance()
-
     with (
         step.progress(label, len(jobs)) as progress,
-        ThreadPoolExecutor(threads) as pool,
+        closing(in_batches(work, jobs, threads)) as batches,
         within or nullcontext(),
     ):
-        running = {pool.submit(drain) for _ in range(min(threads, len(jobs)))}
-        try:
-            while running:
-                done, running = wait(running, _POLL_SECONDS, FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-                if step.stop_requested:
-                    raise KeyboardInterrupt
-        finally:
-            ended.set()
+        for batch in batches:
+            progress.advance(len(batch))
+            if step.stop_requested:
+                raise KeyboardInterrupt

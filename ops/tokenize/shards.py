@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from voxrecipe.ops.tokenize.journal import FORMAT_VERSION, records_folder
-from voxrecipe.runner.api import replacing, require_version
+from voxrecipe.runner.api import decode_versioned, replacing
 
 T = TypeVar("T")
 
@@ -59,8 +59,6 @@ class ShardFailures:
         """Each report serves once, so the run after the join tries those clips again."""
         failures: dict[str, Failure] = {}
         for file in sorted(self._folder.glob("*.json")):
-            report = msgspec.json.decode(file.read_bytes(), type=_Report)
-            require_version(file, report.version, FORMAT_VERSION)
-            failures |= report.failures
+            failures |= decode_versioned(file, file.read_bytes(), _Report, FORMAT_VERSION).failures
             file.unlink(missing_ok=True)
         return failures

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from voxrecipe.runner.api import list_files, require_version
+from voxrecipe.runner.api import decode_versioned, list_files
 
 FORMAT_VERSION = 1
 RECORD_FILE = "snapshot.json"
@@ -40,10 +40,6 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """Each file's SHA-256."""
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
 @dataclass(frozen=True)
 class Snapshot:
     folder: Path
@@ -69,10 +65,8 @@ def find(root: Path, on_unreadable: Callable[[Path, str], None] | None = None) -
     for folder in [root] if (root / RECORD_FILE).exists() else root.rglob(_PATTERN):
         file = folder / RECORD_FILE
         try:
-            text = file.read_bytes()
-            version = msgspec.json.decode(text, type=_Versioned).version
-            require_version(file, version, FORMAT_VERSION)
-            found.append(Snapshot(folder, msgspec.json.decode(text, type=Record)))
+            record = decode_versioned(file, file.read_bytes(), Record, FORMAT_VERSION)
+            found.append(Snapshot(folder, record))
         except (OSError, UnicodeError, msgspec.DecodeError):
             if on_unreadable:
                 on_unreadable(folder, f"{RECORD_FILE} cannot be read")

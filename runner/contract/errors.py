@@ -19,15 +19,6 @@ class ItemError(UserError):
     """One item of `Step.map_items` is bad. The others go on."""
 
 
-def require_version(what: object, found: int, known: int) -> None:
-    """Refuse a stored format that a later release wrote."""
-    if found > known:
-        raise UserError(
-            f"{what}: format version {found} is newer than this voxrecipe reads ({known}). "
-            "Upgrade voxrecipe."
-        )
-
-
 def describe_os_error(error: OSError) -> str:
     where = f"{error.filename}: " if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 
 from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.engine import listing
-from voxrecipe.runner.engine.pool import in_batches
 
 UNREADABLE = ""
 """The digest of a file that is missing or cannot be read."""

@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
-from voxrecipe.runner.contract.errors import UserError, require_version
+from voxrecipe.runner.contract.errors import UserError
+from voxrecipe.runner.contract.stored import require_version
 
 INDEX_VERSION = 1
 

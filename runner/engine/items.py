@@ -14,11 +14,11 @@ import msgspec
 
 from voxrecipe.runner.contract.console import Progress
 from voxrecipe.runner.contract.errors import ItemError
+from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.contract.step import Done, Failed, Item
 from voxrecipe.runner.engine.hashing import Snapshot, file_digest
 from voxrecipe.runner.engine.item_index import ItemIndex, Row
 from voxrecipe.runner.engine.outputs import ItemFiles
-from voxrecipe.runner.engine.pool import in_batches
 
 R = TypeVar("R")
 

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 import yaml
 
-from voxrecipe.runner.contract.errors import UsageError, require_version
+from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.contract.files import replacing
-from voxrecipe.runner.engine.records import Fingerprint, StepRecord, Versioned
+from voxrecipe.runner.contract.stored import Versioned, require_version
+from voxrecipe.runner.engine.records import Fingerprint, StepRecord
 from voxrecipe.runner.engine.staleness import changes, parameter_changes
 from voxrecipe.runner.recipe.binding import PlannedStep
 

@@ -5,9 +5,9 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from voxrecipe.runner.contract.errors import require_version
 from voxrecipe.runner.contract.files import replacing
 from voxrecipe.runner.contract.op import Metric
+from voxrecipe.runner.contract.stored import decode_versioned
 
 RECORD_VERSION = 1
 
@@ -15,10 +15,6 @@ Status = Literal["ran", "cached", "failed", "skipped", "pending", "running"]
 """`running` appears in `run.json` only, while the run lasts."""
 
 T = TypeVar("T")
-
-
-class Versioned(msgspec.Struct, kw_only=True):
-    version: int = RECORD_VERSION
 
 
 class Fingerprint(msgspec.Struct, kw_only=True):
@@ -33,7 +29,8 @@ class Fingerprint(msgspec.Struct, kw_only=True):
     """The paths that matter as paths. They are particular to one machine."""
 
 
-class StepRecord(Versioned, kw_only=True):
+class StepRecord(msgspec.Struct, kw_only=True):
+    version: int = RECORD_VERSION
     fingerprint: Fingerprint
     outputs: dict[str, str]
     tracked: str | None
@@ -69,7 +66,8 @@ class GitState(msgspec.Struct):
     dirty: bool
 
 
-class RunResult(Versioned, kw_only=True):
+class RunResult(msgspec.Struct, kw_only=True):
+    version: int = RECORD_VERSION
     ok: bool
     steps: list[StepResult]
     name: str
@@ -92,8 +90,6 @@ def save(path: Path, record: object) -> None:
 def load(path: Path, kind: type[T]) -> T | None:
     """None if the record is missing or damaged: either way, the work can be done again."""
     try:
-        data = path.read_bytes()
-        require_version(path, msgspec.json.decode(data, type=Versioned).version, RECORD_VERSION)
-        return msgspec.json.decode(data, type=kind)
+        return decode_versioned(path, path.read_bytes(), kind, RECORD_VERSION)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
         return None

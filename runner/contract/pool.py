@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,8 +12,8 @@ _BATCH_SECONDS = 0.2
 
 
 def in_batches(
-    work: Callable[[T], R], jobs: Sequence[T], workers: int, stop: threading.Event
-) -> Iterator[list[tuple[T, R]]]:
+    work: Callable[[T], R], jobs: Sequence[T], workers: int, stop: threading.Event | None = None
+) -> Generator[list[tuple[T, R]], None, None]:
     """Yield what has finished, a few times a second, so that the caller can record it.
 
     After an exception or `stop`, the jobs in hand are finished and yielded before it is raised.
@@ -23,7 +23,7 @@ def in_batches(
     errors: list[BaseException] = []
 
     def serve() -> None:
-        while not (errors or stop.is_set()):
+        while not (errors or (stop and stop.is_set())):
             try:
                 job = waiting.popleft()
             except IndexError:
