@@ -6,6 +6,9 @@ import pytest
 
 from tests.support import ROOT, Project
 
+# Tests and their ranks share cores, where threads that spin as they wait slow a step fiftyfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 
 def _do_without(reason):
     (pytest.fail if os.environ.get("VOXRECIPE_TEST_STRICT") else pytest.skip)(reason)

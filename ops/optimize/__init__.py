@@ -6,6 +6,7 @@ from typing import Any
 
 from voxrecipe.ops.models.checkpoint import sibling_files, task_of
 from voxrecipe.ops.optimize.params import OptimizeParams, for_task, problems, require_fit
+from voxrecipe.ops.speech_codecs.token_set import INFO_FILE
 from voxrecipe.ops.training.declaration import LIBRARIES, OUTPUTS
 from voxrecipe.runner.api import Op, Outcome, Problem, Step, UserError
 
@@ -25,10 +26,16 @@ def _check(params: Any) -> Iterable[Problem]:
 
 
 def _reads(params: Any) -> list[str]:
-    task = _known_task(params)
-    is_usable = task is not None and not any(problems(params, task))
-    named = for_task(params, str(task)).named_files() if is_usable else ()
+    fitting = (task for task in _possible_tasks(params) if not any(problems(params, task)))
+    named = for_task(params, task).named_files() if (task := next(fitting, None)) else ()
     return [*sibling_files(params.checkpoint), *named]
+
+
+def _possible_tasks(params: Any) -> list[str]:
+    """For a hub checkpoint, the data says enough: the tasks that take audio read it alike."""
+    if task := _known_task(params):
+        return [task]
+    return ["token-lm"] if Path(params.data, INFO_FILE).is_file() else ["speaker-encoder", "vits"]
 
 
 def _run(params: Any, step: Step) -> Outcome:

@@ -60,7 +60,7 @@ class Op(Generic[P]):
     version: int = 1
     """Raise it when the same inputs and parameters would give another result."""
     check: Callable[[P], Iterable[Problem]] = _nothing
-    """Rules that the schema cannot state. Inputs made by other steps may not exist yet."""
+    """Rules that the schema cannot state. An input from another step is the text `${...}`."""
     reads: Callable[[P], Iterable[str]] = _nothing
     """Absolute paths of files that the inputs name but do not contain, in a stable order."""
     libraries: tuple[str, ...] = ()

@@ -81,13 +81,12 @@ class Binder:
             return None
 
         try:
-            # Not strict: the schema has judged, and to it `max_steps: 1e4` is a whole number.
-            params = msgspec.convert(resolved.plain(), params_type, strict=False)
+            params = _converted(resolved, op)
         except (msgspec.ValidationError, UnicodeError) as error:
             self._faults.add(resolved.key_place or resolved.place, f"{error}.")
             return None
         if look_around:
-            self._ask_op(op, params)
+            self._ask_op(op, resolved)
         instance = self._instance
         return PlannedStep(
             id=instance.id,
@@ -135,15 +134,24 @@ class Binder:
             if fault := _path_fault(path, self._out / self._instance.id):
                 self._faults.add(self._written.nearest(name.split(".")).place, fault)
 
-    def _ask_op(self, op: Op[Any], params: Any) -> None:
+    def _ask_op(self, op: Op[Any], resolved: Node) -> None:
         step = self._instance.step
+        # What another step's output holds now is an earlier run's, so the op must not judge by it.
+        for name, reference in self._wired.items():
+            resolved = _put(resolved, name, Node(reference, step.place))
         try:
-            for problem in op.check(params):
+            for problem in op.check(_converted(resolved, op)):
                 node = self._written.nearest((problem.parameter or "").split("."))
                 place = step.child("op").place if node is self._written else node.place
                 self._faults.add(place, problem.message)
         except (UserError, OSError) as error:
             self._faults.add(step.place, str(error))
+
+
+def _converted(parameters: Node, op: Op[Any]) -> Any:
+    params_type: Any = op.params
+    # Not strict: the schema has judged, and to it `max_steps: 1e4` is a whole number.
+    return msgspec.convert(parameters.plain(), params_type, strict=False)
 
 
 def _path_fault(path: Path, step_folder: Path) -> str | None:

@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
 from tests.ops.training.support import encoder_step
 from tests.support import SAMPLE_CORPUS, step
+from voxrecipe.runner.recipe.plan import load_plan
 
 
 def tune_step(checkpoint, id="tune", **params):
@@ -56,3 +59,19 @@ def test_parameters_are_judged_by_the_checkpoint_s_task(project, params, message
 def test_what_needs_no_checkpoint_is_judged_before_it_exists(project):
     project.write(encoder_step(), tune_step("${steps.train.checkpoint}", nodes=2))
     assert "several nodes need" in project.run(expect=2).stderr
+
+
+def test_parameters_are_not_judged_by_a_checkpoint_that_is_about_to_be_replaced(project):
+    earlier = project.folder / "runs" / "test" / "train" / "checkpoint"
+    earlier.mkdir(parents=True)
+    (earlier / "voxrecipe.json").write_text('{"version": 1, "task": "vits", "model": {}}')
+    project.write(encoder_step(), tune_step("${steps.train.checkpoint}"))
+    assert ": ok" in project.cli("validate", project.recipe).stdout
+
+
+def test_audio_that_a_manifest_names_is_an_input_with_a_hub_checkpoint_too(project):
+    clip = next(SAMPLE_CORPUS.rglob("*.flac"))
+    (project.folder / "clips.jsonl").write_text(json.dumps({"audio": str(clip)}))
+    project.write(tune_step("nobody/encoder", data="clips.jsonl"))
+    [tune] = load_plan(project.recipe).steps
+    assert list(tune.op.reads(tune.params)) == [str(clip)]
