@@ -40,14 +40,14 @@ def describe(metrics: Mapping[str, Metric]) -> str:
     for name in [name.removesuffix("_after") for name in metrics if name.endswith("_after")]:
         changes[name] = metrics[f"{name}_before"], metrics[f"{name}_after"]
     return ", ".join(
-        f"{name} {first:.3g} -> {last:.3g}"
+        f"{name} stays {first:.3g}" if first == last else f"{name} {first:.3g} -> {last:.3g}"
         for name, (first, last) in changes.items()
         if first is not None and last is not None
     )
 
 
 def curves(rows: Sequence[Row]) -> Iterator[Series]:
-    """One chart of the training losses, and one for each evaluation metric."""
+    """One chart of the training losses, and one for each evaluation metric that moved."""
     losses: dict[str, list[tuple[float, float]]] = {}
     evaluations: dict[str, list[tuple[float, float]]] = {}
     for row in rows:
@@ -60,8 +60,9 @@ def curves(rows: Sequence[Row]) -> Iterator[Series]:
         lines = {name: _thinned(points) for name, points in losses.items()}
         yield Series(title="Training loss", x_label="step", y_label="loss", lines=lines)
     for name, points in evaluations.items():
-        title = f"Evaluation: {name}"
-        yield Series(title=title, x_label="step", y_label=name, lines={name: _thinned(points)})
+        if len({value for _, value in points}) > 1:
+            title = f"Evaluation: {name}"
+            yield Series(title=title, x_label="step", y_label=name, lines={name: _thinned(points)})
 
 
 def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:

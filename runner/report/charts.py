@@ -16,7 +16,8 @@ sys.meta_path[:] = [hook for hook in sys.meta_path if type(hook).__module__ != "
 MAX_POINTS = 400
 MAX_BARS = 200
 _FEW_POINTS = 25
-_MOST_LABELS = 16
+_MOST_SLANTED_LABELS = 10
+_MOST_LABELS = 20
 
 _STYLE = Style(
     background="white",
@@ -56,8 +57,9 @@ def _chart(kind: Any, groups: int, **options: Any) -> Any:
         dots_size=2,
         js=[],  # The default fetches a script for tooltips.
         width=400,
-        height=290,
+        height=300,
         margin=6,
+        margin_bottom=18,
         margin_right=22,
         min_scale=4,
         max_scale=6,
@@ -120,6 +122,12 @@ def _label_decades(chart: Any, lowest: int, highest: int, shift: int) -> None:
     chart.y_labels = [{"value": each - shift, "label": f"{10.0**each:g}"} for each in decades]
 
 
+def _label_angle(labels: list[str]) -> int:
+    if sum(map(len, labels)) <= 32:
+        return 0
+    return 35 if len(labels) <= _MOST_SLANTED_LABELS else 90
+
+
 def _bars(section: Bars) -> Any:
     labels = [printable(label) for label in section.labels[:MAX_BARS]]
     chart = _chart(
@@ -127,7 +135,7 @@ def _bars(section: Bars) -> Any:
         len(section.groups),
         y_title=printable(section.y_label),
         x_labels=labels,
-        x_label_rotation=35 if sum(map(len, labels)) > 32 else 0,
+        x_label_rotation=_label_angle(labels),
         x_labels_major_count=_MOST_LABELS if len(labels) > _MOST_LABELS else None,
         show_minor_x_labels=len(labels) <= _MOST_LABELS,
     )
