@@ -100,7 +100,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("speech", type=Path, help="transcribed speech at 22,050 Hz")
     parser.add_argument("--preset", default="default", choices=["default", "tiny"])
-    parser.add_argument("--steps", type=int, default=6, help="the first is not counted")
+    parser.add_argument("--steps", type=int, default=9, help="the first is not counted")
     args = parser.parse_args()
 
     clips = like_clips(args.speech)

@@ -25,6 +25,8 @@ from voxrecipe.runner.api import UserError
 
 # Slurm warns of a time limit with SIGUSR2.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2)
+# glibc would return each large tensor to the kernel, and every step would fault its pages in again.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(8 << 30)}
 
 
 class _Agent(LocalElasticAgent):
@@ -76,6 +78,7 @@ def _start_fork_server(job: Job, device: str) -> None:
     if device == "cpu" and sys.platform == "linux":
         heavy = ["voxrecipe.ops.training.loop", job.task.partition(":")[0], "torch._dynamo"]
         multiprocessing.forkserver.set_forkserver_preload(heavy)
+        os.environ.update({**_KEEP_FREED_MEMORY, **os.environ})
     # The server and the ranks inherit this. Slurm and systemd signal every process at once, and
     # the ranks must live to save.
     for number in _STOP_SIGNALS:
