@@ -6,7 +6,7 @@
 Each stage resamples every clip. We use the real `resample`, audit and report included; the peers
 call a bare soundfile and soxr loop. Snakemake runs twice: with a rule for each stage's folder, as
 DVC has, and with a job for each speaker and stage, so that it too redoes little. Times are CPU
-seconds of the whole process tree, the median of the repeats.
+seconds of the whole process tree, the median of the repeats, in which the tools take turns.
 """
 
 import argparse
@@ -128,8 +128,9 @@ def reruns(commands, repeats):
     for tool, (command, home) in commands.items():
         samples[tool, "first"].append(measure(command, home))
     for repeat in range(repeats):
-        for tool, (command, home) in commands.items():
+        for tool, (command, home) in 4 * [*commands.items()]:  # They are short, and so noisy.
             samples[tool, "no-op"].append(measure(command, home))
+        for tool, (command, home) in commands.items():
             write_clip(home / "corpus" / "s0" / "0.wav", seed=10**9 + repeat)
             samples[tool, "one clip"].append(measure(command, home))
     results = {key: medians(values) for key, values in samples.items()}

@@ -3,7 +3,13 @@
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, Progress, printable
 from voxrecipe.runner.contract.errors import ItemError, UsageError, UserError
-from voxrecipe.runner.contract.files import STATE_FOLDER, available_cores, list_files, replacing
+from voxrecipe.runner.contract.files import (
+    STATE_FOLDER,
+    available_cores,
+    file_sha256,
+    list_files,
+    replacing,
+)
 from voxrecipe.runner.contract.op import Metric, Op, Outcome, Output, Problem, missing_extra
 from voxrecipe.runner.contract.parameters import (
     Fraction,
@@ -28,6 +34,7 @@ from voxrecipe.runner.contract.sections import (
     Section,
     Series,
     Table,
+    thinned,
 )
 from voxrecipe.runner.contract.spelling import did_you_mean
 from voxrecipe.runner.contract.step import Done, Failed, Item, Step
@@ -68,6 +75,7 @@ __all__ = [
     "available_cores",
     "decode_versioned",
     "did_you_mean",
+    "file_sha256",
     "in_batches",
     "is_hub_id",
     "list_files",
@@ -78,4 +86,5 @@ __all__ = [
     "printable",
     "replacing",
     "source",
+    "thinned",
 ]

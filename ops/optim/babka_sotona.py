@@ -99,8 +99,7 @@ class BabkaSotona(AuroraAdafactor):
                     for name, value in saved.items()
                     if name != "RMS"
                 }
-            if (
-                len(ours) == len(theirs) == 1
-            ):  # Otherwise this would drop the options of the caller's groups.
+            # With several groups, this would drop the options that the caller gave each.
+            if len(ours) == len(theirs) == 1:
                 ours[0] |= theirs[0] | {"params": our_keys}
         return {"state": state, "param_groups": groups}

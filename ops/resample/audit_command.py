@@ -1,20 +1,18 @@
 """`voxrecipe audit`: the audit of `resample`, with no recipe and nothing written."""
 
 from argparse import ArgumentParser, Namespace
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from voxrecipe.ops.corpus import Clip, Layout, read_corpus
 from voxrecipe.ops.corpus.findings import listed
-from voxrecipe.runner.api import Command, Console, UsageError, available_cores
+from voxrecipe.runner.api import Command, Console, UsageError, available_cores, in_batches
 
 if TYPE_CHECKING:
     from voxrecipe.ops.resample.records import Result
 
 _MOST_LISTED = 25
-_BATCH = 2000
-"""A million waiting futures would take gigabytes."""
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
@@ -55,17 +53,16 @@ def _run(arguments: Namespace, console: Console) -> int:
 def _measure_all(clips: list[Clip], console: Console) -> "list[Result]":
     from voxrecipe.ops.resample.meter import measure
 
-    results = []
-    with console.progress("audit", len(clips)) as progress:
-        pool = ThreadPoolExecutor(available_cores())
-        try:
-            for start in range(0, len(clips), _BATCH):
-                for result in pool.map(measure, (c.audio for c in clips[start : start + _BATCH])):
-                    results.append(result)
-                    progress.advance()
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return results
+    paths = [clip.audio for clip in clips]
+    results: dict[str, Result] = {}
+    with (
+        console.progress("audit", len(paths)) as progress,
+        closing(in_batches(measure, paths, available_cores())) as batches,
+    ):
+        for batch in batches:
+            results.update(batch)
+            progress.advance(len(batch))
+    return [results[path] for path in paths]
 
 
 COMMAND = Command(

@@ -89,10 +89,8 @@ class Meter:
         """The seconds at which the clip first and last comes within `decibels` of its loudest."""
         powers = self._windows.powers()
         loud = np.flatnonzero(powers >= powers.max() * 10 ** (-decibels / 10))
-        first, last = int(loud[0]) * self._windows.size, int(loud[-1] + 1) * self._windows.size
-        return first / self._decoder.sample_rate, min(
-            last, self._frames
-        ) / self._decoder.sample_rate
+        size, rate = self._windows.size, self._decoder.sample_rate
+        return int(loud[0]) * size / rate, min(int(loud[-1] + 1) * size, self._frames) / rate
 
 
 def measure(path: str) -> Result:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from voxrecipe.ops.corpus.audio import AudioError
+from voxrecipe.ops.parallel import run_all
 from voxrecipe.ops.speech_codecs.token_file import digest_tokens, serialise
 from voxrecipe.ops.speech_codecs.tokenizer import Tokenizer
 from voxrecipe.ops.tokenize.cache import Cache, digest_file
 from voxrecipe.ops.tokenize.journal import Record
-from voxrecipe.ops.tokenize.parallel import run_all
 from voxrecipe.ops.tokenize.plan import FILE_THREADS, Job, Plan
 from voxrecipe.ops.tokenize.shards import NOT_ENCODED, Failure
 from voxrecipe.runner.api import ItemError, Step

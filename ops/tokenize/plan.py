@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from voxrecipe.ops.parallel import run_all
 from voxrecipe.ops.speech_codecs.token_file import (
     DamagedTokens,
     digest_tokens,
@@ -14,7 +15,6 @@ from voxrecipe.ops.speech_codecs.token_file import (
 )
 from voxrecipe.ops.tokenize.cache import Cache, token_name
 from voxrecipe.ops.tokenize.journal import Origin, Record, read_journals
-from voxrecipe.ops.tokenize.parallel import run_all
 from voxrecipe.runner.api import Step, UserError
 
 _History = list[tuple[Origin, Record]]

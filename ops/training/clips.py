@@ -1,10 +1,10 @@
 """Reading a corpus for training, and reporting the clips that cannot be trained on."""
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from voxrecipe.ops.corpus import Clip, Corpus, audio
+from voxrecipe.ops.parallel import run_all
 from voxrecipe.ops.training.plan import digest
 from voxrecipe.runner.api import Step, Table, UserError, printable
 
@@ -53,25 +53,21 @@ class Rejects:
 
 def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recording]:
     """Open each clip, since a manifest's rate and duration may be wrong or rounded."""
+    probed: dict[str, audio.AudioInfo | audio.AudioError] = {}
 
-    def probe(clip: Clip) -> audio.AudioInfo | audio.AudioError:
+    def probe(clip: Clip) -> None:
         try:
-            return audio.probe(clip.audio)
+            probed[clip.id] = audio.probe(clip.audio)
         except audio.AudioError as error:
-            return error
+            probed[clip.id] = error
 
+    run_all(probe, clips, step, label="checking", threads=_PROBED_AT_ONCE)
     recordings = []
-    with ThreadPoolExecutor(_PROBED_AT_ONCE) as pool, step.progress("checking", len(clips)) as bar:
-        for start in range(0, len(clips), 1024):
-            if step.stop_requested:
-                raise KeyboardInterrupt
-            some = clips[start : start + 1024]
-            for clip, found in zip(some, pool.map(probe, some), strict=True):
-                if isinstance(found, audio.AudioError):
-                    rejects.add(clip, found.reason)
-                else:
-                    recordings.append(Recording(clip, found.sample_rate, found.frames))
-            bar.advance(len(some))
+    for clip in clips:
+        if isinstance(found := probed[clip.id], audio.AudioError):
+            rejects.add(clip, found.reason)
+        else:
+            recordings.append(Recording(clip, found.sample_rate, found.frames))
     return recordings
 
 

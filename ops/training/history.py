@@ -6,13 +6,12 @@ from typing import Any
 
 import msgspec
 
-from voxrecipe.runner.api import Metric, Series
+from voxrecipe.runner.api import Metric, Series, thinned
 
 Row = dict[str, Any]
 """`step`, `epoch`, `kind` (`train` or `eval`), and a number for each metric."""
 
 COORDINATES = ("step", "epoch", "kind")
-_MOST_POINTS = 500
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -40,10 +39,16 @@ def describe(metrics: Mapping[str, Metric]) -> str:
     for name in [name.removesuffix("_after") for name in metrics if name.endswith("_after")]:
         changes[name] = metrics[f"{name}_before"], metrics[f"{name}_after"]
     return ", ".join(
-        f"{name} stays {first:.3g}" if first == last else f"{name} {first:.3g} -> {last:.3g}"
+        f"{name} stays {_short(last)}"
+        if first == last
+        else f"{name} {_short(first)} -> {_short(last)}"
         for name, (first, last) in changes.items()
         if first is not None and last is not None
     )
+
+
+def _short(value: Any) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
 def curves(rows: Sequence[Row]) -> Iterator[Series]:
@@ -57,13 +62,9 @@ def curves(rows: Sequence[Row]) -> Iterator[Series]:
             elif "loss" in name:
                 losses.setdefault(name, []).append((row["step"], value))
     if losses:
-        lines = {name: _thinned(points) for name, points in losses.items()}
+        lines = {name: thinned(points) for name, points in losses.items()}
         yield Series(title="Training loss", x_label="step", y_label="loss", lines=lines)
     for name, points in evaluations.items():
         if len({value for _, value in points}) > 1:
             title = f"Evaluation: {name}"
-            yield Series(title=title, x_label="step", y_label=name, lines={name: _thinned(points)})
-
-
-def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    return [*points[: -1 : 1 + len(points) // _MOST_POINTS], points[-1]]
+            yield Series(title=title, x_label="step", y_label=name, lines={name: thinned(points)})

@@ -1,6 +1,5 @@
 """Periodic checkpoints: a task's checkpoint, the training's state, and a record of both."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from voxrecipe.runner.api import decode_versioned, list_files
+from voxrecipe.runner.api import decode_versioned, file_sha256, list_files
 
 FORMAT_VERSION = 1
 RECORD_FILE = "snapshot.json"
@@ -52,7 +51,7 @@ class Snapshot:
     def damage(self) -> str | None:
         for name, expected in self.record.files.items():
             try:
-                if _sha256(self.folder / name) != expected:
+                if file_sha256(self.folder / name) != expected:
                     return f"{name} is not as it was written"
             except OSError as error:
                 return f"{name}: {error.strerror}"
@@ -85,7 +84,9 @@ def write(root: Path, record: Record, fill: Callable[[Path], object]) -> Snapsho
     partial.mkdir(parents=True)
     fill(partial)
     obey_umask(partial)
-    files = {name: _sha256(partial / name) for name in list_files(partial) if name != RECORD_FILE}
+    files = {
+        name: file_sha256(partial / name) for name in list_files(partial) if name != RECORD_FILE
+    }
     record = msgspec.structs.replace(record, files=files)
     (partial / RECORD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(record)))
     for name in [*files, RECORD_FILE]:
@@ -128,11 +129,3 @@ def _delete(folder: Path) -> None:
     doomed = folder.with_name(".deleted")
     shutil.rmtree(doomed, ignore_errors=True)
     shutil.rmtree(folder.rename(doomed))
-
-
-def _sha256(path: Path) -> str:
-    hasher = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
-    return hasher.hexdigest()

@@ -1,5 +1,6 @@
 """File handling that the runner and its ops must agree on."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -44,6 +45,14 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_sha256(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def available_cores() -> int:

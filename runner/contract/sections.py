@@ -1,8 +1,12 @@
 """What an op can show in the report. The runner draws these without knowing the op."""
 
+import math
+
 import msgspec
 
 Cell = bool | int | float | str | None
+
+_MOST_POINTS = 400
 
 
 class _Section(msgspec.Struct, frozen=True, kw_only=True, tag=True):
@@ -55,3 +59,13 @@ class Audio(_Section, frozen=True, kw_only=True):
 
 
 Section = Table | Series | Bars | Histogram | Image | Audio
+
+
+def thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """The ends, and the lowest and highest point of each stretch, so that a spike stays."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    width = math.ceil(2 * len(points) / (_MOST_POINTS - 2))
+    stretches = (points[start : start + width] for start in range(0, len(points), width))
+    extremes = {pick(each, key=lambda point: point[1]) for each in stretches for pick in (min, max)}
+    return sorted({points[0], *extremes, points[-1]})

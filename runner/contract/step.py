@@ -29,7 +29,6 @@ class Done(msgspec.Struct, Generic[R], frozen=True, gc=False):
     result: R
     file: str | None
     """Relative to the output folder. None if the work chose to write nothing."""
-    source_digest: str
     reused: bool
 
 
@@ -60,9 +59,6 @@ class Step(Console, Protocol):
 
     def output(self, name: str) -> Path:
         """Where to create the output `name`, a file or a folder. Success publishes it."""
-
-    def published(self, name: str) -> Path:
-        """Where the output `name` will be once published. Never write there."""
 
     def digests(self, paths: Sequence[str]) -> list[str | None]:
         """Each file's SHA-256, or None if it is unreadable. Unchanged files are not read again."""

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.contract.files import file_sha256
 from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.engine import listing
 
@@ -59,14 +60,10 @@ class Snapshot:
 
 
 def file_digest(path: str | Path) -> str:
-    digest = hashlib.sha256()
     try:
-        with open(path, "rb", buffering=0) as file:
-            while block := file.read(1 << 18):
-                digest.update(block)
+        return file_sha256(path)
     except OSError:
         return UNREADABLE
-    return digest.hexdigest()
 
 
 def stamp(path: str) -> str:

@@ -181,8 +181,7 @@ class ItemRun(Generic[R]):
         name = self._name(position) if digest else None
         if name and digest and not self._store.claim(name, digest):
             return False
-        source_digest = self._source_digests[position]
-        self._results[position] = Done(self._decode(encoded), name, source_digest, reused)
+        self._results[position] = Done(self._decode(encoded), name, reused)
         return True
 
     def _name(self, position: int) -> str:

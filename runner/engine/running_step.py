@@ -66,9 +66,6 @@ class RunningStep:
     def output(self, name: str) -> Path:
         return self.slot(name).staged
 
-    def published(self, name: str) -> Path:
-        return self.slot(name).path
-
     def say(self, message: str) -> None:
         self.console.say(f"{self.id}: {message}")
 

@@ -8,12 +8,11 @@ import pygal
 from pygal.style import Style
 
 from voxrecipe.runner.contract.console import printable
-from voxrecipe.runner.contract.sections import Bars, Histogram, Series
+from voxrecipe.runner.contract.sections import Bars, Histogram, Series, thinned
 
 # pygal adds an import hook for its maps that lacks `find_spec`, which breaks other libraries.
 sys.meta_path[:] = [hook for hook in sys.meta_path if type(hook).__module__ != "pygal"]
 
-MAX_POINTS = 400
 MAX_BARS = 200
 _FEW_POINTS = 25
 _MOST_SLANTED_LABELS = 10
@@ -91,29 +90,14 @@ def _series(section: Series) -> Any:
     )
     heights = []
     for name, line in section.lines.items():
-        points = _thinned([(x, y) for x, y in line if _is_drawable(y, section.log_y)])
+        points = thinned([(x, y) for x, y in line if _is_drawable(y, section.log_y)])
         if section.log_y:
             points = [(x, math.log10(y)) for x, y in points]
         heights += [y for _, y in points]
-        is_sparse = len(points) <= _FEW_POINTS
-        chart.add(
-            printable(name),
-            points,
-            show_dots=is_sparse,
-        )
+        chart.add(printable(name), points, show_dots=len(points) <= _FEW_POINTS)
     if section.log_y and heights:
         _label_decades(chart, math.floor(min(heights)), math.ceil(max(heights)), shift=0)
     return chart
-
-
-def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Keep the lowest and highest point of each stretch, so that a spike stays in sight."""
-    if len(points) <= MAX_POINTS:
-        return points
-    width = math.ceil(2 * len(points) / MAX_POINTS)
-    stretches = (points[start : start + width] for start in range(0, len(points), width))
-    extremes = {pick(each, key=lambda point: point[1]) for each in stretches for pick in (min, max)}
-    return sorted({points[0], *extremes, points[-1]})
 
 
 def _label_decades(chart: Any, lowest: int, highest: int, shift: int) -> None:

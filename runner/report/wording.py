@@ -12,7 +12,7 @@ def duration(seconds: float) -> str:
 
 def size(byte_count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if byte_count < 1000:
+        if byte_count < 999.5:
             return f"{byte_count:.3g} {unit}"
         byte_count /= 1000
     return f"{byte_count:.3g} TB"

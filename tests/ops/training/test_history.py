@@ -12,3 +12,18 @@ def test_metric_that_never_moves_is_stated_once_and_not_drawn():
     summary = history.describe(history.summarise(ROWS))
     assert summary == "loss 3 -> 2, baseline stays 0.25, eer 0.4 -> 0.1"
     assert [chart.title for chart in history.curves(ROWS)] == ["Training loss", "Evaluation: eer"]
+
+
+def test_spike_in_a_long_training_reaches_the_report():
+    rows = [
+        {"step": step, "epoch": 0, "kind": "train", "loss": 99.0 if step == 7_777 else 1 / step}
+        for step in range(1, 20_000)
+    ]
+    [chart] = history.curves(rows)
+    assert len(chart.lines["loss"]) <= 400
+    assert (7_777, 99.0) in chart.lines["loss"]
+
+
+def test_thousands_are_written_out():
+    summary = history.describe({"loss_first": 4.9e7, "loss_last": 1775.2})
+    assert summary == "loss 4.9e+07 -> 1,775"
