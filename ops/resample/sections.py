@@ -18,10 +18,10 @@ _EXCERPT_RATE = 16000
 
 def sections(audit: Audit) -> Iterator[Section]:
     report = audit.report
-    rows: list[list[Cell]] = [[label, value] for label, value in figures(report)]
-    yield Table(title="Corpus", columns=["figure", "value"], rows=rows)
     if report.findings:
         yield _findings(report.findings)
+    rows: list[list[Cell]] = [[label, value] for label, value in figures(report)]
+    yield Table(title="Corpus", columns=["figure", "value"], rows=rows)
     if audit.kept:
         yield _histogram("Clip durations", "seconds", [item.duration for item in audit.kept])
     if audit.speaking_rates:

@@ -63,7 +63,9 @@ def curves(rows: Sequence[Row]) -> Iterator[Series]:
                 losses.setdefault(name, []).append((row["step"], value))
     if losses:
         lines = {name: thinned(points) for name, points in losses.items()}
-        yield Series(title="Training loss", x_label="step", y_label="loss", lines=lines)
+        # The terms of a sum differ a hundredfold, but a log axis would hide one that is negative.
+        log = len(lines) > 1 and all(y > 0 for points in lines.values() for _, y in points)
+        yield Series(title="Training loss", x_label="step", y_label="loss", lines=lines, log_y=log)
     for name, points in evaluations.items():
         if len({value for _, value in points}) > 1:
             title = f"Evaluation: {name}"

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import msgspec
 
+from voxrecipe.ops.corpus.findings import count
 from voxrecipe.ops.training import history
 from voxrecipe.ops.training.job import (
     Advanced,
@@ -143,7 +144,7 @@ class Watch:
         if not metrics["ranks_in_sync"]:
             error = "the ranks ended with different weights, so no one of them is the result"
             return Outcome(metrics, error=error)
-        summary = f"{published.step} steps, {history.describe(metrics)}"
+        summary = f"{count(published.step, 'step')}, {history.describe(metrics)}"
         finished = published.step == self._last_step
         if not finished:
             summary += f"; max_time is up, so run again to reach step {self._last_step}"

@@ -58,7 +58,7 @@ def _chart(kind: Any, groups: int, **options: Any) -> Any:
         width=400,
         height=300,
         margin=6,
-        margin_bottom=18,
+        margin_bottom=36 if groups > 1 and groups % 2 else 18,  # pygal forgets a legend's half row.
         margin_right=22,
         min_scale=4,
         max_scale=6,

@@ -34,7 +34,7 @@ def headline(step: StepResult) -> str:
     if step.status == "skipped":
         return "; ".join(step.reasons)
     metrics = ", ".join(f"{name} {wording.cell(value)}" for name, value in step.metrics.items())
-    return printable(step.error or step.summary or metrics).partition("\n")[0]
+    return printable(step.error or step.summary or metrics).partition("\n")[0].rstrip(":")
 
 
 def _shortened(path: Path) -> str:
