@@ -35,7 +35,10 @@ def verify_step(params: VerifyParams, step: Step) -> Outcome:
         "embedding_error": error if math.isfinite(error) else None,
     }
     if not report.ok:
-        return Outcome(metrics, error=f"{report.path}\n{report.text.rstrip()}")
+        # A run's summary shows the first line alone.
+        faults = dict.fromkeys(check.id for check in report.checks if check.status != "pass")
+        headline = f"{Path(report.path).name} did not pass {', '.join(faults)}:"
+        return Outcome(metrics, error=f"{headline}\n{report.text}The file is {report.path}")
 
     *warnings, verdict = report.text.splitlines()
     for warning in warnings:

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -39,6 +40,7 @@ def test_a_failed_check_fails_the_step_and_reaches_the_report(small, project):
     assert result.steps["check"]["status"] == "failed"
     assert result.steps["check"]["metrics"]["failures"] == 1
     assert "FAIL parity.budget embedding" in result.stderr
+    assert re.match(r"model\.gguf did not pass .*parity\.budget", result.steps["check"]["error"])
     page = (project.out / "report.html").read_text(encoding="utf-8")
     assert "parity.budget" in page and "Error by layer" in page
 
