@@ -36,7 +36,8 @@ def verify_step(params: VerifyParams, step: Step) -> Outcome:
     }
     if not report.ok:
         # A run's summary shows the first line alone.
-        faults = dict.fromkeys(check.id for check in report.checks if check.status != "pass")
+        worst = min(statuses, key=_WORST_FIRST.index)
+        faults = dict.fromkeys(check.id for check in report.checks if check.status == worst)
         headline = f"{Path(report.path).name} did not pass {', '.join(faults)}:"
         return Outcome(metrics, error=f"{headline}\n{report.text}The file is {report.path}")
 
