@@ -155,9 +155,12 @@ def _converted(parameters: Node, op: Op[Any]) -> Any:
 
 
 def _path_fault(path: Path, step_folder: Path) -> str | None:
+    try:
+        real, real_step = Path(os.path.realpath(path)), step_folder.resolve()
+    except UnicodeEncodeError as error:  # A recipe is UTF-8 in any locale, and file names are not.
+        return f"this locale cannot spell {error.object}. Set PYTHONUTF8=1."
     if not os.path.exists(path):
         return not_found(path)
-    real, real_step = path.resolve(), step_folder.resolve()
     if real == real_step.parent or real.is_relative_to(real_step):
         return f"{path} is an input, and also where this step writes. Choose another --out."
     if not os.access(path, os.R_OK):

@@ -74,6 +74,17 @@ def test_pre_commit_hook(project, texts):
     project.cli(*args, project.recipe, expect=2)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "corpus"), [("café", SAMPLE_CORPUS), ("test", "café")])
+def test_a_path_that_the_locale_cannot_spell_is_explained(project, name, corpus):
+    project.write(step("audio", "resample", input=corpus), name=name)
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    process = project.spawn("validate", project.recipe, env=os.environ | ascii_only)
+    _, stderr = process.communicate()
+    assert process.returncode == 2
+    assert "caf" in stderr and "Set PYTHONUTF8=1" in stderr
+
+
 def heavy_imports(project, *args):
     process = project.spawn(*args, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     _, stderr = process.communicate()
