@@ -36,9 +36,9 @@ from voxrecipe.runner.contract.sections import (
     Table,
     thinned,
 )
-from voxrecipe.runner.contract.spelling import did_you_mean
 from voxrecipe.runner.contract.step import Done, Failed, Item, Step
 from voxrecipe.runner.contract.stored import decode_versioned
+from voxrecipe.runner.contract.wording import count, did_you_mean, first_few
 
 __all__ = [
     "STATE_FOLDER",
@@ -73,9 +73,11 @@ __all__ = [
     "UsageError",
     "UserError",
     "available_cores",
+    "count",
     "decode_versioned",
     "did_you_mean",
     "file_sha256",
+    "first_few",
     "in_batches",
     "is_hub_id",
     "list_files",

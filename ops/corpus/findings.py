@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from voxrecipe.runner.api import printable
+from voxrecipe.runner.api import first_few, printable
 
 Severity = Literal["error", "warning"]
 
@@ -69,10 +69,4 @@ def by_check(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
 def listed(findings: Iterable[Finding], most: int, see: str) -> Iterator[str]:
     """Up to `most` lines for each check, so that one common fault hides no other."""
     for check, same in by_check(findings).items():
-        yield from (f"{finding} [{check}]" for finding in same[:most])
-        if len(same) > most:
-            yield f"and {len(same) - most:,} more: see {see} [{check}]"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        yield from (f"{line} [{check}]" for line in first_few(same, most, see))

@@ -1,7 +1,7 @@
 """An audit in words, for the terminal and the report."""
 
-from voxrecipe.ops.corpus.findings import count
 from voxrecipe.ops.resample.audit import Report, Spread, Summary
+from voxrecipe.runner.api import count
 
 _MOST_RATES = 6
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from voxrecipe.ops.corpus import Clip, read_corpus
 from voxrecipe.ops.corpus.dataset import Entry, write_dataset
-from voxrecipe.ops.corpus.findings import count, listed
+from voxrecipe.ops.corpus.findings import listed
 from voxrecipe.ops.resample.audit import Audit, Report, audit
 from voxrecipe.ops.resample.params import ResampleParams, Trim
 from voxrecipe.ops.resample.records import Result, Settings
 from voxrecipe.ops.resample.sections import sections
 from voxrecipe.ops.resample.transcripts import normalised
 from voxrecipe.ops.resample.wording import one_line
-from voxrecipe.runner.api import Done, Failed, Item, Metric, Outcome, Step, replacing
+from voxrecipe.runner.api import Done, Failed, Item, Metric, Outcome, Step, count, replacing
 
 _MOST_ERRORS = 25
 _MOST_WARNINGS = 5

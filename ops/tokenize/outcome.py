@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from voxrecipe.ops.corpus import Finding
-from voxrecipe.ops.corpus.findings import count, listed
+from voxrecipe.ops.corpus.findings import listed
 from voxrecipe.ops.speech_codecs.token_set import TokenClip, write_token_set
 from voxrecipe.ops.tokenize.cache import Cache
 from voxrecipe.ops.tokenize.filling import Filler
@@ -11,7 +11,7 @@ from voxrecipe.ops.tokenize.params import TokenizeParams
 from voxrecipe.ops.tokenize.selection import Selection
 from voxrecipe.ops.tokenize.shards import NOT_ENCODED
 from voxrecipe.ops.tokenize.usage import usage_sections
-from voxrecipe.runner.api import Outcome, Step, Table, replacing
+from voxrecipe.runner.api import Outcome, Step, Table, count, replacing
 
 _FINDINGS_FILE = "findings.txt"
 _MOST_LISTED = 25

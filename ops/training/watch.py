@@ -8,7 +8,6 @@ from typing import Protocol
 
 import msgspec
 
-from voxrecipe.ops.corpus.findings import count
 from voxrecipe.ops.training import history
 from voxrecipe.ops.training.job import (
     Advanced,
@@ -23,7 +22,7 @@ from voxrecipe.ops.training.job import (
     Stopped,
     Warned,
 )
-from voxrecipe.runner.api import Metric, Outcome, Progress, Section, Step, UserError
+from voxrecipe.runner.api import Metric, Outcome, Progress, Section, Step, UserError, count
 
 _POLL_SECONDS = 0.1
 _REFRESH_SECONDS = 30

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from voxrecipe.runner.contract.errors import UsageError, UserError, describe_os_error
-from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.plugins import COMMANDS
 from voxrecipe.runner.report.terminal import Terminal
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console
 from voxrecipe.runner.contract.errors import UsageError
-from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.plugins import OPS
 
 

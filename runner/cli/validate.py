@@ -7,6 +7,7 @@ from voxrecipe.runner.cli import options
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, printable
 from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.wording import count
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,8 +27,8 @@ def run(args: Namespace, console: Console) -> int:
     changes, status = from_command_line(args.set), 0
     for recipe in args.recipes:
         try:
-            count = len(load_plan(recipe, changes, look_around=not args.recipe_only).steps)
-            print(printable(f"{recipe}: ok, {count} step{'s' * (count != 1)}"))
+            plan = load_plan(recipe, changes, look_around=not args.recipe_only)
+            print(printable(f"{recipe}: ok, {count(len(plan.steps), 'step')}"))
         except UsageError as error:
             console.say(str(error))
             status = error.exit_status

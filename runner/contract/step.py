@@ -43,6 +43,10 @@ class Step(Console, Protocol):
     def id(self) -> str: ...
 
     @property
+    def op_version(self) -> int:
+        """`Op.version`. Store it with anything in `work` that a later run may reuse."""
+
+    @property
     def work(self) -> Path:
         """A lasting folder of this step's own, for what must survive a failure or a kill."""
 

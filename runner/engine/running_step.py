@@ -52,6 +52,10 @@ class RunningStep:
         return self.planned.id
 
     @property
+    def op_version(self) -> int:
+        return self.planned.op.version
+
+    @property
     def work(self) -> Path:
         self.folder.work.mkdir(exist_ok=True)
         return self.folder.work

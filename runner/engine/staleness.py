@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from voxrecipe.runner.contract.parameters import Kind
+from voxrecipe.runner.contract.wording import count
 from voxrecipe.runner.engine import listing, records
 from voxrecipe.runner.engine.hashing import UNREADABLE, Hasher, Snapshot
 from voxrecipe.runner.engine.inputs import StepInputs, digest_of
@@ -117,9 +118,8 @@ def _file_changes(old: Mapping[str, str], new: Mapping[str, str], kind: Kind) ->
     named: list[str] = []
     for verb, names in groups.items():
         others = [name for name in names if not _is_unit(name, kind)]
-        if count := len(names) - len(others):
-            unit = "" if counted else f" {kind.unit}{'s' * (count != 1)}"
-            counted.append(f"{count:,}{unit} {verb}")
+        if units := len(names) - len(others):
+            counted.append(f"{units:,} {verb}" if counted else f"{count(units, kind.unit)} {verb}")
         if len(others) > _MOST_FILES_NAMED:
             named.append(f"{len(others):,} other files {verb}")
         else:

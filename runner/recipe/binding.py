@@ -12,7 +12,7 @@ from voxrecipe.runner.contract.errors import UserError
 from voxrecipe.runner.contract.op import Op
 from voxrecipe.runner.contract.parameters import Kind, Role
 from voxrecipe.runner.contract.paths import absolute, is_hub_id, not_found
-from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.expansion import Instance, references
 from voxrecipe.runner.recipe.judge import judge

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.nodes import MAX_DEPTH, MAX_VALUES, Node, Reference, Unresolved
 from voxrecipe.runner.recipe.yaml_reader import MAX_BYTES, plain_scalar

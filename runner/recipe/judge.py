@@ -9,7 +9,7 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError
 
 from voxrecipe.runner.contract.parameters import TAKES
-from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.nodes import Node, Place, Reference, Unresolved
 from voxrecipe.runner.recipe.schema import ID_PATTERN, NAME_PATTERN, Schema

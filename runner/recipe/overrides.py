@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from voxrecipe.runner.contract.errors import UsageError
-from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.extending import Document
 from voxrecipe.runner.recipe.nodes import MAX_DEPTH, Node, Place

@@ -8,7 +8,7 @@ from typing import Any
 from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.contract.op import Op
 from voxrecipe.runner.contract.paths import absolute
-from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.plugins import OPS
 from voxrecipe.runner.recipe import overrides
 from voxrecipe.runner.recipe.binding import Binder, PlannedStep

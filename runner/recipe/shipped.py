@@ -5,7 +5,7 @@ from pathlib import Path
 from voxrecipe import recipes
 from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.contract.files import list_files, replacing
-from voxrecipe.runner.contract.spelling import did_you_mean
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.plan import load_plan
 
 FOLDER = Path(recipes.__file__).parent
