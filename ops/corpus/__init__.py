@@ -1,4 +1,4 @@
-"""One reader for every corpus layout. Light: `audio`, which needs numpy, is imported apart."""
+"""One reader for every corpus layout. Import `audio` separately, since it needs numpy."""
 
 from voxrecipe.ops.corpus.findings import CHECKS, Finding
 from voxrecipe.ops.corpus.params import CorpusParams, OnError

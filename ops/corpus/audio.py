@@ -20,7 +20,7 @@ _FULL_SCALE = 32768
 _PIECE = 1 << 16
 """Samples for soxr at a time. More would only grow its buffers, and runs a fifth slower."""
 _WILD = 1e12
-"""Beyond any recording, even one that keeps 32-bit integers as floats. Squares stay finite."""
+"""Above any real sample, even a 32-bit integer stored as a float. Its square is still finite."""
 
 
 class AudioInfo(NamedTuple):

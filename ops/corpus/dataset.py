@@ -1,4 +1,4 @@
-"""The stored format of a dataset: `manifest.jsonl`, and `dataset.json` with what holds for all."""
+"""The stored format of a dataset: `manifest.jsonl`, and `dataset.json` for what all clips share."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""libsndfile and FFmpeg behind one face. The file's suffix chooses between them."""
+"""libsndfile and FFmpeg behind one interface. The file's suffix chooses between them."""
 
 import os
 import re
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Samples = NDArray[np.float32]
 
 BLOCK_SAMPLES = 1 << 20
-"""Over all channels. Most clips fit in one block, and an hour still takes only megabytes."""
+"""Samples in a block, over all channels. Most clips fit in one, and it takes only megabytes."""
 _FLAC_HEAD = 26
 _RATES = range(1_000, 768_001)
 

@@ -1,4 +1,4 @@
-"""Paths as plain strings with `/`, which is what keeps a million clips quick."""
+"""Paths as plain strings with `/`, because a million `Path` objects cost seconds."""
 
 import re
 

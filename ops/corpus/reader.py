@@ -1,4 +1,4 @@
-"""From a path to clips and findings."""
+"""From a path to clips and findings. An index is a file that lists clips."""
 
 import os
 import unicodedata
@@ -10,7 +10,6 @@ from voxrecipe.ops.corpus.layouts.folders import add_transcripts, read_folders, 
 from voxrecipe.ops.corpus.layouts.json_lines import read_json_lines
 from voxrecipe.ops.corpus.layouts.pairs import named_as_turns, read_pairs, read_turns
 from voxrecipe.ops.corpus.layouts.tables import read_table
-from voxrecipe.ops.corpus.recognise import find_indexes, is_pairs
 from voxrecipe.ops.corpus.records import Clip, Corpus, Layout
 from voxrecipe.ops.corpus.scan import Row, Scan
 from voxrecipe.ops.corpus.text import has_words
@@ -22,6 +21,13 @@ _UNREAD = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV in UTF-8"),
     **dict.fromkeys((".parquet", ".arrow"), "Write its clips out as audio files"),
 }
+_INDEX_NAMES: dict[Layout, tuple[str, ...]] = {
+    "ljspeech": ("metadata.csv", "metadata.tsv", "metadata.txt"),
+    "audiofolder": ("metadata.csv", "metadata.tsv", "metadata.jsonl"),
+    "manifest": ("manifest.jsonl", "manifest.json"),
+    "instructs2s": ("pairs.txt",),
+}
+_ANY_INDEX = tuple(dict.fromkeys(name for names in _INDEX_NAMES.values() for name in names))
 
 
 def read_corpus(
@@ -85,7 +91,7 @@ def _is_self_contained(folder: Path) -> bool:
 def _open(
     path: str, layout: Layout | None, encoding: str, pairs_file: str | None
 ) -> tuple[Scan, list[str], Layout | None]:
-    """The corpus's files, those that list its clips, and its layout where that is settled."""
+    """The corpus's files, those that list its clips, and its layout if that is known yet."""
     root, name = os.path.split(path)
     if os.path.isfile(path):
         if advice := _UNREAD.get(paths.suffix(name)):
@@ -106,10 +112,7 @@ def _open(
     scan = Scan(path, files, encoding)
     if pairs_file:
         return scan, [os.path.join(path, pairs_file)], "instructs2s"
-    try:
-        return scan, find_indexes(scan.files, layout), layout
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+    return scan, _find_indexes(path, scan.files, layout), layout
 
 
 def _read_rows(scan: Scan, indexes: list[str], layout: Layout | None) -> tuple[Layout, list[Row]]:
@@ -118,7 +121,7 @@ def _read_rows(scan: Scan, indexes: list[str], layout: Layout | None) -> tuple[L
             return "instructs2s", add_transcripts(scan, read_turns(scan))
         layout = layout or ("speakers" if any(speakers_of(scan.audio)) else "plain")
         return layout, read_folders(scan, with_speakers=layout == "speakers")
-    if layout == "instructs2s" or (layout is None and is_pairs(indexes[0])):
+    if layout == "instructs2s" or (layout is None and _is_pairs(indexes[0])):
         return "instructs2s", add_transcripts(scan, read_pairs(scan, indexes[0]))
 
     listed = {}
@@ -179,10 +182,8 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
             if transcribed:
                 scan.report("no-transcript", clip, row.origin, "has no transcript, unlike others")
         else:
-            text, original = (
-                _tidy(row.text),
-                _tidy(row.original_text) if row.original_text else None,
-            )
+            text = _tidy(row.text)
+            original = _tidy(row.original_text) if row.original_text else None
             if not has_words(text):
                 scan.report("empty-text", clip, row.origin, "the transcript has no words")
                 continue
@@ -197,3 +198,34 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
 
 def _tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _find_indexes(root: str, files: list[str], layout: Layout | None) -> list[str]:
+    """The one index at the root, or else one in each subfolder, as with splits or several voices.
+
+    Empty where the folders themselves are the layout.
+    """
+    names = _ANY_INDEX if layout is None else _INDEX_NAMES.get(layout, ())
+    by_folder: dict[str, list[str]] = {}
+    for path in files:
+        if path.lower().endswith(names) and paths.name_of(path).lower() in names:
+            by_folder.setdefault(paths.folder_of(path), []).append(path)
+    if "" in by_folder:
+        groups = [by_folder[""]]
+    else:
+        groups = [group for group in by_folder.values() if not _is_pairs(group[0])]
+    for group in groups:
+        if len(group) > 1:
+            advice = "Give the one to read in place of the folder"
+            raise UsageError(
+                f"{root}: both {group[0]} and {group[1]} could list the clips. "
+                + (f"{advice}." if layout else f'{advice}, or set "layout".')
+            )
+    if not groups and names and layout not in (None, "instructs2s"):
+        needed = " or ".join(names)
+        raise UsageError(f'{root}: the layout "{layout}" needs {needed}, and there is none.')
+    return [index for [index] in groups]
+
+
+def _is_pairs(index: str) -> bool:
+    return index.lower().endswith("pairs.txt")

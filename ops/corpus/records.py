@@ -34,7 +34,7 @@ class Corpus(msgspec.Struct, frozen=True):
     root: Path
     layout: Layout
     clips: list[Clip]
-    """Those without an error. Their files exist, but have not been opened."""
+    """The clips without an error. Their files exist, but have not been opened."""
     findings: list[Finding]
     text_rules: TextRules | None = None
     """The rules that `resample` has already applied to these transcripts."""

@@ -1,4 +1,4 @@
-"""The files of one corpus: what is there, what a row means by a name, and what is amiss."""
+"""The files of one corpus: read them, find the audio that a row names, and collect findings."""
 
 import os
 import unicodedata
@@ -48,7 +48,7 @@ class Scan:
         self.findings.append(Finding.of(check, clip, origin, message))
 
     def read(self, path: str) -> str:
-        """The text of a file, without byte-order marks: joined files have one at each seam."""
+        """The text of a file, without byte-order marks: concatenated files have several."""
         try:
             with open(self.absolute(path), "rb", buffering=0) as file:
                 text = file.read().decode(self.encoding)

@@ -1,15 +1,14 @@
-"""Judge measured clips, each by itself and against the rest of the corpus."""
+"""Check measured clips, each by itself and against the rest of the corpus. Imports no numpy."""
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 
 from voxrecipe.ops.corpus import CHECKS, Clip, Corpus, Finding
-from voxrecipe.ops.resample.records import Measurement, Result
 
 _VERSION = 1
 _CLIPPED_SHARE = 0.001
@@ -20,25 +19,47 @@ _DIGITS = re.compile(r"\d")
 _LETTERS_PER_DIGIT = 5
 
 
-class Kept(msgspec.Struct, gc=False):
+class Measurement(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A source clip. Two clips with equal measurements hold the same samples."""
+
+    sample_rate: int
+    channels: int
+    frames: int
+    peak: float
+    clipped: float
+    """The share of samples that are stuck at full scale."""
+    speech: float
+    """Seconds from the first sound to the last."""
+    checksum: int
+
+
+class Result(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    source: Measurement | None = None
+    fault: tuple[str, str] | None = None
+    """The check and the message, if the clip is left out."""
+    duration: float = 0.0
+    scaled_down: bool = False
+
+
+class KeptClip(msgspec.Struct, gc=False):
     clip: Clip
     source: Measurement
     duration: float
 
 
-class Spread(msgspec.Struct):
+class MinMedianMax(msgspec.Struct):
     min: float
     median: float
     max: float
 
 
-class Share(msgspec.Struct, gc=False):
+class SpeakerTotal(msgspec.Struct, gc=False):
     clips: int = 0
     seconds: float = 0.0
 
 
 class Summary(msgspec.Struct):
-    """Of the clips that were kept. Rates and channels are the sources'."""
+    """Covers the clips that were kept. Rates and channels are those of the source files."""
 
     clips: int
     hours: float
@@ -48,9 +69,9 @@ class Summary(msgspec.Struct):
     warnings: int
     sample_rates: dict[int, int]
     channels: dict[int, int]
-    durations: Spread | None
-    speaking_rates: Spread | None
-    speakers: dict[str, Share]
+    durations: MinMedianMax | None
+    speaking_rates: MinMedianMax | None
+    speakers: dict[str, SpeakerTotal]
 
 
 class Report(msgspec.Struct):
@@ -73,10 +94,10 @@ class Report(msgspec.Struct):
 @dataclass(frozen=True)
 class Audit:
     report: Report
-    kept: list[Kept]
+    kept: list[KeptClip]
     speaking_rates: list[float]
-    worth_hearing: list[tuple[Kept, Finding]]
-    """The worst clips of the checks that only an ear can settle."""
+    worth_hearing: list[tuple[KeptClip, Finding]]
+    """The worst clips by speaking rate and clipping. The report plays them."""
 
 
 def audit(corpus: Corpus, results: list[Result]) -> Audit:
@@ -88,15 +109,15 @@ def audit(corpus: Corpus, results: list[Result]) -> Audit:
         if result.fault:
             findings.append(Finding.of(result.fault[0], clip.id, clip.origin, result.fault[1]))
         elif result.source:
-            kept.append(Kept(clip, result.source, result.duration))
+            kept.append(KeptClip(clip, result.source, result.duration))
 
     spoken = [item for item in kept if item.clip.text]
     rates = [_letters(item.clip.text or "") / item.source.speech for item in spoken]
     odd_rates, clipped = _odd_rates(spoken, rates), _clipped(kept)
     findings += (finding for _, finding in odd_rates + clipped)
-    findings += _oddities(kept)
-    gravity = {check: rank for rank, check in enumerate(CHECKS)}
-    findings.sort(key=lambda finding: gravity[finding.check])
+    findings += _other_warnings(kept)
+    ranks = {check: rank for rank, check in enumerate(CHECKS)}
+    findings.sort(key=lambda finding: ranks[finding.check])
 
     errors = sum(finding.severity == "error" for finding in findings)
     summary = Summary(
@@ -108,15 +129,15 @@ def audit(corpus: Corpus, results: list[Result]) -> Audit:
         warnings=len(findings) - errors,
         sample_rates=dict(Counter([item.source.sample_rate for item in kept]).most_common()),
         channels=dict(Counter([item.source.channels for item in kept]).most_common()),
-        durations=_spread([item.duration for item in kept]),
-        speaking_rates=_spread(rates),
+        durations=_min_median_max([item.duration for item in kept]),
+        speaking_rates=_min_median_max(rates),
         speakers=_speakers(kept),
     )
     report = Report(_VERSION, not errors, corpus.layout, summary, findings)
     return Audit(report, kept, rates, odd_rates[:3] + clipped[:2])
 
 
-def _warn(check: str, item: Kept, message: str) -> Finding:
+def _warn(check: str, item: KeptClip, message: str) -> Finding:
     return Finding.of(check, item.clip.id, item.clip.origin, message)
 
 
@@ -128,14 +149,14 @@ def _median(values: list[float]) -> float:
     return sorted(values)[len(values) // 2]
 
 
-def _odd_rates(spoken: list[Kept], rates: list[float]) -> list[tuple[Kept, Finding]]:
+def _odd_rates(spoken: list[KeptClip], rates: list[float]) -> list[tuple[KeptClip, Finding]]:
     """Clips whose text is too long or too short for their speech, the furthest out first."""
     if len(rates) < _FEWEST_FOR_RATES:
         return []
     usual = _median(rates)
     distances = [abs(math.log(rate / usual)) for rate in rates]
-    # Six median deviations are four standard ones. The bounds are for a corpus so even that any
-    # haste would stand out, and for one so faulty that nothing would.
+    # Six median deviations are four standard ones. The lower bound keeps a very even corpus from
+    # flagging normal speech. The upper one keeps a very faulty corpus from flagging nothing.
     limit = min(max(6 * _median(distances), math.log(1.6)), math.log(3))
     far = [at for at, distance in enumerate(distances) if distance > limit]
     odd = []
@@ -152,7 +173,7 @@ def _odd_rates(spoken: list[Kept], rates: list[float]) -> list[tuple[Kept, Findi
     return odd
 
 
-def _clipped(kept: list[Kept]) -> list[tuple[Kept, Finding]]:
+def _clipped(kept: list[KeptClip]) -> list[tuple[KeptClip, Finding]]:
     clipped = [item for item in kept if item.source.clipped >= _CLIPPED_SHARE]
     return [
         (item, _warn("clipping", item, f"{item.source.clipped:.1%} of the samples are clipped"))
@@ -160,7 +181,7 @@ def _clipped(kept: list[Kept]) -> list[tuple[Kept, Finding]]:
     ]
 
 
-def _oddities(kept: list[Kept]) -> Iterator[Finding]:
+def _other_warnings(kept: list[KeptClip]) -> Iterator[Finding]:
     first: dict[Measurement, Clip] = {}
     for item in kept:
         clip, seconds = item.clip, item.source.frames / item.source.sample_rate
@@ -175,17 +196,16 @@ def _oddities(kept: list[Kept]) -> Iterator[Finding]:
             yield _warn("very-short", item, message)
 
 
-def _spread(values: list[float]) -> Spread | None:
+def _min_median_max(values: list[float]) -> MinMedianMax | None:
     if not values:
         return None
-    return Spread(*(round(pick(values), 3) for pick in (min, _median, max)))
+    return MinMedianMax(*(round(pick(values), 3) for pick in (min, _median, max)))
 
 
-def _speakers(kept: list[Kept]) -> dict[str, Share]:
-    shares: dict[str, Share] = {}
+def _speakers(kept: list[KeptClip]) -> dict[str, SpeakerTotal]:
+    totals: dict[str, SpeakerTotal] = defaultdict(SpeakerTotal)
     for item in kept:
         if (speaker := item.clip.speaker) is not None:
-            share = shares.get(speaker) or shares.setdefault(speaker, Share())
-            share.clips += 1
-            share.seconds += item.duration
-    return {name: Share(s.clips, round(s.seconds, 3)) for name, s in sorted(shares.items())}
+            totals[speaker].clips += 1
+            totals[speaker].seconds += item.duration
+    return {name: SpeakerTotal(s.clips, round(s.seconds, 3)) for name, s in sorted(totals.items())}

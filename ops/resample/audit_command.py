@@ -3,21 +3,21 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from voxrecipe.ops.corpus import Clip, Layout, read_corpus
 from voxrecipe.ops.corpus.findings import listed
+from voxrecipe.ops.resample.audit import Result, audit
+from voxrecipe.ops.resample.sections import figures
+from voxrecipe.ops.resample.transcripts import normalised
 from voxrecipe.runner.api import Command, Console, UsageError, available_cores, in_batches
-
-if TYPE_CHECKING:
-    from voxrecipe.ops.resample.records import Result
 
 _MOST_LISTED = 25
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", help="a corpus's folder, or the file that lists its clips")
-    parser.add_argument("--layout", choices=get_args(Layout), help="needed only to settle a doubt")
+    parser.add_argument("--layout", choices=get_args(Layout), help="needed only if it is ambiguous")
     parser.add_argument("--encoding", default="utf-8", help="of the transcripts (default: utf-8)")
     parser.add_argument("--language", help="apply this language's text rules first: uz or en")
     parser.add_argument("--strict", action="store_true", help="exit 1 on warnings too")
@@ -25,10 +25,6 @@ def _add_arguments(parser: ArgumentParser) -> None:
 
 
 def _run(arguments: Namespace, console: Console) -> int:
-    from voxrecipe.ops.resample.audit import audit
-    from voxrecipe.ops.resample.transcripts import normalised
-    from voxrecipe.ops.resample.wording import figures
-
     path = Path(arguments.path).expanduser()
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder.")
@@ -50,7 +46,7 @@ def _run(arguments: Namespace, console: Console) -> int:
     return 0 if report.ok else 1
 
 
-def _measure_all(clips: list[Clip], console: Console) -> "list[Result]":
+def _measure_all(clips: list[Clip], console: Console) -> list[Result]:
     from voxrecipe.ops.resample.meter import measure
 
     paths = [clip.audio for clip in clips]

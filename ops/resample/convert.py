@@ -10,15 +10,16 @@ import numpy as np
 
 from voxrecipe.ops.corpus.audio import AudioError, Samples, headroom, resample, write_blocks
 from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, open_audio
-from voxrecipe.ops.resample.meter import Meter
-from voxrecipe.ops.resample.records import Result, Settings
+from voxrecipe.ops.resample.audit import Result
+from voxrecipe.ops.resample.meter import ClipMeter, loudness
+from voxrecipe.ops.resample.params import AudioSettings
 from voxrecipe.runner.api import ItemError
 
 _MOST_WAV_FRAMES = 2**31 - 32
 
 
 class _Spool:
-    """Holds a clip until its gain and its ends are known: in memory if short, or else on disk."""
+    """Holds a clip until its gain and trim are known: in memory if short, or else on disk."""
 
     def __init__(self, folder: Path) -> None:
         self.frames = 0
@@ -52,8 +53,8 @@ class _Spool:
             self._file.close()
 
 
-def convert(source: str, destination: Path, settings: Settings) -> Result:
-    """A fault of the content is a result, and is remembered. A failure to read is tried again."""
+def convert(source: str, destination: Path, settings: AudioSettings) -> Result:
+    """Bad audio gives a `Result`, which is cached. A failed read raises, so it is retried."""
     spool = _Spool(destination.parent)
     try:
         return _convert(source, destination, settings, spool)
@@ -65,16 +66,16 @@ def convert(source: str, destination: Path, settings: Settings) -> Result:
         spool.close()
 
 
-def _convert(source: str, destination: Path, settings: Settings, spool: _Spool) -> Result:
+def _convert(source: str, destination: Path, settings: AudioSettings, spool: _Spool) -> Result:
     rate = settings.sample_rate
     with open_audio(source) as decoder:
-        meter = Meter(source, decoder)
+        meter = ClipMeter(source, decoder)
         spool.fill(resample(meter.mono_blocks(), decoder.sample_rate, rate))
     measurement = meter.measurement()
 
     start, end = 0, spool.frames
     if trim := settings.trim:
-        first, last = meter.sounding(trim.below)
+        first, last = meter.loud_span(trim.below)
         start = math.floor(max((first - trim.margin) * rate, 0))
         end = math.ceil(min((last + trim.margin) * rate, end))
     duration = (end - start) / rate
@@ -88,10 +89,8 @@ def _convert(source: str, destination: Path, settings: Settings, spool: _Spool) 
     if settings.peak is not None:
         gain = most * 10 ** (settings.peak / 20)
     elif settings.loudness is not None:
-        from voxrecipe.ops.resample.loudness import loudness
-
-        if (level := loudness(spool.blocks(start, end), rate)) is not None:
-            gain = 10 ** ((settings.loudness - level) / 20)
+        level = loudness(spool.blocks(start, end), rate)
+        gain = 1.0 if level is None else 10 ** ((settings.loudness - level) / 20)
 
     with destination.open("wb") as file:
         blocks = spool.blocks(start, end)
@@ -99,7 +98,7 @@ def _convert(source: str, destination: Path, settings: Settings, spool: _Spool) 
     return Result(measurement, duration=duration, scaled_down=gain > most)
 
 
-def _outside_limits(duration: float, settings: Settings) -> tuple[str, str] | None:
+def _outside_limits(duration: float, settings: AudioSettings) -> tuple[str, str] | None:
     left_out = f"left out, as {duration:.2f} s is"
     if settings.min_duration is not None and duration < settings.min_duration:
         return "too-short", f"{left_out} below min_duration ({settings.min_duration:g} s)"

@@ -1,23 +1,26 @@
-"""Measure a clip as it streams past."""
+"""Measure a clip a block at a time."""
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from voxrecipe.ops.corpus.audio import AudioError, Samples, finite_blocks, mix
 from voxrecipe.ops.corpus.decoders import Decoder, open_audio
-from voxrecipe.ops.resample.records import Measurement, Result
+from voxrecipe.ops.resample.audit import Measurement, Result
 
 _WINDOWS_PER_SECOND = 50
 _SILENT = 10 ** (-60 / 20)
 _FULL_SCALE = 0.99
 """Low enough for 8-bit audio, whose top is 127/128."""
 _SPEECH_DB = 30.0
+_OFFSET_DB = -0.691
+_ABSOLUTE_GATE = 10 ** ((-70 - _OFFSET_DB) / 10)
+_RELATIVE_GATE = 0.1
 
 
-class Windows:
+class _WindowPowers:
     """The power of a signal in consecutive windows, whatever blocks it arrives in."""
 
     def __init__(self, size: int) -> None:
@@ -41,10 +44,10 @@ class Windows:
         return np.concatenate(self._powers + last)
 
 
-class Meter:
+class ClipMeter:
     def __init__(self, path: str, decoder: Decoder) -> None:
         self._path, self._decoder = path, decoder
-        self._windows = Windows(decoder.sample_rate // _WINDOWS_PER_SECOND)
+        self._windows = _WindowPowers(decoder.sample_rate // _WINDOWS_PER_SECOND)
         self._frames = self._clipped = self._checksum = 0
         self._lowest, self._highest, self._channel_peak = math.inf, -math.inf, 0.0
 
@@ -66,15 +69,15 @@ class Meter:
             yield mono
 
     def measurement(self) -> Measurement:
-        """Once the blocks are used up. Raises for a silent clip."""
+        """Call it after reading all of `mono_blocks`. Raises for a silent clip."""
         rate, channels = self._decoder.sample_rate, self._decoder.channels
-        # The swing rather than the peak, so that a constant offset is silence too.
+        # Peak to peak, so that a constant offset counts as silence too.
         if (self._highest - self._lowest) / 2 < _SILENT:
             reason = "silent: nothing rises above -60 dBFS"
             if self._channel_peak > 10 * max(_SILENT, abs(self._highest)):
                 reason = "silent as mono, since its channels cancel out. Keep only one of them"
             raise AudioError(self._path, "silent", reason)
-        start, end = self.sounding(_SPEECH_DB)
+        start, end = self.loud_span(_SPEECH_DB)
         return Measurement(
             sample_rate=rate,
             channels=channels,
@@ -85,8 +88,8 @@ class Meter:
             checksum=self._checksum,
         )
 
-    def sounding(self, decibels: float) -> tuple[float, float]:
-        """The seconds at which the clip first and last comes within `decibels` of its loudest."""
+    def loud_span(self, decibels: float) -> tuple[float, float]:
+        """The first and last second at which the clip is within `decibels` of its loudest."""
         powers = self._windows.powers()
         loud = np.flatnonzero(powers >= powers.max() * 10 ** (-decibels / 10))
         size, rate = self._windows.size, self._decoder.sample_rate
@@ -97,7 +100,7 @@ def measure(path: str) -> Result:
     """Audit a clip without converting it."""
     try:
         with open_audio(path) as decoder:
-            meter = Meter(path, decoder)
+            meter = ClipMeter(path, decoder)
             for _ in meter.mono_blocks():
                 pass
         source = meter.measurement()
@@ -110,3 +113,29 @@ def _count_clipped(block: Samples) -> int:
     """Samples inside a flat run at full scale. A clip normalised to 0 dBFS only touches it."""
     stuck = np.abs(block) >= _FULL_SCALE
     return int(np.count_nonzero(stuck[:-2] & stuck[1:-1] & stuck[2:]))
+
+
+def loudness(blocks: Iterable[Samples], sample_rate: int) -> float | None:
+    """Integrated loudness (ITU-R BS.1770) in LUFS, or None if nothing is audible."""
+    # Only pyloudnorm's filters, because its meter needs the whole clip in memory.
+    from pyloudnorm import IIRfilter
+    from scipy.signal import sosfilt
+
+    k_weighting = (
+        IIRfilter(4.0, 1 / math.sqrt(2), 1500.0, sample_rate, "high_shelf"),
+        IIRfilter(0.0, 0.5, 38.0, sample_rate, "high_pass"),
+    )
+    sections = np.array([[*stage.b, *stage.a] for stage in k_weighting])
+    state = np.zeros((len(sections), 2))
+    windows = _WindowPowers(sample_rate // 10)
+    for block in blocks:
+        weighted, state = sosfilt(sections, block, zi=state)
+        windows.add(weighted.astype(np.float32))
+    tenths = windows.whole() if len(windows.whole()) else windows.powers()
+    # The standard's 400 ms blocks overlap by three quarters. A shorter clip is one block.
+    span = min(4, len(tenths))
+    powers = np.convolve(tenths, np.full(span, 1 / span), "valid")
+    audible = powers[powers > _ABSOLUTE_GATE]
+    if not len(audible):
+        return None
+    return _OFFSET_DB + 10 * math.log10(audible[audible > audible.mean() * _RELATIVE_GATE].mean())

@@ -66,6 +66,18 @@ class ResampleParams(CorpusParams, kw_only=True, frozen=True):
     ] = None
 
 
+class AudioSettings(msgspec.Struct, frozen=True):
+    """The parameters that decide a clip's audio. With its content, they are its cache key."""
+
+    sample_rate: int
+    format: str
+    trim: Trim | None
+    peak: float | None
+    loudness: float | None
+    min_duration: float | None
+    max_duration: float | None
+
+
 def check(params: ResampleParams) -> Iterator[Problem]:
     yield from params.corpus_problems()
     if params.peak is not None and params.loudness is not None:

@@ -1,19 +1,81 @@
-"""An audit as sections of the report. They stay small, whatever the size of the corpus."""
+"""An audit for the terminal and the report. Its size does not grow with the corpus's."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 
 from voxrecipe.ops.corpus.findings import Finding, by_check
-from voxrecipe.ops.resample.audit import Audit, Kept, Share
-from voxrecipe.ops.resample.wording import figures
-from voxrecipe.runner.api import Audio, Bars, Cell, Histogram, ItemError, Section, Table
+from voxrecipe.ops.resample.audit import Audit, KeptClip, MinMedianMax, Report, Summary
+from voxrecipe.runner.api import (
+    Audio,
+    Bars,
+    Cell,
+    Histogram,
+    ItemError,
+    Section,
+    Table,
+    count,
+    first_few,
+)
 
+_MOST_RATES = 6
 _BINS = 30
 _MOST_SPEAKERS = 20
 _MOST_PER_CHECK = 20
 _EXCERPT_SECONDS = 8
 _EXCERPT_RATE = 16000
+
+
+def length(hours: float) -> str:
+    if hours >= 1:
+        return f"{hours:,.1f} h"
+    return f"{hours * 60:.1f} min" if hours >= 1 / 60 else f"{hours * 3600:.1f} s"
+
+
+def figures(report: Report) -> list[tuple[str, str]]:
+    """Labelled figures, without those that the corpus lacks."""
+    summary = report.summary
+    rows = [
+        ("layout", report.layout),
+        ("clips", f"{summary.clips:,}"),
+        ("length", length(summary.hours)),
+        ("speakers", f"{len(summary.speakers):,}" if summary.speakers else "not named"),
+        ("transcribed", f"{summary.transcribed:,}"),
+        ("source rates", _rates(summary)),
+        ("channels", ", ".join(f"{n} ({count(k, 'clip')})" for n, k in summary.channels.items())),
+        ("durations", _range(summary.durations, "s")),
+        ("speaking rates", _range(summary.speaking_rates, "characters a second")),
+        ("scaled down", count(summary.scaled_down, "clip") if summary.scaled_down else ""),
+        ("findings", f"{count(summary.errors, 'error')}, {count(summary.warnings, 'warning')}"),
+    ]
+    return [(label, value) for label, value in rows if value]
+
+
+def one_line(summary: Summary) -> str:
+    parts = [
+        count(summary.clips, "clip"),
+        length(summary.hours),
+        summary.speakers and count(len(summary.speakers), "speaker"),
+        summary.durations and f"{summary.durations.min:.1f} to {summary.durations.max:.1f} s each",
+        summary.sample_rates and f"from {_rates(summary)}",
+        summary.scaled_down and f"{summary.scaled_down:,} scaled down to avoid clipping",
+        summary.errors and count(summary.errors, "error"),
+        summary.warnings and count(summary.warnings, "warning"),
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _rates(summary: Summary) -> str:
+    rates = summary.sample_rates
+    if len(rates) == 1:
+        return f"{min(rates)} Hz"
+    return ", ".join(first_few([f"{rate} Hz ({n:,})" for rate, n in rates.items()], _MOST_RATES))
+
+
+def _range(values: MinMedianMax | None, unit: str) -> str:
+    if values is None:
+        return ""
+    return f"{values.min:.1f} to {values.max:.1f} {unit}, median {values.median:.1f}"
 
 
 def sections(audit: Audit) -> Iterator[Section]:
@@ -27,7 +89,7 @@ def sections(audit: Audit) -> Iterator[Section]:
     if audit.speaking_rates:
         yield _histogram("Speaking rates", "characters a second", audit.speaking_rates)
     if len(report.summary.speakers) > 1:
-        yield _speakers(report.summary.speakers)
+        yield _speakers(report.summary)
     for item, finding in audit.worth_hearing:
         yield from _excerpt(item, finding)
 
@@ -61,7 +123,8 @@ def _histogram(title: str, unit: str, values: list[float]) -> Histogram:
     )
 
 
-def _speakers(speakers: dict[str, Share]) -> Bars:
+def _speakers(summary: Summary) -> Bars:
+    speakers = summary.speakers
     names = sorted(speakers, key=lambda name: -speakers[name].seconds)[:_MOST_SPEAKERS]
     return Bars(
         title="Speech by speaker",
@@ -72,7 +135,7 @@ def _speakers(speakers: dict[str, Share]) -> Bars:
     )
 
 
-def _excerpt(item: Kept, finding: Finding) -> Iterator[Audio]:
+def _excerpt(item: KeptClip, finding: Finding) -> Iterator[Audio]:
     from voxrecipe.ops.corpus.audio import load, wav_bytes
 
     frames = _EXCERPT_SECONDS * item.source.sample_rate

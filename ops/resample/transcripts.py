@@ -11,7 +11,7 @@ from voxrecipe.runner.api import Console
 def normalised(
     corpus: Corpus, language: str | None, edits: TextEdits | None, console: Console
 ) -> Corpus:
-    """With no rules asked for, a dataset keeps its text and the rules that made it."""
+    """Without `language` or `edits`, the corpus keeps its text and its stored rules."""
     if language is None and edits is None:
         return corpus
     if language is not None and base_code(language) not in known_languages():
@@ -20,7 +20,7 @@ def normalised(
             f"{' and '.join(known_languages())}), so numbers and symbols stay as they are typed."
         )
     rules = _joined(corpus.text_rules or TextRules(), language, edits or TextEdits())
-    # The earlier edits are in the text already, and a user's edit need not be idempotent.
+    # Only the new edits: the earlier ones are in the text, and applying them twice could differ.
     normalise = normaliser(_joined(TextRules(), rules.language, edits or TextEdits()))
     clips, findings = [], list(corpus.findings)
     for clip in corpus.clips:

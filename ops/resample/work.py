@@ -5,12 +5,10 @@ from pathlib import Path
 from voxrecipe.ops.corpus import Clip, read_corpus
 from voxrecipe.ops.corpus.dataset import Entry, write_dataset
 from voxrecipe.ops.corpus.findings import listed
-from voxrecipe.ops.resample.audit import Audit, Report, audit
-from voxrecipe.ops.resample.params import ResampleParams, Trim
-from voxrecipe.ops.resample.records import Result, Settings
-from voxrecipe.ops.resample.sections import sections
+from voxrecipe.ops.resample.audit import Audit, Report, Result, audit
+from voxrecipe.ops.resample.params import AudioSettings, ResampleParams, Trim
+from voxrecipe.ops.resample.sections import one_line, sections
 from voxrecipe.ops.resample.transcripts import normalised
-from voxrecipe.ops.resample.wording import one_line
 from voxrecipe.runner.api import Done, Failed, Item, Metric, Outcome, Step, count, replacing
 
 _MOST_ERRORS = 25
@@ -25,9 +23,9 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
         done.result if isinstance(done, Done) else _unread(clip, done)
         for clip, done in zip(corpus.clips, outcomes, strict=True)
     ]
-    judged = audit(corpus, results)
-    report, summary = judged.report, judged.report.summary
-    step.show(*sections(judged))
+    audited = audit(corpus, results)
+    report, summary = audited.report, audited.report.summary
+    step.show(*sections(audited))
 
     written = [done for done in outcomes if isinstance(done, Done) and done.file]
     reused = sum(done.reused for done in written)
@@ -52,7 +50,7 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
 
     _warn(report, step)
     step.output("audit").write_bytes(report.to_json())
-    entries = _entries(judged, [done.file or "" for done in written], params.sample_rate)
+    entries = _entries(audited, [done.file or "" for done in written], params.sample_rate)
     write_dataset(step.output("dataset"), entries, corpus.text_rules)
     return Outcome(metrics, summary=one_line(summary))
 
@@ -60,7 +58,7 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
 def _convert_all(
     clips: list[Clip], params: ResampleParams, step: Step
 ) -> list[Done[Result] | Failed]:
-    settings = Settings(
+    settings = AudioSettings(
         sample_rate=params.sample_rate,
         format=params.format,
         trim=Trim() if params.trim_silence is True else params.trim_silence or None,
@@ -86,8 +84,8 @@ def _unread(clip: Clip, failed: Failed) -> Result:
     return Result(fault=(check, failed.reason))
 
 
-def _entries(judged: Audit, files: list[str], sample_rate: int) -> list[Entry]:
-    ids = {item.clip.id for item in judged.kept}
+def _entries(audited: Audit, files: list[str], sample_rate: int) -> list[Entry]:
+    ids = {item.clip.id for item in audited.kept}
     return [
         Entry(
             id=item.clip.id,
@@ -99,7 +97,7 @@ def _entries(judged: Audit, files: list[str], sample_rate: int) -> list[Entry]:
             original_text=item.clip.original_text,
             reply_to=item.clip.reply_to if item.clip.reply_to in ids else None,
         )
-        for item, file in zip(judged.kept, files, strict=True)
+        for item, file in zip(audited.kept, files, strict=True)
     ]
 
 
@@ -121,7 +119,7 @@ def _failure(report: Report, audit_file: Path, step: Step) -> str:
         first = f"{count(len(errors), 'error')} in the corpus:"
         last = (
             f"{one_line(report.summary)}. The good clips are finished and kept.\n"
-            "Mend the others and run again, or set on_error: skip to go on without them."
+            "Fix the others and run again, or set on_error: skip to go on without them."
         )
     else:
         first = "no clip is left:" if errors else "no clip is left."

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 DELIMITERS = "|\t;,"
 IN_PROSE = ",;"
-Record = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 """A row's first line number, and its cells."""
 
 _CONTINUES = re.compile(r"""["')”’»]*(?:\s|$)(?<=.)""")
@@ -20,7 +20,9 @@ def split_line(line: str, delimiter: str) -> list[str]:
     return [cell.strip().strip('"') for cell in line.split(delimiter)]
 
 
-def records(lines: list[str], delimiter: str, names_audio: Callable[[str], object]) -> list[Record]:
+def split_rows(
+    lines: list[str], delimiter: str, names_audio: Callable[[str], object]
+) -> list[NumberedRow]:
     """Each row that is not blank, without the empty cells at its end."""
     rows = [row for row in _split(lines, delimiter, names_audio) if "".join(row[1]).strip()]
     if delimiter in IN_PROSE and _is_typed([cells for _, cells in rows]):
@@ -33,7 +35,7 @@ def records(lines: list[str], delimiter: str, names_audio: Callable[[str], objec
 
 def _split(
     lines: list[str], delimiter: str, names_audio: Callable[[str], object]
-) -> Iterator[Record]:
+) -> Iterator[NumberedRow]:
     """A `"` is quoting only where it is well formed.
 
     Transcripts often open a quotation that a later clip closes, and a plain CSV reader would

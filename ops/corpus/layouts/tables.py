@@ -9,10 +9,10 @@ from voxrecipe.ops.corpus.layouts import columns
 from voxrecipe.ops.corpus.layouts.cells import (
     DELIMITERS,
     IN_PROSE,
-    Record,
-    records,
+    NumberedRow,
     rejoin_prose,
     split_line,
+    split_rows,
 )
 from voxrecipe.ops.corpus.scan import Row, Scan
 from voxrecipe.runner.api import UserError
@@ -34,7 +34,7 @@ def read_table(scan: Scan, index: str) -> tuple[list[Row], bool]:
     example = None if header else split_line(lines[first - 1], delimiter)[0]
 
     body = []
-    for number, cells in records(lines, delimiter, partial(scan.find, base=base)):
+    for number, cells in split_rows(lines, delimiter, partial(scan.find, base=base)):
         if header and _is_header_again(cells, header):
             continue
         may_be_title = number < first or cells[0].startswith("#")
@@ -49,7 +49,7 @@ def read_table(scan: Scan, index: str) -> tuple[list[Row], bool]:
     elif layout is None:
         body = [(number, rejoin_prose(cells, delimiter)) for number, cells in body]
         layout = _unnamed_columns(scan, index, body, delimiter)
-    rows = (_row(scan, index, record, layout, delimiter) for record in body)
+    rows = (_row(scan, index, row, layout, delimiter) for row in body)
     return [row for row in rows if row], "file_name" in header
 
 
@@ -88,7 +88,7 @@ def _header(cells: list[str]) -> list[str]:
 
 
 def _is_header_again(cells: list[str], header: list[str]) -> bool:
-    """Files that were joined repeat it."""
+    """Concatenated files repeat the header."""
     return all(columns.canonical(cell) == name for cell, name in zip(cells, header, strict=False))
 
 
@@ -120,7 +120,7 @@ def _named_columns(scan: Scan, origin: str, header: list[str]) -> _Columns | Non
     return _Columns(len(header), audio, text, normalised, speaker)
 
 
-def _unnamed_columns(scan: Scan, index: str, body: list[Record], delimiter: str) -> _Columns:
+def _unnamed_columns(scan: Scan, index: str, body: list[NumberedRow], delimiter: str) -> _Columns:
     """`id|text` or `id|text|normalised text`, unless the cells say that it is something else."""
     widths = Counter(len(cells) for _, cells in body if len(cells) > 1)
     width = min(widths, key=lambda count: (-widths[count], count), default=2)
@@ -163,8 +163,8 @@ def _are_unlike(texts: list[str], normalised: list[str]) -> bool:
     return unlike * 2 > len(texts)
 
 
-def _row(scan: Scan, index: str, record: Record, layout: _Columns, delimiter: str) -> Row | None:
-    number, cells = record
+def _row(scan: Scan, index: str, row: NumberedRow, layout: _Columns, delimiter: str) -> Row | None:
+    number, cells = row
     origin = f"{index}:{number}"
     if len(cells) > layout.width:
         cells = rejoin_prose(cells, delimiter)
