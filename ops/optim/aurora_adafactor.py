@@ -1,24 +1,34 @@
 """Aurora for a model's matrices, Adafactor for the rest."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from voxrecipe.ops.optim import guards
-from voxrecipe.ops.optim.adafactor import ADAFACTOR_DEFAULTS, adafactor_step
 from voxrecipe.ops.optim.hybrid import Group, HybridOptimizer, Parameters
 from voxrecipe.ops.optim.routing import Router
 from voxrecipe.ops.optim.slot import Slot
+
+_ADAFACTOR_DEFAULTS: dict[str, Any] = {
+    "eps": (1e-30, 1e-3),
+    "clip_threshold": 1.0,
+    "decay_rate": -0.8,
+    "beta1": None,
+    "relative_step": False,
+    "scale_parameter": False,
+    "warmup_init": False,
+}
 
 
 class AuroraAdafactor(HybridOptimizer):
     """Muon with balanced row norms for hidden matrices and kernels, and Adafactor for the rest.
 
     Args:
-        params: A model, named parameters, tensors, or groups of any of these. A model tells the
-            most: bare tensors cannot show which of them is an embedding.
+        params: A model, named parameters, tensors, or groups of any of these. Prefer the model:
+            bare tensors do not show which of them is an embedding.
         lr: Aurora's learning rate. Every group shows it undivided, so that schedulers work.
         aurora_weight_decay: Decoupled decay on Aurora's side.
         adafactor_weight_decay: Likewise for Adafactor. A group's `weight_decay` replaces both.
@@ -73,7 +83,7 @@ class AuroraAdafactor(HybridOptimizer):
             "pp_iterations": pp_iterations,
             "pp_beta": pp_beta,
             "eps": eps,
-            "adafactor_kwargs": _merged(ADAFACTOR_DEFAULTS, adafactor_kwargs),
+            "adafactor_kwargs": _merged(_ADAFACTOR_DEFAULTS, adafactor_kwargs),
         }
         super().__init__(
             params,
@@ -97,7 +107,7 @@ class AuroraAdafactor(HybridOptimizer):
         return options
 
     def _step_rest(self, slots: list[Slot], group: Group) -> None:
-        adafactor_step(slots, group, flatten=self._flattens_kernels)
+        _adafactor_step(slots, group, flatten=self._flattens_kernels)
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -112,3 +122,53 @@ def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any] | None) -> dic
 
 def _patterns(patterns: Iterable[str]) -> tuple[str, ...]:
     return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+def _adafactor_step(slots: list[Slot], group: Group, *, flatten: bool) -> None:
+    """Adafactor (Shazeer and Stern, 2018), with the options and state of transformers' class.
+
+    `flatten` factors a kernel as one matrix. Otherwise it is factored over its last two axes.
+    """
+    options = group["adafactor_kwargs"]
+    for slot in slots:
+        gradient = slot.precise_gradient
+        if flatten and gradient.ndim > 1:
+            gradient = slot.as_matrix(gradient).squeeze()
+        update = _precondition(gradient, slot, options)
+        limit = options["clip_threshold"] * math.sqrt(update.numel())
+        update.div_(torch.linalg.vector_norm(update).div_(limit).clamp_(min=1))
+
+        lr = size = _learning_rate(slot, group)
+        if options["beta1"] is not None:
+            average = slot.moment("exp_avg", update)
+            update, size = average.lerp_(update.mul_(lr), 1 - options["beta1"]), 1.0
+        update = slot.as_weight(update) if flatten else update
+        slot.descend(update, size, lr * group["weight_decay"])
+
+
+def _precondition(gradient: Tensor, slot: Slot, options: dict[str, Any]) -> Tensor:
+    """The gradient over the root of its running mean square."""
+    new_share = slot.state["step"] ** options["decay_rate"]
+
+    def running(key: str, squares: Tensor) -> Tensor:
+        return slot.moment(key, squares).lerp_(squares.add_(options["eps"][0]), new_share)
+
+    squares = gradient.square()
+    if gradient.ndim < 2:
+        return running("exp_avg_sq", squares).rsqrt().mul_(gradient)
+    rows = running("exp_avg_sq_row", squares.mean(dim=-1))
+    columns = running("exp_avg_sq_col", squares.mean(dim=-2))
+    # Two roots, since the ratio underflows where a row has had no gradient at all.
+    row_factor = rows.rsqrt().mul_(rows.mean(dim=-1, keepdim=True).sqrt_())
+    update = torch.mul(gradient, row_factor.unsqueeze(-1), out=squares)
+    return update.mul_(columns.rsqrt().unsqueeze(-2))
+
+
+def _learning_rate(slot: Slot, group: Group) -> float:
+    options, step = group["adafactor_kwargs"], slot.state["step"]
+    lr = float(group["lr"] / group["adafactor_lr_scale"])
+    if options["relative_step"]:
+        lr = min(1e-6 * step if options["warmup_init"] else 1e-2, 1 / math.sqrt(step))
+    if options["scale_parameter"]:
+        lr *= max(options["eps"][1], float(slot.weight.float().square().mean().sqrt()))
+    return lr

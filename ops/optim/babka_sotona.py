@@ -7,12 +7,12 @@ from torch import Tensor
 
 from voxrecipe.ops.optim.aurora_adafactor import AuroraAdafactor
 from voxrecipe.ops.optim.hybrid import Group, Parameters
-from voxrecipe.ops.optim.routing import Known, Router
+from voxrecipe.ops.optim.routing import ParameterInfo, Router
 
 
 class _RouterByShape(Router):
     def route(
-        self, weight: Tensor, known: Known, in_tail: bool, forced: bool | None
+        self, weight: Tensor, info: ParameterInfo, in_tail: bool, forced: bool | None
     ) -> tuple[bool, str]:
         if weight.ndim != 2:
             return False, "not 2-D"
@@ -62,9 +62,9 @@ class BabkaSotona(AuroraAdafactor):
             adafactor_kwargs,
         )
 
-    def _add(self, group: Group, members: dict[Tensor, Known], tail: set[Tensor]) -> None:
+    def _add(self, group: Group, members: dict[Tensor, ParameterInfo], tail: set[Tensor]) -> None:
         # The pasted class leaves out frozen tensors, and takes every matrix as it is stored.
-        kept = {w: Known(known.name) for w, known in members.items() if w.requires_grad}
+        kept = {w: ParameterInfo(info.name) for w, info in members.items() if w.requires_grad}
         super()._add(group, kept, tail)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -92,7 +92,7 @@ class BabkaSotona(AuroraAdafactor):
             for their_key, our_key in zip(their_keys, our_keys, strict=True):
                 saved = pasted["state"].get(their_key, {})
                 state[our_key] = {
-                    # Its moments are cast down whenever it resumes with bfloat16 weights.
+                    # The pasted class casts its moments to 16 bits if it resumes such weights.
                     name: value.float()
                     if name.startswith("exp_avg") and value.itemsize < 4
                     else value

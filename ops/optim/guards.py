@@ -1,4 +1,4 @@
-"""What an optimizer refuses, always before it has changed anything."""
+"""Checks of options, parameters and gradients. They run before a step changes anything."""
 
 import math
 from collections import defaultdict
@@ -82,7 +82,7 @@ def check_parameter(name: str, weight: Tensor) -> None:
 
 
 def check_gradients(slots: list[Slot]) -> None:
-    """Waits once for each device. A norm that overflows would poison the state just as inf does."""
+    """Refuse NaN, inf and a norm whose square overflows. Synchronises once for each device."""
     by_device = defaultdict(list)
     for slot in slots:
         by_device[slot.gradient.device, slot.gradient.dtype].append(slot)

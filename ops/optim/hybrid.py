@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from voxrecipe.ops.optim import guards
 from voxrecipe.ops.optim.aurora import aurora_step
-from voxrecipe.ops.optim.routing import Known, Route, Router, know, tail_of
+from voxrecipe.ops.optim.routing import ParameterInfo, Route, Router, inspect_parameters, tail_of
 from voxrecipe.ops.optim.slot import Slot
 
 logger = logging.getLogger(__package__)
@@ -47,30 +47,30 @@ class HybridOptimizer(torch.optim.Optimizer):
         self.router, self.working_dtype = router, working_dtype
         given: list[Any] = [{"params": params}] if isinstance(params, nn.Module) else list(params)
         groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-        members = [know(group["params"]) for group in groups]
-        known = {weight: facts for group in members for weight, facts in group.items()}
-        if not any(weight.requires_grad for weight in known):
+        members = [inspect_parameters(group["params"]) for group in groups]
+        infos = {weight: info for group in members for weight, info in group.items()}
+        if not any(weight.requires_grad for weight in infos):
             raise ValueError("the optimizer was given no trainable parameter")
-        if model is not None:  # Its order, not that of the groups, says where the tail is.
-            in_model = {w: facts for w, facts in know(model).items() if w in known}
-            known = in_model | known | in_model
-        named = any(facts.name for facts in known.values())
+        if model is not None:  # The tail follows the model's order, not the groups'.
+            in_model = {w: info for w, info in inspect_parameters(model).items() if w in infos}
+            infos = in_model | infos | in_model
+        named = any(info.name for info in infos.values())
         if tail_fraction is None:
             tail_fraction = 0.0 if named else _TAIL_OF_BARE_TENSORS
-        tail = tail_of(list(known), tail_fraction)
+        tail = tail_of(list(infos), tail_fraction)
 
-        # The base class insists on a first group, which routing has yet to make.
+        # The base class needs a group, and ours do not exist until `_add` has routed them.
         super().__init__([{"params": []}], defaults)
         self.param_groups.clear()
         for group, weights in zip(groups, members, strict=True):
-            self._add(group, {weight: known[weight] for weight in weights}, tail)
-        self._announce(named)
+            self._add(group, {weight: infos[weight] for weight in weights}, tail)
+        self._log_routing(named)
 
     def add_param_group(self, param_group: Group) -> None:
         """Route further parameters. `params` may be a module. The tail stays where it was."""
-        self._add(param_group, know(param_group["params"]), set())
+        self._add(param_group, inspect_parameters(param_group["params"]), set())
 
-    def _add(self, group: Group, members: dict[Tensor, Known], tail: set[Tensor]) -> None:
+    def _add(self, group: Group, members: dict[Tensor, ParameterInfo], tail: set[Tensor]) -> None:
         guards.check_options(group)
         earlier = [weight for added in self.param_groups for weight in added["params"]]
         if not members.keys().isdisjoint(earlier):
@@ -78,16 +78,16 @@ class HybridOptimizer(torch.optim.Optimizer):
         sides = {is_aurora: self._options(group, is_aurora) for is_aurora in (True, False)}
         for is_aurora, side in sides.items():
             side.update(is_aurora=is_aurora, params=[], param_names=[], reasons=[], transposed=[])
-        for index, (weight, known) in enumerate(members.items(), start=len(earlier)):
-            name = known.name or f"parameter {index} {list(weight.shape)}"
+        for index, (weight, info) in enumerate(members.items(), start=len(earlier)):
+            name = info.name or f"parameter {index} {list(weight.shape)}"
             guards.check_parameter(name, weight)
             is_aurora, reason = self.router.route(
-                weight, known, weight in tail, group.get("is_aurora")
+                weight, info, weight in tail, group.get("is_aurora")
             )
             sides[is_aurora]["params"].append(weight)
             sides[is_aurora]["param_names"].append(name)
             sides[is_aurora]["reasons"].append(reason)
-            sides[is_aurora]["transposed"].append(known.transposed)
+            sides[is_aurora]["transposed"].append(info.transposed)
         for side in sides.values():
             if side["params"] or self._keeps_empty_groups:
                 super().add_param_group(side)
@@ -121,7 +121,7 @@ class HybridOptimizer(torch.optim.Optimizer):
         return loss
 
     def _slots(self) -> Iterator[tuple[Group, list[Slot]]]:
-        """The parameters that have a gradient, as yet without their state."""
+        """The parameters that have a gradient, with their state still empty."""
         first = 0
         for group in self.param_groups:
             slots = []
@@ -196,7 +196,7 @@ class HybridOptimizer(torch.optim.Optimizer):
         memory = [f"state {self.state_bytes / 1e6:.3g} MB"] if self.state_bytes else []
         return "; ".join(sides + memory)
 
-    def _announce(self, named: bool) -> None:
+    def _log_routing(self, named: bool) -> None:
         routing = self.routing
         logger.info("%s", self.summary())
         if not named:

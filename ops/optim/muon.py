@@ -1,9 +1,10 @@
 """Muon for a whole model. `torch.optim.Muon` takes only 2-D tensors, and so no convolution."""
 
-import math
+from contextlib import ExitStack
 
 import torch
 from torch import nn
+from torch.optim.adamw import adamw
 
 from voxrecipe.ops.optim.hybrid import Group, HybridOptimizer
 from voxrecipe.ops.optim.routing import Router
@@ -38,15 +39,23 @@ class MuonAdamW(HybridOptimizer):
         super().__init__(model, defaults, Router())
 
     def _step_rest(self, slots: list[Slot], group: Group) -> None:
-        lr = float(group["lr"]) / group["adamw_lr_scale"]
-        beta1, beta2 = group["adamw_betas"]
-        for slot in slots:
-            state, gradient = slot.state, slot.precise_gradient
-            if "exp_avg" not in state:
-                state["exp_avg"] = torch.zeros_like(gradient)
-                state["exp_avg_sq"] = torch.zeros_like(gradient)
-            mean = state["exp_avg"].lerp_(gradient, 1 - beta1)
-            square = state["exp_avg_sq"].mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
-            spread = square.sqrt().div_(math.sqrt(1 - beta2 ** state["step"])).add_(1e-8)
-            size = lr / (1 - beta1 ** state["step"])
-            slot.descend(mean / spread, size, lr * group["weight_decay"])
+        # The function, since the class keeps moments in the weights' type, which may be 16 bits.
+        gradients = [slot.precise_gradient for slot in slots]
+        pairs = list(zip(slots, gradients, strict=True))
+        with ExitStack() as weights:
+            adamw(
+                params=[weights.enter_context(slot.precise_weight()) for slot in slots],
+                grads=gradients,
+                exp_avgs=[slot.moment("exp_avg", like) for slot, like in pairs],
+                exp_avg_sqs=[slot.moment("exp_avg_sq", like) for slot, like in pairs],
+                max_exp_avg_sqs=[],
+                # The step is counted already, and `adamw` adds one to these copies.
+                state_steps=[torch.DoubleTensor([slot.state["step"] - 1]) for slot in slots],
+                beta1=group["adamw_betas"][0],
+                beta2=group["adamw_betas"][1],
+                lr=float(group["lr"]) / group["adamw_lr_scale"],
+                weight_decay=group["weight_decay"],
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )

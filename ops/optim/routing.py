@@ -27,51 +27,52 @@ class Route:
 
 
 @dataclass
-class Known:
-    """What can be told of a parameter from its name and the modules that own it."""
+class ParameterInfo:
+    """What a parameter's name and the modules that own it say about it."""
 
     name: str | None = None
     role: str | None = None
-    """Why it is no hidden layer's matrix, if it is not."""
+    """Such as "embedding" or "output head". None for a hidden layer's weight."""
     transposed: bool = False
 
 
-def know(params: Any) -> dict[Tensor, Known]:
+def inspect_parameters(params: Any) -> dict[Tensor, ParameterInfo]:
     """The parameters of a module, or those in an iterable of tensors or of named tensors."""
     if isinstance(params, nn.Module):
-        return _know_by_module(params)
+        return _inspect_by_module(params)
     if isinstance(params, set):
         raise TypeError("parameters must come in a fixed order; use a list, not a set")
-    members: dict[Tensor, Known] = {}
+    members: dict[Tensor, ParameterInfo] = {}
     for item in [params] if isinstance(params, Tensor) else params:
         name, weight = item if isinstance(item, tuple) else (None, item)
         if not isinstance(weight, Tensor):
             raise TypeError(f"only tensors can be optimized, not {type(weight).__name__}")
-        members.setdefault(weight, _know_by_name(name))
+        members.setdefault(weight, _inspect_by_name(name))
     return members
 
 
-def _know_by_name(name: str | None, *, is_projection: bool = False) -> Known:
+def _inspect_by_name(name: str | None, *, is_projection: bool = False) -> ParameterInfo:
     """A linear layer or a convolution is no embedding or norm, whatever it is called."""
     if name is None:
-        return Known()
+        return ParameterInfo()
     if _GAIN.search(name) or (_NORM.search(name) and not is_projection):
-        return Known(name, "gain or bias")
+        return ParameterInfo(name, "gain or bias")
     if _HEAD.search(name):
-        return Known(name, "output head")
-    return Known(name, "embedding" if _EMBEDDING.search(name) and not is_projection else None)
+        return ParameterInfo(name, "output head")
+    is_embedding = _EMBEDDING.search(name) and not is_projection
+    return ParameterInfo(name, "embedding" if is_embedding else None)
 
 
-def _know_by_module(model: nn.Module) -> dict[Tensor, Known]:
+def _inspect_by_module(model: nn.Module) -> dict[Tensor, ParameterInfo]:
     """Every parameter of `model`, in its order. A tied one has the role of any of its uses."""
     heads = _output_heads(model)
-    known: dict[Tensor, Known] = {}
+    members: dict[Tensor, ParameterInfo] = {}
     for name, weight in model.named_parameters(remove_duplicate=False):
         path = name.rpartition(".")[0]
         owner = model.get_submodule(re.sub(r"(^|\.)parametrizations\.\w+$", "", path))
         # GPT-2's Conv1D is a linear layer that stores its matrix transposed.
         transposed = isinstance(owner, _TRANSPOSED) or type(owner).__name__ == "Conv1D"
-        use = _know_by_name(name, is_projection=isinstance(owner, _PROJECTIONS))
+        use = _inspect_by_name(name, is_projection=isinstance(owner, _PROJECTIONS))
         use.transposed = transposed and weight.ndim > 1
         if isinstance(owner, nn.Embedding | nn.EmbeddingBag):
             use.role = "embedding"
@@ -79,13 +80,13 @@ def _know_by_module(model: nn.Module) -> dict[Tensor, Known]:
             use.role = "gain or bias"
         elif owner in heads:
             use.role = "output head"
-        first = known.setdefault(weight, use)
+        first = members.setdefault(weight, use)
         first.role = first.role or use.role
-    return known
+    return members
 
 
 def _output_heads(model: nn.Module) -> list[Any]:
-    """Those that a transformers model declares, and a last layer as wide as a vocabulary."""
+    """The heads that transformers declares, and a last layer as wide as a vocabulary."""
     modules: list[Any] = list(model.modules())
     heads = [m.get_output_embeddings() for m in modules if hasattr(m, "get_output_embeddings")]
     vocabularies = {m.num_embeddings for m in modules if isinstance(m, nn.Embedding)}
@@ -107,18 +108,18 @@ class Router:
     adafactor_patterns: tuple[str, ...] = ()
 
     def route(
-        self, weight: Tensor, known: Known, in_tail: bool, forced: bool | None
+        self, weight: Tensor, info: ParameterInfo, in_tail: bool, forced: bool | None
     ) -> tuple[bool, str]:
         """Whether Aurora takes `weight`, and the reason. `forced` is its group's `is_aurora`."""
-        if not _is_matrix(weight, known):
-            return False, known.role or "not a matrix"
+        if not _is_matrix(weight, info):
+            return False, info.role or "not a matrix"
         if forced is not None:
             return forced, "set by its group"
         for is_aurora, patterns in ((False, self.adafactor_patterns), (True, self.aurora_patterns)):
-            if any(fnmatchcase(known.name or "", pattern) for pattern in patterns):
+            if any(fnmatchcase(info.name or "", pattern) for pattern in patterns):
                 return is_aurora, "name pattern"
-        if known.role:
-            return False, known.role
+        if info.role:
+            return False, info.role
         return (False, "tail") if in_tail else (True, "matrix" if weight.ndim == 2 else "kernel")
 
     def unmatched(self, names: Sequence[str]) -> list[str]:
@@ -126,6 +127,6 @@ class Router:
         return [p for p in patterns if not any(fnmatchcase(name, p) for name in names)]
 
 
-def _is_matrix(weight: Tensor, known: Known) -> bool:
+def _is_matrix(weight: Tensor, info: ParameterInfo) -> bool:
     """Whether it has several outputs, and several inputs to each."""
-    return weight.ndim > 1 and 1 < weight.shape[1 if known.transposed else 0] < weight.numel()
+    return weight.ndim > 1 and 1 < weight.shape[1 if info.transposed else 0] < weight.numel()

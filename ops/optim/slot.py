@@ -1,5 +1,7 @@
 """One parameter during one step, and how an update reaches its weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,20 +40,33 @@ class Slot:
             return matrix.reshape(self.weight.transpose(0, 1).shape).transpose(0, 1)
         return matrix.reshape(self.weight.shape)
 
+    def moment(self, key: str, like: Tensor) -> Tensor:
+        """A running average in the state. It starts at zero."""
+        if key not in self.state:
+            self.state[key] = torch.zeros_like(like)
+        moment: Tensor = self.state[key]
+        return moment
+
+    @contextmanager
+    def precise_weight(self) -> Iterator[Tensor]:
+        """The weight to update in place. A 16-bit one is copied to float32, then rounded back."""
+        is_16_bit = self.weight.element_size() == 2
+        weight = self.weight.float() if is_16_bit else self.weight
+        yield weight
+        if is_16_bit:
+            self.weight.copy_(self._round_stochastically(weight))
+
     def descend(self, update: Tensor, size: float, decay: float) -> None:
         """weight = (1 - decay) weight - size update"""
-        halved = self.weight.element_size() == 2
-        weight = self.weight.float() if halved else self.weight
-        if decay:
-            weight.mul_(1 - decay)
-        weight.add_(update, alpha=-size)
-        if halved:
-            self.weight.copy_(self._round_at_random(weight))
+        with self.precise_weight() as weight:
+            if decay:
+                weight.mul_(1 - decay)
+            weight.add_(update, alpha=-size)
 
-    def _round_at_random(self, exact: Tensor) -> Tensor:
-        """Round up or down so as to be right on average, where nearest would lose small updates."""
-        # Seeded by place and step alone, so that ranks stay in sync and a resumed run is exact.
-        # The CPU's generator keeps 32 bits of its seed, which the odd multiplier spreads over.
+    def _round_stochastically(self, exact: Tensor) -> Tensor:
+        """Round up or down at random. Rounding to nearest would lose every small update."""
+        # Seeded by index and step alone, so that ranks stay in sync and a resumed run is exact.
+        # The CPU's generator keeps 32 bits of its seed. The odd multiplier mixes all 32.
         seed = self.state["step"] * 0x9E3779B1 + self.index
         generator = torch.Generator(exact.device).manual_seed(seed)
         noise = torch.rand(exact.shape, generator=generator, device=exact.device)

@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from tests.ops.optim.helpers import small_model, train
-from voxrecipe.ops.models.config import EcapaConfig
-from voxrecipe.ops.models.ecapa import EcapaTdnn
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
 from voxrecipe.ops.optim import AuroraAdafactor
 
 HIDDEN = {"up.weight", "down.weight", "mix.weight"}

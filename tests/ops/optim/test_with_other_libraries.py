@@ -98,7 +98,7 @@ def test_a_recipes_defaults_are_those_of_the_class():
 
 
 def test_settings_and_checkpoint_records_do_not_import_torch():
-    modules = "sys, voxrecipe.ops.optim.settings, voxrecipe.ops.models.checkpoint"
+    modules = "sys, voxrecipe.ops.optim.settings, voxrecipe.ops.checkpoint"
     subprocess.run(
         [sys.executable, "-c", f"import {modules}; sys.exit('torch' in sys.modules)"], check=True
     )
