@@ -1,23 +1,34 @@
-"""What Mimi, EnCodec and DAC have in common."""
+"""Load DAC, EnCodec or Mimi from transformers, and run it on a tile of audio at a time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers.models.encodec.modeling_encodec import EncodecLSTM
+from transformers.models.mimi.modeling_mimi import MimiConv1d, MimiResnetBlock
 
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
-from voxrecipe.ops.speech_codecs.tiling import tiled
+from voxrecipe.ops.speech_codecs.tiling import convolved, tiled, time_first
+from voxrecipe.runner.api import UserError, count
 
 _DECODED_SECONDS = 20
 _DECODING_CONTEXT_SECONDS = 5
+_TILE_FRAMES = 500
+# A stage of Mimi counts steps at its own rate, so late stages, with large weights, get long tiles.
+_CPU_TILE_STEPS = 2048
+_GPU_TILE_STEPS = 65536
 
 
 class Codec(ABC):
-    """A transformers codec, run a tile at a time. Threads may share one."""
+    """Threads may share one."""
 
     def __init__(self, model: Any, info: TokenizerInfo) -> None:
         self.model = model
@@ -51,6 +62,26 @@ class Codec(ABC):
         """From `[1, codebooks, frames]` to a tensor of samples."""
 
 
+def load_codec(info: TokenizerInfo, folder: Path, device: str = "cpu") -> Codec:
+    transformers.logging.disable_progress_bar()
+    try:
+        # Always float32: in bfloat16, nearly half of Mimi's tokens come out different.
+        model, report = transformers.AutoModel.from_pretrained(
+            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+        model.to(device)
+    except Exception as error:  # Each weights format and device fails in its own way.
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{info.name}: cannot be loaded on {device} ({cause}).") from error
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"{info.name}: its weights lack {count(len(missing), 'tensor')}, such as {missing[0]}, "
+            "so its tokens would be noise. Fetch or save the model again."
+        )
+    codecs: dict[str, type[Codec]] = {"mimi": Mimi, "encodec": Encodec, "dac": Dac}
+    return codecs[info.family](model, info)
+
+
 @contextmanager
 def _without_onednn() -> Iterator[None]:
     """In torch 2.6 it can take minutes over one long transposed convolution."""
@@ -60,3 +91,134 @@ def _without_onednn() -> Iterator[None]:
         yield
     finally:
         backend.enabled = previous
+
+
+class Dac(Codec):
+    """The Descript Audio Codec, which is convolutional throughout."""
+
+    def _encode(self, signal: Iterator[Tensor]) -> Iterator[Tensor]:
+        steps = _TILE_FRAMES * self.info.frame_size
+        return convolved(self.model.encoder, signal, steps, time_first(self._encode_tile))
+
+    def _encode_tile(self, samples: Tensor) -> Any:
+        # DAC's feature extractor fills the last frame with zeros. The model alone would drop it.
+        samples = functional.pad(samples, (0, -samples.shape[-1] % self.info.frame_size))
+        return self.model.encode(samples, n_quantizers=self.info.num_codebooks).audio_codes
+
+    def _decode(self, codes: Tensor) -> Any:
+        return self.model.decode(audio_codes=codes).audio_values
+
+
+class Encodec(Codec):
+    """Tiled convolutions around an LSTM that carries its state from tile to tile."""
+
+    def _encode(self, signal: Iterator[Tensor]) -> Iterator[Tensor]:
+        layers = list(self.model.encoder.layers)
+        middle = [isinstance(layer, EncodecLSTM) for layer in layers].index(True)
+        before, after = nn.Sequential(*layers[:middle]), nn.Sequential(*layers[middle + 1 :])
+        signal = convolved(before, signal, _TILE_FRAMES * self.info.frame_size)
+        signal = _recurrent(layers[middle].lstm, signal)
+        signal = convolved(after, signal, _TILE_FRAMES)
+        return map(time_first(self._quantize), signal)
+
+    def _quantize(self, latents: Tensor) -> Any:
+        # The quantizer takes kilobits a second and rounds down, so aim half a codebook higher.
+        bits_per_frame = (self.info.num_codebooks + 0.5) * self.model.bits_per_codebook
+        bandwidth = bits_per_frame * self.model.config.frame_rate / 1000
+        return self.model.quantizer.encode(latents, bandwidth).transpose(0, 1)
+
+    def _decode(self, codes: Tensor) -> Any:
+        return self.model.decode(codes[None], audio_scales=[None]).audio_values
+
+
+def _recurrent(lstm: nn.LSTM, signal: Iterator[Tensor]) -> Iterator[Tensor]:
+    state = None
+    for frames in signal:
+        output, state = lstm(frames[:, None], state)
+        yield output[:, 0] + frames
+
+
+class Mimi(Codec):
+    """Tiled, channels-last convolutions, then a transformer that keeps its attention window.
+
+    A whole clip's first activations take 6 MB a second, so a plain pass waits on memory. Tiles stay
+    in the CPU's cache.
+    """
+
+    def __init__(self, model: Any, info: TokenizerInfo) -> None:
+        super().__init__(model, info)
+        seanet, self._transformer, self._downsample = _encoder_parts(model)
+        self._stages = [nn.Sequential()]
+        for layer in seanet.layers:
+            self._stages[-1].append(_channels_last(layer))
+            if isinstance(layer, MimiConv1d) and layer.conv.stride[0] > 1:
+                self._stages.append(nn.Sequential())
+
+    def _encode(self, signal: Iterator[Tensor]) -> Iterator[Tensor]:
+        steps = _CPU_TILE_STEPS if self.model.device.type == "cpu" else _GPU_TILE_STEPS
+        for stage in self._stages:
+            signal = convolved(stage, signal, steps, transform=stage)
+        cache = transformers.DynamicCache(config=self._transformer.config)
+        signal = tiled(partial(self._attend, cache), signal, frames=_TILE_FRAMES)
+        signal = convolved(self._downsample, signal, steps=2 * _TILE_FRAMES)
+        return map(time_first(self._quantize), signal)
+
+    def _attend(self, cache: transformers.DynamicCache, frames: Tensor) -> Any:
+        # transformers 4 ignores the window that Mimi was trained with, unless it is given a mask.
+        window = self._transformer.config.sliding_window
+        past = min(cache.get_seq_length(), window - 1)
+        visible = frames.new_ones(len(frames), past + len(frames), dtype=torch.bool)
+        mask = visible.tril(past).triu(past - window + 1)[None, None]
+        # The cache goes by position, because its keyword differs between releases.
+        return self._transformer(frames[None], mask, None, cache, True).last_hidden_state[0]
+
+    def _quantize(self, latents: Tensor) -> Any:
+        return self.model.quantizer.encode(latents, self.info.num_codebooks).transpose(0, 1)
+
+    def _decode(self, codes: Tensor) -> Any:
+        return self.model.decode(codes).audio_values
+
+
+def _encoder_parts(model: Any) -> tuple[Any, Any, Any]:
+    """Newer releases of transformers gather all three under `encoder`."""
+    if hasattr(encoder := model.encoder, "encoder_seanet"):
+        return encoder.encoder_seanet, encoder.encoder_transformer, encoder.downsample
+    return encoder, model.encoder_transformer, model.downsample
+
+
+class _CausalConvolution(nn.Module):
+    """A `MimiConv1d` on `[time, channels]`. Only the 2-D kernels have a channels-last form."""
+
+    def __init__(self, conv: nn.Conv1d) -> None:
+        super().__init__()
+        self.conv = conv
+        self._weight = conv.weight.detach()[:, :, None].contiguous(
+            memory_format=torch.channels_last
+        )
+        self._stride, self._dilation = conv.stride[0], conv.dilation[0]
+        self._history = (conv.kernel_size[0] - 1) * self._dilation + 1 - self._stride
+
+    def forward(self, signal: Tensor) -> Tensor:
+        if self._history:
+            signal = functional.pad(signal, (0, 0, self._history, -len(signal) % self._stride))
+        image = signal[None, None].permute(0, 3, 1, 2)
+        output = functional.conv2d(
+            image, self._weight, self.conv.bias, (1, self._stride), dilation=(1, self._dilation)
+        )
+        return output[0, :, 0].T
+
+
+class _Residual(nn.Module):
+    def __init__(self, block: MimiResnetBlock) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*map(_channels_last, block.block))
+        self.shortcut = _channels_last(block.shortcut)
+
+    def forward(self, signal: Tensor) -> Any:
+        return self.branch(signal).add_(self.shortcut(signal))
+
+
+def _channels_last(layer: nn.Module) -> nn.Module:
+    if isinstance(layer, MimiConv1d):
+        return _CausalConvolution(layer.conv)
+    return _Residual(layer) if isinstance(layer, MimiResnetBlock) else layer

@@ -2,23 +2,36 @@
 
 import hashlib
 import math
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from voxrecipe.ops.hub import locate_model
 from voxrecipe.runner.api import Step, UserError
 
 DEFAULT_TOKENIZER = "kyutai/mimi"
 
-Family = Literal["mimi", "encodec", "dac", "emova"]
+Family = Literal["mimi", "encodec", "dac", "emova", "remote-code"]
 
 _HUB_FILES = ("*.json", "*.py", "*.safetensors")
 _WEIGHT_SUFFIXES = (".bin", ".safetensors")
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+"""transformers loads the first of these that exists."""
+_WRITTEN_BY_TRANSFORMERS = re.compile(r"((pytorch_)?model(-\d+-of-\d+)?|training_args)\.\w+")
+_EMOVA_UNITS = "40ms_multilingual_8888"
+_EMOVA_NUMBERS = {"sampling_rate": 16000, "hop_length": 640, "codebook_size": 4096}
 
 
-class TokenizerInfo(msgspec.Struct, frozen=True, kw_only=True):
+class TokenizerInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     """A hub id or a folder."""
     revision: str | None
@@ -29,13 +42,28 @@ class TokenizerInfo(msgspec.Struct, frozen=True, kw_only=True):
     """Samples a frame. EMOVA collapses repeats, so its frames may last longer."""
     codebook_size: int
     num_codebooks: int
+    assumed: tuple[str, ...] = ()
+    """The keys that a remote-code model's config.json lacks. EMOVA's values stand in for them."""
     weights: str | None = None
-    """A digest of its configuration, weights and code, once `identified`."""
+    """A digest of its configuration, weights and code. `identified` sets it."""
+    aliases: tuple[str, ...] = ()
+    """Other digests of this model. Older caches and checkpoints hashed unloaded weights too."""
+
+    @property
+    def digests(self) -> set[str]:
+        return set(filter(None, (self.weights, *self.aliases)))
+
+    def same_model(self, other: "TokenizerInfo") -> bool:
+        """Use this in place of comparing `weights`."""
+        return not self.digests.isdisjoint(other.digests)
 
     @property
     def identity(self) -> str:
-        """Equal for tokenizers that give equal tokens."""
         return f"{self.weights}-{self.num_codebooks}"
+
+    @property
+    def has_remote_code(self) -> bool:
+        return self.family in ("emova", "remote-code")
 
     @property
     def frame_rate(self) -> float:
@@ -52,79 +80,118 @@ def locate_tokenizer(name: str, revision: str | None, step: Step | None = None) 
 
 
 def describe(name: str, folder: Path, num_codebooks: int | None = None) -> TokenizerInfo:
-    """Without `num_codebooks`, as many as the model's own `encode` gives."""
+    """`num_codebooks` defaults to as many as the model's own `encode` gives."""
     try:
-        config = msgspec.json.decode((folder / "config.json").read_bytes(), type=dict[str, Any])
-        shape = _shape(name, config)
+        config = _read_json(folder / "config.json")
+        family, rate, frame_size, codebook_size, codebooks, usual = _shape(name, config)
     except (OSError, KeyError, TypeError, msgspec.DecodeError) as error:
         raise UserError(
             f"{name}: cannot read a speech tokenizer's config.json there ({error!s}). "
             "Give a hub id, or a folder that save_pretrained wrote."
         ) from error
-    if num_codebooks is not None and num_codebooks not in shape.codebooks:
+    if num_codebooks is not None and num_codebooks not in codebooks:
         raise UserError(
-            f"{name} gives {shape.codebooks[0]} to {shape.codebooks[-1]} codebooks, "
-            f"not {num_codebooks}."
+            f"{name} gives {codebooks[0]} to {codebooks[-1]} codebooks, not {num_codebooks}."
         )
+    unstated = tuple(key for key in _EMOVA_NUMBERS if key not in _stated_numbers(config))
     return TokenizerInfo(
         name=name,
         revision=None if folder == Path(name) else folder.name,
-        family=shape.family,
-        sample_rate=shape.sample_rate,
-        frame_size=shape.frame_size,
-        codebook_size=shape.codebook_size,
-        num_codebooks=num_codebooks or shape.usual_codebooks or shape.codebooks[-1],
+        family=family,
+        sample_rate=rate,
+        frame_size=frame_size,
+        codebook_size=codebook_size,
+        num_codebooks=num_codebooks or usual,
+        assumed=unstated if family == "remote-code" else (),
     )
 
 
-def identified(info: TokenizerInfo, folder: Path, step: Step) -> TokenizerInfo:
-    """`info` with its `weights`. A copy under another name is then the same tokenizer."""
-    suffixes = (*_WEIGHT_SUFFIXES, ".py") if info.family == "emova" else _WEIGHT_SUFFIXES
-    files = [folder / "config.json", *sorted(f for f in folder.iterdir() if f.suffix in suffixes)]
-    content = msgspec.json.encode(step.digests([str(file) for file in files]))
-    return msgspec.structs.replace(info, weights=hashlib.sha256(content).hexdigest()[:16])
+def identified(
+    info: TokenizerInfo, folder: Path, step: Step, recorded: Collection[TokenizerInfo]
+) -> TokenizerInfo:
+    """`info` with its `weights`, which are the same for a copy under another name.
+
+    `recorded` are the tokenizers that the cache knows. If this one is among them, it keeps the
+    digest that it has there, since checkpoints and training snapshots store that digest too.
+    """
+
+    def digest(weights: Iterable[Path]) -> str:
+        code = folder.glob("*.py") if info.has_remote_code else ()
+        files = [folder / "config.json", *sorted({*weights, *code})]
+        content = msgspec.json.encode(step.digests([str(file) for file in files]))
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    present = {file for file in folder.iterdir() if file.suffix in _WEIGHT_SUFFIXES}
+    loaded = _loaded_weights(folder)
+    if info.family == "remote-code":  # Unknown code may open any file of its own.
+        loaded |= {file for file in present if not _WRITTEN_BY_TRANSFORMERS.fullmatch(file.name)}
+    weights = digest(loaded)
+    digests = {weights, digest(present)}
+    # Renaming files can change which of them is loaded, and leave the digest of all as it was.
+    digests.difference_update(
+        *(other.digests for other in recorded if other.aliases and weights not in other.digests)
+    )
+    if same := [other for other in recorded if other.digests & digests]:
+        digests = {weights}.union(*(other.digests for other in same))
+        weights = min({other.weights or weights for other in same} - {weights}, default=weights)
+    return replace(info, weights=weights, aliases=tuple(sorted(digests - {weights})))
 
 
-class _Shape(msgspec.Struct):
-    family: Family
-    sample_rate: int
-    frame_size: int
-    codebook_size: int
-    codebooks: range
-    usual_codebooks: int | None = None
+def _loaded_weights(folder: Path) -> set[Path]:
+    """The weights files that `from_pretrained` opens."""
+    chosen = _read_json(folder / "config.json").get("transformers_weights")
+    names = [name for name in ([chosen] if chosen else _WEIGHT_FILES) if (folder / name).is_file()]
+    files = {folder / name for name in names[:1]}
+    if names and names[0].endswith(".json"):
+        try:
+            files = {folder / name for name in _read_json(folder / names[0])["weight_map"].values()}
+        except (AttributeError, KeyError, TypeError, msgspec.DecodeError) as error:
+            raise UserError(f"{folder / names[0]}: is damaged. Save the model again.") from error
+    has_adapter = (folder / "adapter_config.json").exists()
+    return files.union(folder.glob("adapter_model.*") if has_adapter else ())
 
 
-def _shape(name: str, config: dict[str, Any]) -> _Shape:
+def _read_json(path: Path) -> dict[str, Any]:
+    return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+
+
+def _shape(name: str, config: dict[str, Any]) -> tuple[Family, int, int, int, range, int]:
+    """Family, sample rate, frame size, codebook size, and the possible and usual codebooks."""
     family = config.get("model_type")
     if family not in ("mimi", "encodec", "dac"):
-        if "auto_map" in config:
-            return _Shape("emova", 16000, 640, 4096, range(1, 2))
-        raise UserError(f'{name} is a "{family}" model. Give a Mimi, EnCodec, DAC or EMOVA one.')
+        if "AutoModel" not in config.get("auto_map", {}):
+            raise UserError(
+                f'{name} is a "{family}" model. Give a Mimi, EnCodec, DAC or EMOVA one.'
+            )
+        # Copies of EMOVA spell it "EMOVASpeechTokenizer" or "emova_speech_tokenizer".
+        is_emova = str(family).replace("_", "").lower() == "emovaspeechtokenizer"
+        if is_emova and config.get("s2u_unit_type", _EMOVA_UNITS) == _EMOVA_UNITS:
+            rate, hop, size = _EMOVA_NUMBERS.values()
+            return "emova", rate, hop, size, range(1, 2), 1
+        rate, hop, size = (_EMOVA_NUMBERS | _stated_numbers(config)).values()
+        return "remote-code", rate, hop, size, range(1, 2), 1
 
     rate, size = config["sampling_rate"], config["codebook_size"]
     if family == "dac":
-        hop = math.prod(config["downsampling_ratios"])
-        return _Shape("dac", rate, hop, size, range(1, config["n_codebooks"] + 1))
+        hop, most = math.prod(config["downsampling_ratios"]), config["n_codebooks"]
+        return "dac", rate, hop, size, range(1, most + 1), most
 
     hop = math.prod(config["upsampling_ratios"])
     if family == "mimi":
         _require(name, config, audio_channels=1, use_causal_conv=True, pad_mode="constant")
         most = config.get("num_quantizers", 32)  # The published file leaves it to the default.
-        codebooks = range(config["num_semantic_quantizers"], most + 1)
-        return _Shape("mimi", rate, 2 * hop, size, codebooks)
+        return "mimi", rate, 2 * hop, size, range(config["num_semantic_quantizers"], most + 1), most
 
     # The 48 kHz model is stereo, and needs a scale for each chunk that a bare tensor cannot hold.
-    _require(
-        name,
-        config,
-        audio_channels=1,
-        normalize=False,
-        chunk_length_s=None,
-        norm_type="weight_norm",
-    )
+    _require(name, config, audio_channels=1, normalize=False)
+    _require(name, config, chunk_length_s=None, norm_type="weight_norm")
     bits_per_codebook = math.ceil(rate / hop) * math.log2(size)
     counts = [max(1, int(1000 * kbps // bits_per_codebook)) for kbps in config["target_bandwidths"]]
-    return _Shape("encodec", rate, hop, size, range(1, counts[-1] + 1), counts[0])
+    return "encodec", rate, hop, size, range(1, counts[-1] + 1), counts[0]
+
+
+def _stated_numbers(config: dict[str, Any]) -> dict[str, int]:
+    return {key: config[key] for key in _EMOVA_NUMBERS if isinstance(config.get(key), int)}
 
 
 def _require(name: str, config: dict[str, Any], **supported: object) -> None:

@@ -31,6 +31,8 @@ def main(folder: str, device: str) -> None:
         from transformers import AutoModel
 
         model = AutoModel.from_pretrained(folder, trust_remote_code=True).float().eval().to(device)
+        if not hasattr(model, "encode"):
+            raise TypeError(f"{type(model).__name__} is no speech tokenizer: it has no encode()")
         return []
 
     print(_reply(load), file=replies, flush=True)

@@ -42,13 +42,13 @@ def load_tokens(path: str | Path) -> Tensor:
 
 
 def digest_tokens(tokens: Tensor) -> str:
-    """Names the values alone, however they were saved."""
+    """A digest of the values, which does not depend on how they were saved."""
     content = str(tuple(tokens.shape)).encode() + tokens.numpy().tobytes()
     return hashlib.sha256(content).hexdigest()[:16]
 
 
 def misfit(tokens: Tensor, info: TokenizerInfo) -> str | None:
-    """Why these tokens cannot have come from this tokenizer, if that can be seen."""
+    """Why the shape or range of these tokens rules out this tokenizer, or None."""
     if len(tokens) != info.num_codebooks:
         return f"has {len(tokens)} codebooks, not {info.num_codebooks}"
     low, high = map(int, tokens.aminmax())

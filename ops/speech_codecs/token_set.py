@@ -22,7 +22,7 @@ class TokenClip(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, g
     """Absolute path of the `.pt` file."""
     frames: int
     digest: str
-    """Of the token values, so that later steps see them change."""
+    """A digest of the token values, so that later steps rerun when they change."""
     text: str | None = None
     speaker: str | None = None
     reply_to: str | None = None

@@ -1,18 +1,20 @@
-"""A set of workers that turn audio files into tokens."""
+"""A pool of workers that turn audio files into tokens."""
 
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain
+from pathlib import Path
 from queue import SimpleQueue
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.audio import Samples
+from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.runner.api import ItemError, UserError, available_cores
 
 W = TypeVar("W")
@@ -22,7 +24,7 @@ _READ_AHEAD_SECONDS = 30
 
 
 class WorkerFault(ItemError):
-    """The tokenizer failed on audio that looks sound, so another try may succeed."""
+    """The tokenizer failed though the audio looks fine, so another try may succeed."""
 
 
 class Tokenizer(AbstractContextManager["Tokenizer[W]"], ABC, Generic[W]):
@@ -38,7 +40,7 @@ class Tokenizer(AbstractContextManager["Tokenizer[W]"], ABC, Generic[W]):
 
     @property
     def threads(self) -> int:
-        """How many callers keep it busy: one clip is decoded while another is encoded."""
+        """Two for each worker, so that one clip is decoded while another is encoded."""
         return 2 * len(self.workers)
 
     @abstractmethod
@@ -92,3 +94,52 @@ def assign_devices(device: str, workers: int | None, cores_each: int = 1) -> lis
             "Choose another, or leave device out."
         )
     return [chosen[n % len(chosen)] for n in range(workers or len(chosen))]
+
+
+class CodecTokenizer(Tokenizer[str]):
+    """Mimi, EnCodec or DAC on threads of this process, with one model on each device.
+
+    Each clip is encoded alone and on one core, so that its rounding is always the same.
+    """
+
+    def __init__(self, info: TokenizerInfo, folder: Path, devices: Sequence[str]) -> None:
+        super().__init__(devices, info.sample_rate)
+        self._info, self._folder = info, folder
+        self._codecs: dict[str, Any] = {}
+        self._loading = threading.Lock()
+        self._torch_settings = ExitStack()
+
+    def __enter__(self) -> "CodecTokenizer":
+        # `encode` lowers torch's thread count, which later threads would inherit.
+        self._torch_settings.callback(torch.set_num_threads, torch.get_num_threads())
+        if self.workers[0] != "cpu":
+            # cuDNN would round the inputs of convolutions to TF32's ten bits.
+            exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+            self._torch_settings.enter_context(exact)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        self._torch_settings.close()
+
+    def encode(self, path: str) -> Tensor:
+        blocks = self._read(path)
+        with self._borrow() as device:
+            if torch.get_num_threads() != 1:  # Setting it also discards the compiled kernels.
+                torch.set_num_threads(1)
+            try:
+                return self._encode_on(device, blocks)
+            except torch.OutOfMemoryError as error:
+                raise UserError(
+                    f"{device} ran out of memory. Free it, lower workers or choose another device."
+                ) from error
+
+    def _encode_on(self, device: str, blocks: Iterator[Samples]) -> Tensor:
+        # Imported late: transformers takes seconds, and a run with only bad clips needs none.
+        from voxrecipe.ops.speech_codecs.codec import Codec, load_codec
+
+        with self._loading:
+            if device not in self._codecs:
+                self._codecs[device] = load_codec(self._info, self._folder, device)
+            codec: Codec = self._codecs[device]
+        return codec.encode(blocks)

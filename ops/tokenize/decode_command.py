@@ -3,7 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from voxrecipe.runner.api import Command, Console, UsageError, printable
+from voxrecipe.ops.speech_codecs.description import TokenizerInfo, describe, locate_tokenizer
+from voxrecipe.ops.tokenize.cache import read_journals
+from voxrecipe.runner.api import Command, Console, UsageError, UserError, printable, replacing
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
@@ -18,18 +20,49 @@ def _add_arguments(parser: ArgumentParser) -> None:
 
 
 def _run(arguments: Namespace, console: Console) -> int:
-    tokens: Path = arguments.tokens
-    if not tokens.is_file():
-        raise UsageError(f"{tokens}: no such file.")
-    wav: Path = arguments.out or Path(f"{tokens.stem}.wav")
+    path: Path = arguments.tokens
+    if not path.is_file():
+        raise UsageError(f"{path}: no such file.")
+    wav: Path = arguments.out or Path(f"{path.stem}.wav")
     if wav.suffix.lower() != ".wav":
         raise UsageError(f"{wav}: --out must name a .wav file.")
 
-    from voxrecipe.ops.tokenize.decoding import decode_file
+    from voxrecipe.ops.corpus import audio
+    from voxrecipe.ops.speech_codecs.codec import load_codec
+    from voxrecipe.ops.speech_codecs.token_file import digest_tokens, load_tokens, misfit
 
-    decode_file(tokens, wav, arguments.tokenizer, arguments.revision)
+    tokens, tokenizer, revision = load_tokens(path), arguments.tokenizer, arguments.revision
+    if tokenizer is None:
+        recorded = _recorded_tokenizer(path, digest_tokens(tokens))
+        _require_decoder(recorded)
+        tokenizer, revision = recorded.name, revision or recorded.revision
+    folder = locate_tokenizer(tokenizer, revision)
+    _require_decoder(info := describe(tokenizer, folder, num_codebooks=len(tokens)))
+    if reason := misfit(tokens, info):
+        raise UserError(f"{path}: {reason}, so it is not from {tokenizer}.")
+    samples = load_codec(info, folder).decode(tokens)
+    try:
+        with replacing(wav) as partial:
+            audio.write(partial, samples, info.sample_rate)
+    except OSError as error:
+        raise UserError(f"{wav}: cannot be written ({error.strerror}).") from error
     print(printable(str(wav)))
     return 0
+
+
+def _recorded_tokenizer(path: Path, values: str) -> TokenizerInfo:
+    root = path.resolve().parent.parent.parent
+    for origin, entry in read_journals(root):
+        if entry.values == values:
+            return origin.tokenizer
+    raise UsageError(
+        f"{path}: nothing records which tokenizer made it. Name it: --tokenizer kyutai/mimi"
+    )
+
+
+def _require_decoder(info: TokenizerInfo) -> None:
+    if info.has_remote_code:
+        raise UsageError(f"{info.name}: only Mimi, EnCodec and DAC tokens can be decoded.")
 
 
 COMMAND = Command("Turn a Mimi, EnCodec or DAC token file back into a WAV.", _add_arguments, _run)

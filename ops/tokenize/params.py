@@ -10,7 +10,6 @@ from msgspec import Meta
 from voxrecipe.ops.corpus import CorpusParams, OnError, named_files
 from voxrecipe.ops.kinds import DATASET
 from voxrecipe.ops.speech_codecs.description import DEFAULT_TOKENIZER, TokenizerInfo, describe
-from voxrecipe.ops.tokenize.shards import Shard
 from voxrecipe.runner.api import (
     PositiveFloat,
     PositiveInt,
@@ -83,10 +82,16 @@ class TokenizeParams(CorpusParams, kw_only=True, frozen=True):
             self.data, layout=self.layout, encoding=self.encoding, pairs_file=self.pairs_file
         )
 
+    def shard_numbers(self) -> tuple[int, int]:
+        """The i and n of `shard`. Shard n is shard 0, so a job array may count from 0 or 1."""
+        index, shards = map(int, (self.shard or "0/1").split("/"))
+        return index, shards
+
     def problems(self) -> Iterator[Problem]:
         yield from self.corpus_problems()
-        if self.shard and (shard := Shard.parse(self.shard)).index > shard.count:
-            yield Problem(f"there is no part {shard.index} of {shard.count}", "shard")
+        index, shards = self.shard_numbers()
+        if index > shards:
+            yield Problem(f"there is no part {index} of {shards}", "shard")
         if self.output_root and os.path.isfile(self.output_root):
             yield Problem(f"{self.output_root} is a file, not a folder", "output_root")
         if self.python and not (os.path.isfile(self.python) and os.access(self.python, os.X_OK)):
@@ -103,7 +108,7 @@ class TokenizeParams(CorpusParams, kw_only=True, frozen=True):
                 yield from self.problems_with(info)
 
     def problems_with(self, info: TokenizerInfo) -> Iterator[Problem]:
-        if info.family != "emova":
+        if not info.has_remote_code:
             return
         if not self.trust_remote_code:
             message = "runs Python code of its own. If you trust it, set trust_remote_code: true"

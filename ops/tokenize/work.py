@@ -1,56 +1,82 @@
-"""Bring a corpus's token files up to date, and list them."""
+"""The `tokenize` step, from the corpus to the manifest of its token files."""
 
 import secrets
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from voxrecipe.ops.speech_codecs import emova
-from voxrecipe.ops.speech_codecs.description import (
-    TokenizerInfo,
-    describe,
-    identified,
-    locate_tokenizer,
-)
-from voxrecipe.ops.speech_codecs.in_process import CodecTokenizer
-from voxrecipe.ops.speech_codecs.tokenizer import Tokenizer, assign_devices
-from voxrecipe.ops.tokenize.cache import Cache, resolve_all
-from voxrecipe.ops.tokenize.filling import Filler
-from voxrecipe.ops.tokenize.journal import Origin
-from voxrecipe.ops.tokenize.outcome import conclude
+from voxrecipe.ops.corpus import read_corpus
+from voxrecipe.ops.speech_codecs import description, emova
+from voxrecipe.ops.speech_codecs.description import TokenizerInfo
+from voxrecipe.ops.speech_codecs.tokenizer import CodecTokenizer, Tokenizer, assign_devices
+from voxrecipe.ops.tokenize.cache import Failure, Origin, TokenCache, read_origins, resolve_all
+from voxrecipe.ops.tokenize.outcome import write_outcome
 from voxrecipe.ops.tokenize.params import TokenizeParams
-from voxrecipe.ops.tokenize.plan import make_plan
-from voxrecipe.ops.tokenize.selection import Selection, select
-from voxrecipe.ops.tokenize.shards import Failure, Shard, ShardFailures
+from voxrecipe.ops.tokenize.update import CacheUpdate
 from voxrecipe.runner.api import Outcome, Step, UserError
 
 
 def tokenize(params: TokenizeParams, step: Step) -> Outcome:
-    folder = locate_tokenizer(params.tokenizer, params.revision, step)
-    info = describe(params.tokenizer, folder, params.num_codebooks)
-    if problems := [problem.message for problem in params.problems_with(info)]:
-        raise UserError(". ".join(problems) + ".")
-    info = identified(info, folder, step)
-    selection = select(params, step)
+    roots = [Path(params.output_root)] if params.output_root else step.work.glob("cache/*")
+    recorded = {origin.tokenizer for root in roots for _, origin in read_origins(root)}
+    folder = description.locate_tokenizer(params.tokenizer, params.revision, step)
+    info = description.identified(_describe(params, folder, step), folder, step, recorded)
+
+    corpus = read_corpus(
+        params.data, layout=params.layout, encoding=params.encoding, pairs_file=params.pairs_file
+    )
+    listed = [clip.audio for clip in corpus.clips]
+    paths, digests = resolve_all(listed), step.digests(listed)
+    # Shards divide the digests, not the clips, so that identical audio falls in one shard.
+    index, shards = params.shard_numbers()
+    share = slice(index % shards, None, shards)
+    ours, findings = set(list(dict.fromkeys(digests))[share]), corpus.findings[share]
+    rows = [row for row in zip(corpus.clips, paths, digests, strict=True) if row[2] in ours]
+    audio = {path: digest for _, path, digest in rows if digest}
 
     # A folder for each tokenizer keeps the last good output whole while another one is tried.
     root = Path(params.output_root or step.work / "cache" / info.identity)
     redo_file = step.work / "unfinished-redo"
     redo = _redo_id(redo_file, params.overwrite, step.forced)
-    cache = Cache(root, Origin(tokenizer=info, redo=redo))
-    may_replace = params.overwrite or params.output_root is None
-    filler = Filler(make_plan(selection.audio, cache, step, may_replace=may_replace), cache, step)
-    _fill(filler, params, selection, cache, partial(_open_tokenizer, params, info, folder, step))
+    cache = TokenCache(root, Origin(op_version=step.op_version, tokenizer=info, redo=redo))
+    update = CacheUpdate(cache, step, may_replace=params.overwrite or not params.output_root)
+    update.check(audio)
+    if info.aliases and info not in recorded:
+        cache.record([])  # Then the cache stays valid when the unloaded files are deleted.
 
-    outcome = conclude(params, selection, filler, cache, step)
+    unreadable = Failure("missing-audio", "the file cannot be read")
+    update.failures |= {path: unreadable for _, path, digest in rows if not digest}
+    try:
+        known_failures = {} if params.shard else cache.take_shard_failures(params.data)
+        update.fill(partial(_open_tokenizer, params, info, folder, step), known_failures)
+    finally:
+        missing = resolve_all(f.path for f in findings if f.path and f.severity == "error")
+        cache.update_failure_log(sorted({*update.failures, *missing}), update.entries)
+    if params.shard:
+        failures = {audio[path]: why for path, why in update.failures.items() if path in audio}
+        cache.save_shard_failures(params.data, f"{index % shards}-of-{shards}", failures)
+
+    outcome = write_outcome(params, [row[:2] for row in rows], findings, update, step)
     if outcome.finished and not outcome.error:
         redo_file.unlink(missing_ok=True)
     return outcome
 
 
+def _describe(params: TokenizeParams, folder: Path, step: Step) -> TokenizerInfo:
+    info = description.describe(params.tokenizer, folder, params.num_codebooks)
+    if problems := [problem.message for problem in params.problems_with(info)]:
+        raise UserError(". ".join(problems) + ".")
+    if info.assumed:
+        step.warn(
+            f"{info.name} is not EMOVA, and its config.json lacks {', '.join(info.assumed)}, so "
+            f"EMOVA's values stand in: {info.sample_rate} Hz, {info.frame_size} samples a frame, "
+            f"{info.codebook_size} codes. If they are wrong, add the keys to that file."
+        )
+    return info
+
+
 def _redo_id(file: Path, overwrite: bool, forced: bool) -> str | None:
-    """Names one pass of encoding afresh, so that a killed `overwrite` run need not start over."""
+    """The id of a pass that encodes everything again. It lets a killed `overwrite` run resume."""
     if not overwrite and not forced:
         file.unlink(missing_ok=True)
         return None
@@ -59,35 +85,13 @@ def _redo_id(file: Path, overwrite: bool, forced: bool) -> str | None:
     return file.read_text()
 
 
-def _fill(
-    filler: Filler,
-    params: TokenizeParams,
-    selection: Selection,
-    cache: Cache,
-    open_tokenizer: Callable[[], Tokenizer[Any]],
-) -> None:
-    handover = ShardFailures(cache.root, params.data, cache.origin.tokenizer.identity)
-    for _, path in selection.clips:
-        if path not in selection.audio:
-            filler.failures[path] = Failure("missing-audio", "the file cannot be read")
-    try:
-        filler.fill(open_tokenizer, known_failures={} if params.shard else handover.take())
-    finally:
-        missing = [f.path for f in selection.findings if f.path and f.severity == "error"]
-        cache.update_failure_log(sorted({*filler.failures, *resolve_all(missing)}), filler.records)
-    if params.shard:
-        audio = selection.audio
-        failures = {audio[path]: why for path, why in filler.failures.items() if path in audio}
-        handover.leave(Shard.parse(params.shard), failures)
-
-
 def _open_tokenizer(
     params: TokenizeParams, info: TokenizerInfo, folder: Path, step: Step
 ) -> Tokenizer[Any]:
-    if info.family != "emova":
+    if not info.has_remote_code:
         return CodecTokenizer(info, folder, assign_devices(params.device, params.workers))
     assert params.python
     devices = assign_devices(params.device, params.workers, emova.CORES_EACH)
     return emova.EmovaTokenizer(
-        info, folder, devices, python=params.python, timeout=params.timeout, logs=step.work
+        folder, devices, python=params.python, timeout=params.timeout, logs=step.work
     )

@@ -5,8 +5,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel
 
 from tests.ops.speech_codecs.support import attention_window, babble, plain_tokens, save_codec
+from voxrecipe.ops.speech_codecs.codec import load_codec
 from voxrecipe.ops.speech_codecs.description import describe
-from voxrecipe.ops.speech_codecs.loading import load_codec
 from voxrecipe.runner.api import UserError
 
 pytestmark = pytest.mark.slow
@@ -68,7 +68,7 @@ def test_a_long_clip_decodes_in_tiles_to_what_one_pass_gives(tmp_path, monkeypat
 def test_missing_weights_are_refused_rather_than_made_up(tmp_path):
     file = save_codec("dac", tmp_path) / "model.safetensors"
     save_file({k: v for k, v in load_file(file).items() if k != "encoder.conv1.weight"}, file)
-    with pytest.raises(UserError, match=r"lack 1 tensors, such as encoder\.conv1\.weight"):
+    with pytest.raises(UserError, match=r"lack 1 tensor, such as encoder\.conv1\.weight"):
         load(tmp_path)
 
 

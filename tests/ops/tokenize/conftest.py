@@ -2,7 +2,7 @@ import pytest
 
 from tests.ops.speech_codecs.support import save_codec
 from tests.ops.tokenize.support import Job, write_clip
-from voxrecipe.ops.speech_codecs import loading
+from voxrecipe.ops.speech_codecs import codec
 
 
 @pytest.fixture(scope="session")
@@ -21,4 +21,4 @@ def job(project, mimi):
 @pytest.fixture
 def forbid_models(monkeypatch):
     """Call it, and from then on loading a codec fails the step."""
-    return lambda: monkeypatch.setattr(loading, "load_codec", None)
+    return lambda: monkeypatch.setattr(codec, "load_codec", None)

@@ -9,7 +9,7 @@ from transformers import AutoModel
 
 from tests.ops.speech_codecs.support import plain_tokens, save_codec
 from tests.ops.tokenize.support import write_clip
-from voxrecipe.ops.speech_codecs.in_process import CodecTokenizer
+from voxrecipe.ops.speech_codecs.tokenizer import CodecTokenizer
 
 pytestmark = pytest.mark.slow
 

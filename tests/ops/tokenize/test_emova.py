@@ -57,6 +57,7 @@ def test_a_worker_that_dies_or_stalls_costs_one_clip(emova):
     for seed, name in enumerate(["dies", "stalls", "then", "these"], 1):
         write_clip(emova.corpus / f"{name}.wav", seed)
     assert emova.counts(timeout=3, on_error="skip") == (3, 0, 2)
+    assert described(emova) == ["emova", 16000, 640, 4096]
     assert "died with status 3" in emova.stderr and "no answer in 3 s" in emova.stderr
     assert emova.failed() == [str(emova.corpus / name) for name in ("dies.wav", "stalls.wav")]
     assert not any(map(psutil.pid_exists, callers(emova)))
@@ -99,3 +100,49 @@ def test_a_stuck_worker_does_not_outlive_a_killed_run(emova):
     process.communicate()
     gone, alive = psutil.wait_procs([worker], timeout=5)
     assert gone or alive[0].status() == psutil.STATUS_ZOMBIE
+
+
+def reconfigure(job, **changes):
+    file = job.params["tokenizer"] / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def described(job):
+    info = json.loads(Path(job.step["outputs"]["tokens"], "tokens.json").read_text())["tokenizer"]
+    return [info[key] for key in ("family", "sample_rate", "frame_size", "codebook_size")]
+
+
+def as_other_model(job, **config):
+    code = job.params["tokenizer"] / "stand_in.py"
+    code.write_text(code.read_text().replace("EMOVASpeechTokenizer", "other-codec"))
+    reconfigure(job, model_type="other-codec", **config)
+
+
+def test_other_remote_code_is_described_by_its_own_config(emova):
+    as_other_model(emova, sampling_rate=24000, hop_length=480, codebook_size=8192)
+    emova.run(expect=2, trust_remote_code=False)
+    assert "trust_remote_code" in emova.stderr
+    assert emova.counts() == (1, 0, 0)
+    assert described(emova) == ["remote-code", 24000, 480, 8192]
+    assert not emova.step["warnings"]
+
+
+def test_what_a_remote_config_leaves_out_is_assumed_with_a_warning(emova):
+    as_other_model(emova, sampling_rate=24000)
+    emova.run()
+    assert described(emova) == ["remote-code", 24000, 640, 4096]
+    assert "is not EMOVA, and its config.json lacks hop_length, codebook_size" in emova.stderr
+
+
+def test_remote_code_that_is_no_model_is_refused_before_the_run(emova):
+    reconfigure(emova, model_type="llm", auto_map={"AutoModelForCausalLM": "stand_in.StandIn"})
+    emova.run(expect=2)
+    assert 'is a "llm" model' in emova.stderr
+
+
+def test_the_remote_code_of_a_built_in_codec_is_not_run(job, mimi):
+    job.params["tokenizer"] = shutil.copytree(mimi, job.project.folder / "copy")
+    (job.params["tokenizer"] / "own.py").write_text("raise SystemExit('remote code ran')")
+    reconfigure(job, auto_map={"AutoModel": "own.Model"})
+    job.run()
+    assert described(job)[0] == "mimi"
