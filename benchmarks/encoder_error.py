@@ -13,8 +13,8 @@ import torch
 from encoder_files import DTYPES, export_all, random_encoder
 
 from voxrecipe.cpp_check import verify
-from voxrecipe.ops.models.config import EcapaConfig
-from voxrecipe.ops.verify.reference import load_reference
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.reference import load_reference
 
 SEEDS_BY_WIDTH = {16: 6, 32: 6, 64: 6, 96: 3, 128: 3, 256: 2, 512: 1}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from voxrecipe.ops.models.ecapa import EcapaTdnn
+from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
 from voxrecipe.runner import run_recipe
 
 DTYPES = ("f32", "f16", "bf16", "q8_0")

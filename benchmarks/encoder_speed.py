@@ -22,8 +22,8 @@ from gguf import GGUFReader
 
 from voxrecipe.cpp_check import Encoder, build_info
 from voxrecipe.ops.corpus import audio
-from voxrecipe.ops.models.config import EcapaConfig
-from voxrecipe.ops.models.mel import MelFrontEnd
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
 from voxrecipe.ops.verify.clips import clips_in
 
 CONFIG = EcapaConfig()

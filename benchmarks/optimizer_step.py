@@ -13,8 +13,8 @@ import time
 import torch
 from transformers import Adafactor, LlamaConfig, LlamaForCausalLM
 
-from voxrecipe.ops.models.config import EcapaConfig
-from voxrecipe.ops.models.ecapa import EcapaTdnn
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
 from voxrecipe.ops.optim import AuroraAdafactor
 from voxrecipe.ops.optim.polar import working_dtype
 

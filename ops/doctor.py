@@ -1,4 +1,4 @@
-"""`voxrecipe doctor`: what this installation can do, and how to mend what it cannot."""
+"""`voxrecipe doctor`: what this installation can do, and how to fix what it cannot."""
 
 import platform
 import shutil
@@ -11,6 +11,7 @@ from typing import Literal
 
 import msgspec
 
+from voxrecipe.ops.families import FAMILIES
 from voxrecipe.runner.api import Command, Console, available_cores, missing_extra, printable
 
 _EXTRAS = {"vits": ("TTS", "TTS.tts.models.vits"), "slurm": ("submitit", "submitit")}
@@ -27,7 +28,7 @@ for index in range(torch.cuda.device_count()):
 """
 
 
-class Finding(msgspec.Struct):
+class Diagnosis(msgspec.Struct):
     subject: str
     status: Literal["ok", "note", "fail"]
     """A note is something absent that only some jobs need."""
@@ -51,11 +52,11 @@ def _probe(code: str) -> list[str]:
     return done.stdout.splitlines()
 
 
-def _libraries() -> Iterator[Finding]:
+def _libraries() -> Iterator[Diagnosis]:
     from packaging.requirements import Requirement
 
-    yield Finding("voxrecipe", "ok", version("voxrecipe"))
-    yield Finding("python", "ok", f"{platform.python_version()} on {platform.platform()}")
+    yield Diagnosis("voxrecipe", "ok", version("voxrecipe"))
+    yield Diagnosis("python", "ok", f"{platform.python_version()} on {platform.platform()}")
     for wanted in map(Requirement, requires("voxrecipe") or ()):
         if wanted.marker is not None:
             continue
@@ -63,65 +64,71 @@ def _libraries() -> Iterator[Finding]:
         try:
             found = version(wanted.name)
         except PackageNotFoundError:
-            yield Finding(wanted.name, "fail", "not installed", install)
+            yield Diagnosis(wanted.name, "fail", "not installed", install)
             continue
         if wanted.specifier.contains(found, prereleases=True):
-            yield Finding(wanted.name, "ok", found)
+            yield Diagnosis(wanted.name, "ok", found)
         else:
-            yield Finding(wanted.name, "fail", f"{found} is too old", install)
+            yield Diagnosis(wanted.name, "fail", f"{found} is too old", install)
 
 
-def _devices() -> Iterator[Finding]:
-    yield Finding("cpu", "ok", f"{available_cores()} cores, {platform.machine()}")
+def _devices() -> Iterator[Diagnosis]:
+    yield Diagnosis("cpu", "ok", f"{available_cores()} cores, {platform.machine()}")
     try:
         cuda, *gpus = _probe(_DEVICE_PROBE)
     except _ProbeError as error:
         advice = "Install the build of torch that suits this machine: https://pytorch.org"
-        yield Finding("devices", "fail", f"torch does not run: {error}", advice)
+        yield Diagnosis("devices", "fail", f"torch does not run: {error}", advice)
         return
     for index, gpu in enumerate(gpus):
-        yield Finding(f"cuda:{index}", "ok", gpu)
+        yield Diagnosis(f"cuda:{index}", "ok", gpu)
     if gpus:
         return
     if not shutil.which("nvidia-smi"):
-        yield Finding("gpu", "note", "none found, so training and tokenizing use the CPU")
+        yield Diagnosis("gpu", "note", "none found, so training and tokenizing use the CPU")
     elif cuda:
         advice = f"Check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` shows CUDA {cuda} or later."
-        yield Finding("gpu", "note", "there is an NVIDIA driver, but torch sees no GPU", advice)
+        yield Diagnosis("gpu", "note", "there is an NVIDIA driver, but torch sees no GPU", advice)
     else:
         advice = "Install a CUDA build of torch: https://pytorch.org"
-        yield Finding("gpu", "note", "there is an NVIDIA driver, but torch is CPU-only", advice)
+        yield Diagnosis("gpu", "note", "there is an NVIDIA driver, but torch is CPU-only", advice)
 
 
-def _extras() -> Iterator[Finding]:
+def _extras() -> Iterator[Diagnosis]:
     for extra, (package, module) in _EXTRAS.items():
         subject = f"extra {extra}"
         if problem := next(missing_extra(package, extra), None):
-            yield Finding(
+            yield Diagnosis(
                 subject, "note", "not installed", f"A step that uses it {problem.message}"
             )
             continue
         try:
             _probe(f"import {module}")
-            yield Finding(subject, "ok", "installed")
+            yield Diagnosis(subject, "ok", "installed")
         except _ProbeError as error:
             advice = "Reinstall the extra. torchaudio and torchcodec must match torch's build."
-            yield Finding(subject, "fail", f"{module} does not import: {error}", advice)
+            yield Diagnosis(subject, "fail", f"{module} does not import: {error}", advice)
 
 
-def _ggml() -> Finding:
+def _families() -> list[Diagnosis]:
+    faults: list[str] = []
+    found = Diagnosis("families", "ok", ", ".join(FAMILIES.load_all(faults.append)))
+    return [found, *(Diagnosis("family", "fail", fault) for fault in faults)]
+
+
+def _ggml() -> Diagnosis:
     from voxrecipe import cpp_check
 
     rebuild = "Reinstall voxrecipe on this machine, with a C++17 compiler."
     if not cpp_check.is_built():
         detail = "left out of this build, so verify and embed refuse to run"
-        return Finding("ggml", "note", detail, f"{rebuild} Leave VOXRECIPE_NO_CPP unset.")
+        return Diagnosis("ggml", "note", detail, f"{rebuild} Leave VOXRECIPE_NO_CPP unset.")
     try:
         _probe("from voxrecipe import cpp_check; cpp_check.build_info()")
     except _ProbeError as error:
-        return Finding("ggml", "fail", f"does not load: {error}", rebuild)
+        return Diagnosis("ggml", "fail", f"does not load: {error}", rebuild)
     info = cpp_check.build_info()
-    return Finding("ggml", "ok", f"{info.ggml_version}, built for {' '.join(info.cpu_features)}")
+    return Diagnosis("ggml", "ok", f"{info.ggml_version}, built for {' '.join(info.cpu_features)}")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -129,7 +136,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    findings = [*_libraries(), *_devices(), *_extras(), _ggml()]
+    findings = [*_libraries(), *_devices(), *_extras(), *_families(), _ggml()]
     is_ok = all(finding.status != "fail" for finding in findings)
     if args.json:
         print(msgspec.json.format(msgspec.json.encode({"ok": is_ok, "checks": findings})).decode())

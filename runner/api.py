@@ -2,7 +2,7 @@
 
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, Progress, printable
-from voxrecipe.runner.contract.errors import ItemError, UsageError, UserError
+from voxrecipe.runner.contract.errors import ItemError, UsageError, UserError, WiringError
 from voxrecipe.runner.contract.files import (
     STATE_FOLDER,
     available_cores,
@@ -17,13 +17,15 @@ from voxrecipe.runner.contract.parameters import (
     NonNegativeFloat,
     NonNegativeInt,
     Params,
+    Pending,
     PositiveFloat,
     PositiveInt,
     location,
+    optional,
     param,
     source,
 )
-from voxrecipe.runner.contract.paths import is_hub_id, not_found
+from voxrecipe.runner.contract.paths import is_hub_id, not_found, require_paths
 from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.contract.sections import (
     Audio,
@@ -39,6 +41,7 @@ from voxrecipe.runner.contract.sections import (
 from voxrecipe.runner.contract.step import Done, Failed, Item, Step
 from voxrecipe.runner.contract.stored import decode_versioned
 from voxrecipe.runner.contract.wording import count, did_you_mean, first_few
+from voxrecipe.runner.plugins import Registry
 
 __all__ = [
     "STATE_FOLDER",
@@ -62,16 +65,19 @@ __all__ = [
     "Outcome",
     "Output",
     "Params",
+    "Pending",
     "PositiveFloat",
     "PositiveInt",
     "Problem",
     "Progress",
+    "Registry",
     "Section",
     "Series",
     "Step",
     "Table",
     "UsageError",
     "UserError",
+    "WiringError",
     "available_cores",
     "count",
     "decode_versioned",
@@ -84,9 +90,11 @@ __all__ = [
     "location",
     "missing_extra",
     "not_found",
+    "optional",
     "param",
     "printable",
     "replacing",
+    "require_paths",
     "source",
     "thinned",
 ]

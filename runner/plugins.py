@@ -1,8 +1,8 @@
-"""Ops and commands, ours included, are found through entry points and loaded when first used."""
+"""Plugins, ours included, are found through entry points and loaded when first used."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Generic, TypeVar
 
 from voxrecipe.runner.contract.command import Command
@@ -13,9 +13,8 @@ T = TypeVar("T")
 
 
 @cache
-def _installed() -> EntryPoints:
-    every: Any = entry_points()  # One scan of the environment serves both groups.
-    return EntryPoints([*every.select(group=OPS.group), *every.select(group=COMMANDS.group)])
+def _installed() -> Any:
+    return entry_points()  # One scan of the environment serves every group.
 
 
 class Registry(Mapping[str, T], Generic[T]):
@@ -59,7 +58,7 @@ class Registry(Mapping[str, T], Generic[T]):
         return loaded
 
     def _entries(self) -> list[EntryPoint]:
-        return [entry for entry in _installed() if entry.group == self.group]
+        return list(_installed().select(group=self.group))
 
 
 OPS: Registry[Op[Any]] = Registry("voxrecipe.ops", Op)

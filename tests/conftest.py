@@ -10,24 +10,43 @@ from tests.support import ROOT, Project
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
-def _do_without(reason):
-    (pytest.fail if os.environ.get("VOXRECIPE_TEST_STRICT") else pytest.skip)(reason)
+def _program(name):
+    """`.ci/run` installs every program, so there a missing one is a failure."""
+    missing = pytest.fail if os.environ.get("VOXRECIPE_TEST_STRICT") else pytest.skip
+    return shutil.which(name) or missing(f"{name} is not on PATH")
 
 
 @pytest.fixture(scope="session")
 def data():
     """Real speech and golden values, which are not part of the repository."""
-    folder = Path(os.environ.get("VOXRECIPE_TEST_DATA", ROOT.parent / "shared" / "data"))
+    named = os.environ.get("VOXRECIPE_TEST_DATA")
+    folder = Path(named or ROOT.parent / "shared" / "data")
     if not folder.is_dir():
-        _do_without(f"no test data in {folder}; set VOXRECIPE_TEST_DATA")
+        missing = pytest.fail if named else pytest.skip
+        missing(f"no test data in {folder}; set VOXRECIPE_TEST_DATA")
     return folder
 
 
 @pytest.fixture(scope="session")
 def chromium():
-    return shutil.which("chromium") or _do_without("chromium is not on PATH")
+    return _program("chromium")
+
+
+@pytest.fixture(scope="session")
+def espeak():
+    return _program("espeak-ng")
 
 
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture(params=["qwen-tts", pytest.param("transformers", marks=pytest.mark.slow)])
+def golden(request, tmp_path):
+    """A speaker encoder with a clip, and every layer's output from another library."""
+    from tests.cpp_check import golden
+
+    if request.param == "qwen-tts":
+        return golden.from_qwen_tts(request.getfixturevalue("data"))
+    return golden.from_librosa_and_transformers(tmp_path)

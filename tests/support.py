@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -66,8 +67,24 @@ class Project:
     def run(self, *args, expect=0):
         return self.cli("run", self.recipe, "--json", *args, expect=expect)
 
+    def call(self, *args, expect=0, **options):
+        """Like `cli`, in a process of its own."""
+        process = self.spawn(*args, **options)
+        stdout, stderr = process.communicate()
+        assert process.returncode == expect, f"exit {process.returncode}\n{stderr}\n{stdout}"
+        return Result(process.returncode, stdout, stderr)
+
     def spawn(self, *args, **options):
         """Start the command line in a process of its own, for signals and kills."""
         command = [sys.executable, "-m", "voxrecipe.runner", *map(str, args)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=self.folder, **pipes | options)
+
+
+def install_example(name, project):
+    """Install a plugin of examples/ with pip, and return the environment that finds it."""
+    source = shutil.copytree(ROOT / "examples" / name, project.folder / "source")
+    site = project.folder / "site"
+    install = ["install", "--no-index", "--no-build-isolation", "--target", site, source]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    return os.environ | {"PYTHONPATH": str(site)}

@@ -1,9 +1,10 @@
-"""The `export` op: a speaker encoder's checkpoint to a GGUF file."""
+"""The `export` op: a checkpoint to the file that a runtime loads."""
 
 from typing import Annotated, Literal
 
+from voxrecipe.ops import families
+from voxrecipe.ops.checkpoint import sibling_files
 from voxrecipe.ops.kinds import CHECKPOINT, MODEL
-from voxrecipe.ops.models.checkpoint import sibling_files
 from voxrecipe.runner.api import Op, Outcome, Output, Params, Step, param, source
 
 DType = Literal["f32", "f16", "bf16", "q8_0"]
@@ -25,10 +26,19 @@ class ExportParams(Params, kw_only=True, frozen=True):
     ] = "f16"
 
 
-def _run(params: ExportParams, step: Step) -> Outcome:
-    from voxrecipe.ops.export.work import export
+_ABLE = [family for family in families.installed() if family.formats]
 
-    return export(params.checkpoint, params.dtype, step)
+
+def _variant(params: ExportParams) -> str | None:
+    family = families.expected_family(params.checkpoint)
+    families.require(family, _ABLE, "export", "checkpoint")
+    return family.name if family else None
+
+
+def _run(params: ExportParams, step: Step) -> Outcome:
+    family = families.family_of(params.checkpoint, step) or _ABLE[0]
+    families.require(family, _ABLE, "export", "checkpoint")
+    return next(iter(family.formats.values())).export(params.checkpoint, params.dtype, step)
 
 
 OP = Op(
@@ -36,6 +46,7 @@ OP = Op(
     params=ExportParams,
     outputs={"model": Output(MODEL, "model.gguf", "The GGUF file.")},
     run=_run,
+    variant=_variant,
     reads=lambda params: sibling_files(params.checkpoint),
-    libraries=("gguf", "numpy", "safetensors", "torch"),
+    libraries=families.libraries(),
 )

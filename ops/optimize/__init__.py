@@ -1,57 +1,135 @@
-"""The op `optimize`."""
+"""The op `optimize`.
+
+The checkpoint decides the family, and may not exist until an earlier step has run. So the op takes
+every family's parameters, and one that is left null gets its family's default.
+"""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from voxrecipe.ops.models.checkpoint import sibling_files, task_of
-from voxrecipe.ops.optimize.params import OptimizeParams, for_task, problems, require_fit
+import msgspec
+
+from voxrecipe.ops import families, training
+from voxrecipe.ops.checkpoint import sibling_files
+from voxrecipe.ops.families import FAMILIES, Family
+from voxrecipe.ops.kinds import CHECKPOINT, DATASET, TOKENS
 from voxrecipe.ops.speech_codecs.token_set import INFO_FILE
-from voxrecipe.ops.training.declaration import LIBRARIES, OUTPUTS
-from voxrecipe.runner.api import Op, Outcome, Problem, Step, UserError
+from voxrecipe.ops.training.params import LoopParams, Optimizer, TrainingParams
+from voxrecipe.runner.api import (
+    Op,
+    Outcome,
+    Pending,
+    Problem,
+    Step,
+    UserError,
+    WiringError,
+    optional,
+    param,
+    source,
+)
+
+_INSTALLED = families.installed()
+_DEFAULT = _INSTALLED[0]
+"""Tried on a checkpoint that no family recognises, so that its loader can say what is wrong."""
+_TaskName: Any = Literal[tuple(family.name for family in _INSTALLED)]
 
 
-def _known_task(params: Any) -> str | None:
-    """Without asking the hub, or a step that has yet to run."""
-    try:
-        return params.task or (
-            task_of(params.checkpoint) if Path(params.checkpoint).exists() else None
-        )
-    except UserError:
-        return None  # The step reports it.
+class _OwnParams(LoopParams, kw_only=True, frozen=True):
+    checkpoint: Annotated[
+        str, source("The model to start from, ours or foreign.", CHECKPOINT, hub=True)
+    ]
+    data: Annotated[str, source("Speech, or tokens for a language model.", DATASET, TOKENS)]
+    task: Annotated[_TaskName | None, param("If null, it is read from the checkpoint.")] = None
+    optimizer: Optimizer = "aurora-adafactor"
+
+
+def _family_fields() -> Iterable[tuple[str, Any, None]]:
+    found: dict[str, tuple[str, Any, None]] = {}
+    for family in _INSTALLED:
+        for field in msgspec.structs.fields(family.params):
+            if field.name not in (*_OwnParams.__struct_fields__, *family.fixed_by_checkpoint):
+                found.setdefault(field.name, (field.name, optional(field.type), None))
+    return found.values()
+
+
+OptimizeParams: Any = msgspec.defstruct(
+    "OptimizeParams",
+    _family_fields(),
+    bases=(_OwnParams,),
+    module=__name__,
+    kw_only=True,
+    frozen=True,
+)
+
+
+def _for_family(params: Any, family: Family) -> TrainingParams:
+    values = msgspec.structs.asdict(params)
+    del values["checkpoint"], values["task"]
+    given = {name: value for name, value in values.items() if value is not None}
+    for name in given:
+        if name in family.fixed_by_checkpoint:
+            raise WiringError(f"the checkpoint decides the {name} of the task {family.name}", name)
+        if name not in family.params.__struct_fields__:
+            message = f"{name} does not apply to this checkpoint, whose task is {family.name}"
+            raise WiringError(message, name)
+    if isinstance(params.data, Pending) and params.data.kind != family.data:
+        needed = f"a {family.noun} trains on type {family.data.name}"
+        raise WiringError(f'"data" has type {params.data.kind.name}, and {needed}.', "data")
+    if family.base_model:
+        given[family.base_model] = params.checkpoint
+    return family.params(**given)
+
+
+def _choose(params: Any, found: Family | None) -> Family | None:
+    if params.task:
+        families.require(found, [FAMILIES[params.task]], f"the task {params.task}", "checkpoint")
+    return FAMILIES[params.task] if params.task else found
+
+
+def _expected(params: Any) -> Family | None:
+    default = None if params.task else _DEFAULT
+    return _choose(params, families.expected_family(params.checkpoint, default))
+
+
+def _variant(params: Any) -> str | None:
+    if family := _expected(params):
+        _for_family(params, family)
+    return family.name if family else None
 
 
 def _check(params: Any) -> Iterable[Problem]:
-    return problems(params, _known_task(params))
+    family = _expected(params)
+    return _for_family(params, family).problems() if family else LoopParams.problems(params)
 
 
 def _reads(params: Any) -> list[str]:
-    fitting = (task for task in _possible_tasks(params) if not any(problems(params, task)))
-    named = for_task(params, task).named_files() if (task := next(fitting, None)) else ()
-    return [*sibling_files(params.checkpoint), *named]
-
-
-def _possible_tasks(params: Any) -> list[str]:
-    """For a hub checkpoint, the data says enough: the tasks that take audio read it alike."""
-    if task := _known_task(params):
-        return [task]
-    return ["token-lm"] if Path(params.data, INFO_FILE).is_file() else ["speaker-encoder", "vits"]
+    """The checkpoint may be on the hub. Families that take these parameters name the same files."""
+    kind = TOKENS if Path(params.data, INFO_FILE).is_file() else DATASET
+    for family in (family for family in _INSTALLED if family.data == kind):
+        with suppress(WiringError):
+            return [*sibling_files(params.checkpoint), *_for_family(params, family).named_files()]
+    return sibling_files(params.checkpoint)
 
 
 def _run(params: Any, step: Step) -> Outcome:
     from voxrecipe.ops.training.session import train
 
-    task = params.task or task_of(params.checkpoint, step)
-    require_fit(params, task)
-    return train(for_task(params, task), params.checkpoint, step)
+    family = _choose(params, families.family_of(params.checkpoint, step)) or _DEFAULT
+    own = _for_family(params, family)
+    if problems := [problem.message for problem in own.problems()]:
+        raise UserError("\n".join(problems))
+    return train(own, family.prepare(own, params.checkpoint, step), step)
 
 
 OP: Op[Any] = Op(
     summary="Continue training a checkpoint, ours or foreign, by default with Aurora + Adafactor.",
     params=OptimizeParams,
-    outputs=OUTPUTS,
+    outputs=training.OUTPUTS,
     run=_run,
+    variant=_variant,
     check=_check,
     reads=_reads,
-    libraries=LIBRARIES,
+    libraries=families.libraries(),
 )

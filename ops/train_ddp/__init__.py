@@ -1,23 +1,37 @@
 """The op `train-ddp`."""
 
-from voxrecipe.ops.training.declaration import LIBRARIES, OUTPUTS
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from voxrecipe.ops import families, training
 from voxrecipe.ops.training.params import TrainingParams
-from voxrecipe.ops.training.tasks import TaskParams
 from voxrecipe.runner.api import Op, Outcome, Step
+
+_FAMILIES = {family.params: family for family in families.installed()}
+
+
+def _variant(params: TrainingParams) -> str:
+    family = _FAMILIES[type(params)]
+    if family.base_model and (base := getattr(params, family.base_model)):
+        found = families.expected_family(base)
+        families.require(found, [family], f"the task {family.name}", family.base_model)
+    return family.name
 
 
 def _run(params: TrainingParams, step: Step) -> Outcome:
     from voxrecipe.ops.training.session import train
 
-    return train(params, None, step)
+    return train(params, _FAMILIES[type(params)].prepare(params, None, step), step)
 
 
-OP: Op[TrainingParams] = Op(
+OP: Op[Any] = Op(
     summary="Train a model with DistributedDataParallel, on one machine or many, and resume it.",
-    params=TaskParams,
-    outputs=OUTPUTS,
+    params=reduce(or_, _FAMILIES),
+    outputs=training.OUTPUTS,
     run=_run,
+    variant=_variant,
     check=lambda params: params.problems(),
     reads=lambda params: params.named_files(),
-    libraries=LIBRARIES,
+    libraries=families.libraries(),
 )

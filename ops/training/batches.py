@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from voxrecipe.ops.training.plan import Plan
+from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.ops.training.snapshots import Position
 from voxrecipe.runner.api import UserError
 
@@ -21,9 +21,9 @@ _MOST_STEPS_IN_POOL = 32
 
 
 class Sampler:
-    """Deals `size` examples to each step, for all the ranks together."""
+    """Gives `size` examples to each step, for all the ranks together."""
 
-    def __init__(self, plan: Plan, seed: int, size: int) -> None:
+    def __init__(self, plan: TrainingPlan, seed: int, size: int) -> None:
         if len(plan.train) < size and not plan.repeatable:
             raise UserError(
                 f"a step takes {size} examples (batch_size x accumulate x ranks), but only "
@@ -38,26 +38,26 @@ class Sampler:
     def last_step(self, start: Position, max_steps: int | None, epochs: int | None) -> int:
         limits = [] if max_steps is None else [max_steps]
         if epochs is not None:
-            start = self._settled(start)
+            start = self._wrapped(start)
             in_this_epoch = (self._count - start.offset) // self._size
             in_later_ones = (epochs - start.epoch - 1) * (self._count // self._size)
             limits.append(start.step + max(0, in_this_epoch + in_later_ones))
         return min(limits)
 
     def steps(self, start: Position) -> Iterator[tuple[Position, Indices, Position]]:
-        """Without end: where a step starts, its examples, and where it ends."""
-        before = self._settled(start)
+        """For each step, for ever: the position before it, its examples, and the one after."""
+        before = self._wrapped(start)
         order = self._order(before)
         while True:
             end = before.offset + self._size
-            after = self._settled(Position(before.step + 1, before.epoch, end, before.bucket))
+            after = self._wrapped(Position(before.step + 1, before.epoch, end, before.bucket))
             yield before, order[before.offset : end], after
             if after.epoch != before.epoch:
                 order = self._order(after)
             before = after
 
-    def _settled(self, position: Position) -> Position:
-        """Examples too few for a step are left over, and they are others in each epoch."""
+    def _wrapped(self, position: Position) -> Position:
+        """Start the next epoch if too few examples are left for a step."""
         if position.offset + self._size > self._count:
             return Position(position.step, position.epoch + 1, 0, self._size)
         return (
@@ -69,11 +69,11 @@ class Sampler:
         rng = np.random.default_rng([self._seed, position.epoch])
         order = np.resize(rng.permutation(len(self._lengths)), self._count)
         steps = self._count // position.bucket
-        dealt = order[: steps * position.bucket]
+        used = order[: steps * position.bucket]
         # One pool for a whole small corpus would make the same batches in every epoch.
         pool = position.bucket * min(max(1, steps // 4), _MOST_STEPS_IN_POOL)
-        by_length = dealt[np.lexsort((self._lengths[dealt], np.arange(len(dealt)) // pool))]
-        dealt[:] = rng.permutation(by_length.reshape(steps, position.bucket)).ravel()
+        by_length = used[np.lexsort((self._lengths[used], np.arange(len(used)) // pool))]
+        used[:] = rng.permutation(by_length.reshape(steps, position.bucket)).ravel()
         return order
 
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from voxrecipe.ops.corpus import Clip, Corpus, audio
 from voxrecipe.ops.parallel import run_all
 from voxrecipe.ops.training.plan import digest
-from voxrecipe.runner.api import Step, Table, UserError, printable
+from voxrecipe.runner.api import Step, Table, UserError, first_few, printable
 
-_MOST_LISTED = 10
 _PROBED_AT_ONCE = 16
 
 
@@ -26,9 +25,6 @@ class Rejects:
         self._root = corpus.root
         self._rows = [(f.origin, f.clip or "", f.message) for f in corpus.errors]
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
     def add(self, clip: Clip, reason: str) -> None:
         self._rows.append((clip.origin, clip.id, reason))
 
@@ -39,14 +35,12 @@ class Rejects:
         columns = ["where", "clip", "reason"]
         step.show(Table(title=title, columns=columns, rows=[list(row) for row in self._rows]))
         lines = [printable(": ".join(filter(None, row))) for row in self._rows]
-        listed = [*notes, *lines[:_MOST_LISTED]]
-        if len(lines) > _MOST_LISTED:
-            listing = step.work / f"{title.lower().replace(' ', '-')}.txt"
-            listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
-            listed.append(f"and {len(lines) - _MOST_LISTED} more, all listed in {listing}")
+        listing = step.work / f"{title.lower().replace(' ', '-')}.txt"
+        listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        listed = [*notes, *first_few(lines, see=listing)]
         count = f"{self._root}: {len(lines)} of its clips"
         if on_error == "fail":
-            heading = f"{count} cannot be used. Mend them, or set on_error: skip."
+            heading = f"{count} cannot be used. Fix them, or set on_error: skip."
             raise UserError("\n  ".join([heading, *listed]))
         step.warn("\n  ".join([f"{count} are left out.", *listed]))
 

@@ -10,7 +10,7 @@ from typing import cast
 import msgspec
 
 from voxrecipe.ops.training.params import TrainingParams
-from voxrecipe.ops.training.plan import Plan
+from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.runner.api import Metric
 
 NODE_VARIABLE = "VOXRECIPE_NODE"
@@ -98,8 +98,8 @@ class Job:
     run: RunFolder
     output: Path
 
-    def save(self, plan: Plan) -> None:
-        """The plan goes apart, since an agent has no use for a million examples."""
+    def save(self, plan: TrainingPlan) -> None:
+        """The plan has its own file, since an agent has no use for a million examples."""
         (self.folder / "job.pickle").write_bytes(pickle.dumps(self))
         (self.folder / "plan.pickle").write_bytes(pickle.dumps(plan))
 
@@ -107,8 +107,8 @@ class Job:
     def load(folder: Path) -> "Job":
         return cast(Job, pickle.loads((folder / "job.pickle").read_bytes()))
 
-    def load_plan(self) -> Plan:
-        return cast(Plan, pickle.loads((self.folder / "plan.pickle").read_bytes()))
+    def load_plan(self) -> TrainingPlan:
+        return cast(TrainingPlan, pickle.loads((self.folder / "plan.pickle").read_bytes()))
 
     def tell(self, event: Event) -> None:
         # A file for each machine: appends from several would collide on NFS.

@@ -1,4 +1,4 @@
-"""The parameters that every task shares."""
+"""The training parameters that all families share."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,18 +7,19 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from voxrecipe.ops.corpus import Corpus, CorpusParams, Layout, OnError, named_files, read_corpus
+from voxrecipe.ops.kinds import DATASET
 from voxrecipe.ops.optim.settings import OptimizerChoice
-from voxrecipe.ops.training.plan import Plan
 from voxrecipe.runner.api import (
     NonNegativeInt,
     Params,
     PositiveFloat,
     PositiveInt,
     Problem,
-    Step,
     location,
     missing_extra,
     param,
+    source,
 )
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -26,7 +27,7 @@ Duration = PositiveFloat | Annotated[str, Meta(pattern=r"^\d+(\.\d+)? ?[smhd]$")
 # These end up in a batch script, where a line break would start a command.
 _Word = Annotated[str, Meta(pattern=r"^\S+$")]
 
-# A task redeclares one of these to give it another default.
+# A family redeclares one of these to give it another default.
 BatchSize = Annotated[PositiveInt, param("Examples for each process in one forward pass.")]
 Optimizer = Annotated[OptimizerChoice, param("The optimizer's name, or its `name` and settings.")]
 LearningRate = Annotated[
@@ -58,8 +59,8 @@ class SlurmParams(Params, kw_only=True, frozen=True):
     memory_gb: Annotated[PositiveInt | None, param("Memory to ask for on each node.")] = None
 
 
-class TrainingParams(Params, kw_only=True, frozen=True, tag_field="task"):
-    """A task subclasses this with its `tag`, adds `data` and `model`, and defines `prepare`."""
+class LoopParams(Params, kw_only=True, frozen=True):
+    """The parameters whose default is the same for every family."""
 
     max_steps: Annotated[
         PositiveInt | None, param("Stop after this many optimizer steps. Raise it to continue.")
@@ -67,16 +68,11 @@ class TrainingParams(Params, kw_only=True, frozen=True, tag_field="task"):
     epochs: Annotated[
         PositiveInt | None, param("Stop after this many passes, unless `max_steps` comes first.")
     ] = None
-    batch_size: BatchSize = 16
     accumulate: Annotated[PositiveInt, param("Batches whose gradients make one step.")] = 1
-    optimizer: Optimizer = "adamw"
-    lr: LearningRate = None
-    schedule: Schedule = "constant"
     lr_decay: Annotated[
         float, Meta(gt=0, le=1), param("The exponential schedule's factor for each epoch.")
     ] = 0.999875
     warmup_steps: Annotated[NonNegativeInt, param("Steps over which the rate rises from 0.")] = 0
-    max_grad_norm: MaxGradNorm = 1.0
     seed: Annotated[NonNegativeInt, param("Decides initial weights, order, crops and noise.")] = 0
 
     held_out: Annotated[
@@ -126,7 +122,10 @@ class TrainingParams(Params, kw_only=True, frozen=True, tag_field="task"):
     nodes: Annotated[PositiveInt, param("Machines that train together.")] = 1
     rendezvous: Annotated[
         Annotated[str, Meta(pattern=r"^\S+:\d{1,5}$")] | None,
-        param("`address:port` on one of the machines, where all meet.", affects_result=False),
+        param(
+            "`address:port` on one of the machines, that the others connect to.",
+            affects_result=False,
+        ),
     ] = None
     slurm: Annotated[
         SlurmParams | None, param("Train in a Slurm job, and wait for it.", affects_result=False)
@@ -139,16 +138,8 @@ class TrainingParams(Params, kw_only=True, frozen=True, tag_field="task"):
         param("How long to wait for a rank to progress, or a node to join.", affects_result=False),
     ] = "10m"
 
-    def prepare(self, checkpoint: str | None, step: Step) -> Plan:
-        """Check the data and plan the training, from `checkpoint` if `optimize` gave one."""
-        raise NotImplementedError
-
-    def named_files(self) -> Iterable[str]:
-        """For `Op.reads`: the files that the inputs name but do not contain."""
-        return ()
-
     def problems(self) -> Iterator[Problem]:
-        """For `Op.check`. A task adds its own."""
+        """For `Op.check`. A family adds its own."""
         if self.max_steps is None and self.epochs is None:
             yield Problem("give max_steps or epochs, to say how long to train")
         for name in ("max_time", "timeout"):
@@ -156,9 +147,6 @@ class TrainingParams(Params, kw_only=True, frozen=True, tag_field="task"):
                 yield Problem("must be longer than zero", name)
         if self.resume_from and not Path(self.resume_from).is_dir():
             yield Problem(f"{self.resume_from} is not a folder", "resume_from")
-        yield from self._launch_problems()
-
-    def _launch_problems(self) -> Iterator[Problem]:
         if self.slurm:
             yield from missing_extra("submitit", "slurm", "slurm")
             if self.rendezvous:
@@ -168,6 +156,39 @@ class TrainingParams(Params, kw_only=True, frozen=True, tag_field="task"):
         if self.rendezvous and not 0 < int(self.rendezvous.rpartition(":")[2]) < 2**16:
             yield Problem("the port must be between 1 and 65535", "rendezvous")
 
+
+class TrainingParams(LoopParams, kw_only=True, frozen=True, tag_field="task"):
+    """A family subclasses this, with its name as the `tag`, and adds `data` and its own."""
+
+    batch_size: BatchSize = 16
+    optimizer: Optimizer = "adamw"
+    lr: LearningRate = None
+    schedule: Schedule = "constant"
+    max_grad_norm: MaxGradNorm = 1.0
+
+    def named_files(self) -> Iterable[str]:
+        """For `Op.reads`: the files that the inputs name but do not contain."""
+        return ()
+
     def values(self, *names: str) -> dict[str, object]:
         """The named parameters as JSON values, to store and to compare."""
         return {name: msgspec.to_builtins(getattr(self, name)) for name in names}
+
+
+class AudioTaskParams(TrainingParams, kw_only=True, frozen=True):
+    """For the families that train on audio."""
+
+    data: Annotated[str, source("The speech to train on: a dataset, or any corpus.", DATASET)]
+    layout: Annotated[Layout | None, param("As for `resample`, if `data` is a corpus.")] = None
+    encoding: Annotated[str, param("As for `resample`, if `data` is a corpus.")] = "utf-8"
+    on_error: OnError = "fail"
+
+    def read_data(self) -> Corpus:
+        return read_corpus(self.data, layout=self.layout, encoding=self.encoding)
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from CorpusParams(encoding=self.encoding).corpus_problems()
+
+    def named_files(self) -> Iterable[str]:
+        return named_files(self.data, layout=self.layout, encoding=self.encoding)

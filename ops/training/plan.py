@@ -1,4 +1,4 @@
-"""What a task makes of its data before any rank starts."""
+"""What a family makes of its data before any rank starts."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,13 +16,13 @@ class Example(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Says where one sample is. A task subclasses it with what its `load` needs."""
 
     id: str
-    """The same on every machine, and another whenever the example's label is another."""
+    """A stable id. It must change when the example's label changes."""
     length: int
-    """In any unit. Examples of like length share a batch."""
+    """In any unit. Examples of similar length share a batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class TrainingPlan:
     """Reaches the ranks as a pickle, so keep it to plain data."""
 
     task: str
@@ -38,9 +38,12 @@ class Plan:
     benchmark: str = ""
     """A digest of any data that only `Task.review` reads."""
     repeatable: bool = False
-    """Whether `load` is random enough for an example to stand twice in a batch."""
+    """Whether `load` is random enough for a batch to hold an example twice."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     """Reported beside the loop's own."""
+
+
+Plan = TrainingPlan
 
 
 def digest(values: Iterable[object]) -> str:
@@ -54,8 +57,8 @@ def digest(values: Iterable[object]) -> str:
 def split(items: Sequence[T], share: float, key: Callable[[T], str]) -> tuple[list[T], list[T]]:
     """Those to train on, and those to hold out.
 
-    An item's side depends on its key alone, so it stays put when others come and go. Only where
-    chance leaves a side empty does the item nearest to that side cross over.
+    A hash of its key places each item, so adding or removing others does not move it. If that
+    would leave one side empty, one item is moved there.
     """
     if not share or not items:
         return list(items), []

@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from voxrecipe.ops.training.job import Event
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -22,6 +24,8 @@ class Ranks:
     """True for one rank on each file system. It saves checkpoints and reports progress."""
     heartbeat: Callable[[], None]
     """A rank that does not call this for `timeout` counts as hung."""
+    tell: Callable[[Event], None]
+    """Reports to the runner, if this rank `writes`."""
     signalled: Callable[[], bool]
     """Whether this machine has been asked to stop."""
     deadline: float
@@ -46,7 +50,7 @@ class Ranks:
         dist.all_reduce(totals)
         return totals.tolist()
 
-    def spread(self, work: Callable[[T], R], items: Sequence[T], /) -> list[R]:
+    def map_across_ranks(self, work: Callable[[T], R], items: Sequence[T], /) -> list[R]:
         """Each item goes to exactly one rank. A padded sampler would count some twice."""
         results = []
         for item in items[self.rank :: self.size]:

@@ -1,4 +1,4 @@
-"""Settles, before a launch, which snapshots the ranks will find: only those they may continue."""
+"""Before a launch, leaves in the run's folder only the snapshots that it may resume from."""
 
 import shutil
 from collections.abc import Mapping
@@ -10,20 +10,20 @@ import msgspec
 from voxrecipe.ops.training import snapshots
 from voxrecipe.ops.training.job import Job
 from voxrecipe.ops.training.params import TrainingParams
-from voxrecipe.ops.training.snapshots import Position, Snapshot
+from voxrecipe.ops.training.snapshots import Position, TrainingSnapshot
 from voxrecipe.runner.api import Step, UserError
 
 CLIPS = "clips"
 """The key of a job's identity that `resume_from` alone may disregard."""
 
 
-def settle(job: Job, step: Step) -> None:
+def choose_snapshots(job: Job, step: Step) -> None:
     if step.forced:
         _start_over(job, step, "--force was given")
         return
     offered = _offered(job, Path(job.params.resume_from)) if job.params.resume_from else []
     own = snapshots.find(job.run.checkpoints)
-    if own and (changes := _changes(own[0].record.identity, job.identity)):
+    if own and (changes := _changes(own[0].identity, job.identity)):
         _start_over(job, step, _listed(changes))
         offered = [snapshot for snapshot in offered if snapshot.folder.exists()]
     _adopt(job, step, offered)
@@ -61,7 +61,7 @@ def _start_over(job: Job, step: Step, reason: str) -> None:
         )
 
 
-def _offered(job: Job, root: Path) -> list[Snapshot]:
+def _offered(job: Job, root: Path) -> list[TrainingSnapshot]:
     """This training's snapshots under `root`, which may also hold other steps' and retired ones."""
     found = [
         snapshot
@@ -74,7 +74,7 @@ def _offered(job: Job, root: Path) -> list[Snapshot]:
             "Give a copy of the run's folder, or of the step's work folder. To start a new "
             "training from a published checkpoint, use the op optimize."
         )
-    changes = [_changes(snapshot.record.identity, job.identity) for snapshot in found]
+    changes = [_changes(snapshot.identity, job.identity) for snapshot in found]
     closest = min(changes, key=lambda changed: (len(changed.keys() - {CLIPS}), len(changed)))
     if closest.keys() - {CLIPS}:
         raise UserError(
@@ -86,7 +86,7 @@ def _offered(job: Job, root: Path) -> list[Snapshot]:
     ]
 
 
-def _adopt(job: Job, step: Step, offered: list[Snapshot]) -> None:
+def _adopt(job: Job, step: Step, offered: list[TrainingSnapshot]) -> None:
     """Copy the newest intact snapshot and the best, unless this run has come further itself."""
     reached = max((own.step for own in snapshots.find(job.run.checkpoints)), default=0)
     ahead = [
@@ -113,7 +113,7 @@ def _adopt(job: Job, step: Step, offered: list[Snapshot]) -> None:
         )
 
 
-def _copy(snapshot: Snapshot, folder: Path) -> None:
+def _copy(snapshot: TrainingSnapshot, folder: Path) -> None:
     """Not `copytree`, which would copy the read-only permissions too."""
     for name in snapshot.record.files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""A training step from the runner's side: plan, settle what to resume, launch, and watch."""
+"""A training step from the runner's side: choose what to resume from, launch, and watch."""
 
 import tempfile
 from pathlib import Path
@@ -12,14 +12,14 @@ from voxrecipe.ops.training.job import Job, RunFolder
 from voxrecipe.ops.training.launch import slurm
 from voxrecipe.ops.training.launch.local import LocalLaunch
 from voxrecipe.ops.training.params import TrainingParams
-from voxrecipe.ops.training.plan import Plan, digest
+from voxrecipe.ops.training.plan import TrainingPlan, digest
+from voxrecipe.ops.training.snapshots import OP_VERSION
 from voxrecipe.ops.training.watch import Watch
 from voxrecipe.runner.api import Outcome, Step
 
 
-def train(params: TrainingParams, checkpoint: str | None, step: Step) -> Outcome:
-    plan = params.prepare(checkpoint, step)
-    # Only the ranks can count the GPUs, but what is too little for the fewest can fail now.
+def train(params: TrainingParams, plan: TrainingPlan, step: Step) -> Outcome:
+    # Only the ranks can count the GPUs. Data that is too little even for the fewest fails now.
     fewest_ranks = params.nodes * (params.processes or 1)
     Sampler(plan, params.seed, params.batch_size * params.accumulate * fewest_ranks)
 
@@ -29,13 +29,13 @@ def train(params: TrainingParams, checkpoint: str | None, step: Step) -> Outcome
         job = Job(
             params=params,
             task=plan.task,
-            identity=_identity(params, plan),
+            identity=_identity(params, plan, step),
             conditions=params.values("batch_size", "accumulate") | {"data": plan.content},
             folder=Path(folder),
             run=RunFolder(step.work / "training"),
             output=step.output("checkpoint"),
         )
-        resume.settle(job, step)
+        resume.choose_snapshots(job, step)
         job.run.logs.mkdir(parents=True, exist_ok=True)
         job.save(plan)
         launch = slurm.SlurmLaunch(job, step) if params.slurm else LocalLaunch(job)
@@ -45,8 +45,9 @@ def train(params: TrainingParams, checkpoint: str | None, step: Step) -> Outcome
             launch.close()
 
 
-def _identity(params: TrainingParams, plan: Plan) -> dict[str, object]:
+def _identity(params: TrainingParams, plan: TrainingPlan, step: Step) -> dict[str, object]:
     identity = {
+        OP_VERSION: step.op_version,
         "task": params.__struct_config__.tag,
         "optimizer": settings_of(params.optimizer),
         **params.values("lr", "schedule", "lr_decay", "warmup_steps", "max_grad_norm", "seed"),

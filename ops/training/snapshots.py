@@ -14,6 +14,7 @@ from voxrecipe.runner.api import decode_versioned, file_sha256, list_files
 FORMAT_VERSION = 1
 RECORD_FILE = "snapshot.json"
 STATE_FILE = "training.pt"
+OP_VERSION = "op version"
 _PATTERN = "step-" + "[0-9]" * 8 + "*"
 
 
@@ -21,18 +22,18 @@ class Position(msgspec.Struct, frozen=True):
     step: int = 0
     epoch: int = 0
     offset: int = 0
-    """How many examples of this epoch's order have been dealt."""
+    """How many examples of this epoch's order have been consumed."""
     bucket: int = 0
-    """The step size that this epoch's order was cut for, which other ranks must finish."""
+    """The step size that this epoch was shuffled for. It holds until the epoch ends."""
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True):
+class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     version: int = FORMAT_VERSION
     position: Position
     identity: dict[str, object]
-    """What makes this the same training."""
+    """The settings that must stay the same for the training to resume."""
     conditions: dict[str, object]
-    """What may change on the way, though it shapes the result."""
+    """The settings that affect the result, but may change in an unfinished training."""
     score: float | None = None
     """The task's `best_by`, if this step was evaluated."""
     files: dict[str, str] = {}
@@ -40,13 +41,17 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class TrainingSnapshot:
     folder: Path
-    record: Record
+    record: SnapshotRecord
 
     @property
     def step(self) -> int:
         return self.record.position.step
+
+    @property
+    def identity(self) -> dict[str, object]:
+        return {OP_VERSION: 1} | self.record.identity  # The first release did not record it.
 
     def damage(self) -> str | None:
         for name, expected in self.record.files.items():
@@ -58,26 +63,28 @@ class Snapshot:
         return None
 
 
-def find(root: Path, on_unreadable: Callable[[Path, str], None] | None = None) -> list[Snapshot]:
+def find(
+    root: Path, on_unreadable: Callable[[Path, str], None] | None = None
+) -> list[TrainingSnapshot]:
     """The snapshots at or below `root`, newest first."""
     found = []
     for folder in [root] if (root / RECORD_FILE).exists() else root.rglob(_PATTERN):
         file = folder / RECORD_FILE
         try:
-            record = decode_versioned(file, file.read_bytes(), Record, FORMAT_VERSION)
-            found.append(Snapshot(folder, record))
+            record = decode_versioned(file, file.read_bytes(), SnapshotRecord, FORMAT_VERSION)
+            found.append(TrainingSnapshot(folder, record))
         except (OSError, UnicodeError, msgspec.DecodeError):
             if on_unreadable:
                 on_unreadable(folder, f"{RECORD_FILE} cannot be read")
     return sorted(found, key=lambda snapshot: snapshot.step, reverse=True)
 
 
-def best_of(snapshots: Iterable[Snapshot]) -> Snapshot | None:
+def best_of(snapshots: Iterable[TrainingSnapshot]) -> TrainingSnapshot | None:
     scored = [snapshot for snapshot in snapshots if snapshot.record.score is not None]
     return min(scored, key=lambda snapshot: snapshot.record.score or 0.0, default=None)
 
 
-def write(root: Path, record: Record, fill: Callable[[Path], object]) -> Snapshot:
+def write(root: Path, record: SnapshotRecord, fill: Callable[[Path], object]) -> TrainingSnapshot:
     """The folder gets its name only once `fill` has finished and all of it is on the disk."""
     partial = root / ".partial"
     shutil.rmtree(partial, ignore_errors=True)
@@ -95,7 +102,7 @@ def write(root: Path, record: Record, fill: Callable[[Path], object]) -> Snapsho
     folder = root / f"step-{record.position.step:08d}"
     if folder.exists():
         _delete(folder)
-    return Snapshot(partial.rename(folder), record)
+    return TrainingSnapshot(partial.rename(folder), record)
 
 
 def obey_umask(folder: Path) -> None:

@@ -18,6 +18,10 @@ R = TypeVar("R")
 Batch = dict[str, Tensor]
 
 
+def on_device(batch: Batch, device: torch.device) -> Batch:
+    return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
 @dataclass(frozen=True)
 class Part:
     """Weights with an optimizer of their own, such as one side of a GAN."""
@@ -31,12 +35,12 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Review:
+class Evaluation:
     metrics: Mapping[str, float] = field(default_factory=dict)
     sections: Sequence[Section] = ()
 
 
-class Spread(Protocol):
+class MapAcrossRanks(Protocol):
     def __call__(self, work: Callable[[T], R], items: Sequence[T], /) -> list[R]:
         """Share `items` among the ranks, and give every rank all the results, in order."""
 
@@ -50,7 +54,7 @@ class Task(ABC):
     model: nn.Module
     """All the weights. The loop switches its mode, and compares it across ranks."""
     parts: Mapping[str, Part]
-    """Stepped in this order on each batch."""
+    """Each takes its step, on all of the step's batches, before the next one."""
 
     def __init__(self, setup: Any, device: torch.device) -> None:
         self.device = device
@@ -75,16 +79,20 @@ class Task(ABC):
     def restore(self, folder: Path) -> None:
         """Copy the exact weights that `save` wrote into the existing parameters."""
 
-    def weigh(self, batch: Batch) -> float:
-        """How much a batch counts in its step, where batches differ: its target tokens, say."""
-        return 1.0
+    def counts(self, batch: Batch) -> Mapping[str, float]:
+        """How many of each unit a batch holds, for losses that are means over tokens or frames.
 
-    def initialise(self, spread: Spread) -> None:  # noqa: B027
+        The loop adds `NAME_weight` to the batch: its count over the mean of the step's batches.
+        Multiply such a loss by it, and the step's gradient is that of one large batch.
+        """
+        return {}
+
+    def initialise(self, map_across_ranks: MapAcrossRanks) -> None:  # noqa: B027
         """Set any initial weights that depend on the data."""
 
-    def review(self, means: Mapping[str, float], spread: Spread) -> Review:
+    def review(self, means: Mapping[str, float], map_across_ranks: MapAcrossRanks) -> Evaluation:
         """Add to an evaluation, given the means of `evaluate`. Every rank calls it."""
-        return Review()
+        return Evaluation()
 
     def publish(self, folder: Path) -> None:
         """Write the final checkpoint, which may hold more than the periodic ones."""

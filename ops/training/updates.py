@@ -6,32 +6,43 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from voxrecipe.ops.optim.factory import build_optimizer
 from voxrecipe.ops.optim.hybrid import HybridOptimizer, state_bytes
+from voxrecipe.ops.optim.polar import working_dtype
+from voxrecipe.ops.training.job import Said, Warned
 from voxrecipe.ops.training.params import TrainingParams
+from voxrecipe.ops.training.ranks import Ranks
 from voxrecipe.ops.training.snapshots import Position
-from voxrecipe.ops.training.task import Batch, Part
+from voxrecipe.ops.training.task import Batch, Part, Task, on_device
 from voxrecipe.runner.api import UserError
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+"""From the most widely supported to the least."""
+# An fp16 scale that starts at 65,536 and halves at each overflow is down to 1 after 16 steps.
+_MOST_SKIPS_IN_A_ROW = 25
 
 
-def choose_precision(wanted: str, device: torch.device) -> str:
-    if device.type != "cuda":
-        return "fp32" if wanted == "auto" else wanted
-    # `torch.cuda.is_bf16_supported` also says yes to a T4, which only emulates it.
-    has_bf16 = torch.cuda.get_device_capability(device)[0] >= 8
-    if wanted == "bf16" and not has_bf16:
-        raise UserError(f"{torch.cuda.get_device_name(device)} has no bf16. Set precision: fp16.")
-    return wanted if wanted != "auto" else "bf16" if has_bf16 else "fp16"
+def choose_precision(wanted: str, ranks: Ranks) -> str:
+    """The same on every rank, or scaled fp16 gradients would be added to unscaled ones."""
+    native = "fp32"
+    if ranks.device.type == "cuda":
+        # `torch.cuda.is_bf16_supported` also says yes to a T4, which only emulates it.
+        native = "bf16" if torch.cuda.get_device_capability(ranks.device)[0] >= 8 else "fp16"
+    natives = ranks.gather(native)
+    if wanted == "bf16" and "fp16" in natives:
+        raise UserError(
+            f"the GPU of rank {natives.index('fp16')} has no bf16. Set precision: fp16."
+        )
+    return min(natives, key=list(_DTYPES).index) if wanted == "auto" else wanted
 
 
 def schedule_factor(params: TrainingParams, position: Position, last_step: int) -> float:
-    """A function of the position alone, so there is no scheduler state to lose or to outgrow."""
+    """It depends on the position alone, so a snapshot needs no scheduler state."""
     if position.step < params.warmup_steps:
         return (position.step + 1) / params.warmup_steps
     done = (position.step - params.warmup_steps) / (last_step - params.warmup_steps)
@@ -59,8 +70,9 @@ class Updater:
     """Trains one part of a task."""
 
     def __init__(
-        self, part: Part, params: TrainingParams, precision: str, device: torch.device
+        self, name: str, part: Part, params: TrainingParams, precision: str, ranks: Ranks
     ) -> None:
+        device = ranks.device
         self._weights = [weight for weight in part.module.parameters() if weight.requires_grad]
         # Looking for unused parameters also keeps DDP from regrouping its buckets after the first
         # step, which would make a resumed run add gradients in another order.
@@ -70,10 +82,12 @@ class Updater:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             self._optimizer = build_optimizer(part.module, params.optimizer, params.lr)
-        self.warnings = [str(each.message) for each in caught if each.category is UserWarning]
-        self.routing = (
-            self._optimizer.summary() if isinstance(self._optimizer, HybridOptimizer) else None
-        )
+        if isinstance(self._optimizer, HybridOptimizer):
+            ranks.tell(Said(f"{name}: {self._optimizer.summary()}"))
+            if len(set(ranks.gather(working_dtype(device)))) > 1:  # Ranks must round alike.
+                self._optimizer.working_dtype = torch.float32
+        for warning in (each.message for each in caught if each.category is UserWarning):
+            ranks.tell(Warned(f"{name}: {warning}"))
         self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._autocast = torch.autocast(device.type, _DTYPES[precision], precision != "fp32")
@@ -115,17 +129,52 @@ class Updater:
             self._scaler.load_state_dict(state["scaler"])
 
 
-def update(
-    updaters: Sequence[Updater], batches: Sequence[Batch], weights: Sequence[float]
-) -> tuple[dict[str, Tensor], bool]:
-    """Take one step with each part. Returns this rank's losses, and whether every part stepped."""
-    totals: dict[str, Tensor] = {}
-    stepped = True
-    for batch, weight in zip(batches, weights, strict=True):
-        is_last = batch is batches[-1]
-        for updater in updaters:
-            for name, loss in updater.backward(batch, weight, is_last).items():
-                totals[name] = totals.get(name, 0.0) + loss.detach().float() * weight
-            if is_last:
-                stepped &= updater.step()
-    return totals, stepped
+class Stepper:
+    """Takes one training step, with each part of a task in turn."""
+
+    def __init__(self, task: Task, params: TrainingParams, ranks: Ranks) -> None:
+        self.task, self.ranks, self._seed = task, ranks, params.seed
+        self.precision = choose_precision(params.precision, ranks)
+        self.updaters = {
+            name: Updater(name, part, params, self.precision, ranks)
+            for name, part in task.parts.items()
+        }
+        self.skips_in_a_row = 0
+
+    def set_rate(self, factor: float) -> float:
+        return [updater.set_rate(factor) for updater in self.updaters.values()][-1]
+
+    def step(self, batches: Sequence[Batch], step: int) -> dict[str, float]:
+        """Returns this rank's losses."""
+        batches = [on_device(batch, self.ranks.device) for batch in self._weighted(batches)]
+        # Seeding each step leaves no random state to save. Every part sees a batch's same noise.
+        seeds = np.random.SeedSequence([self._seed, step, 2, self.ranks.rank])
+        totals: dict[str, Tensor] = {}
+        stepped, share = True, 1 / len(batches)
+        for updater in self.updaters.values():
+            for batch, seed in zip(batches, seeds.generate_state(len(batches)), strict=True):
+                torch.manual_seed(int(seed))
+                for name, loss in updater.backward(batch, share, batch is batches[-1]).items():
+                    totals[name] = totals.get(name, 0.0) + loss.detach().float() * share
+            stepped &= updater.step()
+        self.skips_in_a_row = 0 if stepped else self.skips_in_a_row + 1
+        if self.skips_in_a_row >= _MOST_SKIPS_IN_A_ROW:
+            raise diverged(step + 1)
+        return {name: float(total) for name, total in totals.items()}
+
+    def _weighted(self, batches: Sequence[Batch]) -> Sequence[Batch]:
+        counts = [self.task.counts(batch) for batch in batches]
+        for name in counts[0]:
+            (total,) = self.ranks.add_up(sum(each[name] for each in counts))
+            mean = total / (len(batches) * self.ranks.size)
+            for batch, each in zip(batches, counts, strict=True):
+                batch[f"{name}_weight"] = torch.tensor(each[name] / mean)
+        return batches
+
+
+def diverged(step: int) -> UserError:
+    return UserError(
+        f"training has diverged: by step {step} the loss or its gradient keeps coming out "
+        "non-finite. Set precision: fp32 and run again, or lower lr. That starts over, so to "
+        "keep what was learnt, give a checkpoint from before this to optimize."
+    )

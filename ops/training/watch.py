@@ -9,19 +9,8 @@ from typing import Protocol
 import msgspec
 
 from voxrecipe.ops.training import history
-from voxrecipe.ops.training.job import (
-    Advanced,
-    Evaluated,
-    Event,
-    Fault,
-    Inbox,
-    Job,
-    Published,
-    Said,
-    Started,
-    Stopped,
-    Warned,
-)
+from voxrecipe.ops.training import job as events
+from voxrecipe.ops.training.job import Event, Fault, Inbox, Job, Published, Started
 from voxrecipe.runner.api import Metric, Outcome, Progress, Section, Step, UserError, count
 
 _POLL_SECONDS = 0.1
@@ -78,29 +67,29 @@ class Watch:
 
     def _handle(self, event: Event) -> None:
         match event:
-            case Started():
+            case events.Started():
                 self._start(event)
-            case Advanced(step, loss) if self._progress:
+            case events.Advanced(step, loss) if self._progress:
                 note = "loss not finite" if loss is None else f"loss {loss:.4g}"
                 self._progress.advance(step - self._done, note)
                 self._done = step
                 if time.monotonic() > self._refreshed + _REFRESH_SECONDS:
                     self._refresh()
-            case Evaluated():
+            case events.Evaluated():
                 self._refresh()
                 sections = self._job.run.sections.read_bytes()
                 self._step.show(*msgspec.json.decode(sections, type=list[Section]))
-            case Said(message):
+            case events.Said(message):
                 self._step.say(message)
-            case Warned(message):
+            case events.Warned(message):
                 self._step.warn(message)
-            case Fault():
+            case events.Fault():
                 self._fail(event)
-            case Stopped(step):
+            case events.Stopped(step):
                 self._end_bar()
                 self._is_stopped = True
                 self._step.say(f"stopped, with step {step} saved")
-            case Published():
+            case events.Published():
                 self._end_bar()
                 self._published = event
                 self._exit_deadline = time.monotonic() + _EXIT_SECONDS

@@ -15,6 +15,14 @@ class UsageError(UserError):
     exit_status = 2
 
 
+class WiringError(UserError):
+    """An input is of the right kind, but of a variant that the step cannot take."""
+
+    def __init__(self, message: str, parameter: str) -> None:
+        super().__init__(message)
+        self.parameter = parameter
+
+
 class ItemError(UserError):
     """One item of `Step.map_items` is bad. The others go on."""
 

@@ -60,11 +60,16 @@ class Op(Generic[P]):
     version: int = 1
     """Raise it when the same inputs and parameters would give another result."""
     check: Callable[[P], Iterable[Problem]] = _nothing
-    """Rules that the schema cannot state. An input from another step is the text `${...}`."""
+    """Rules that the schema cannot state. An input from another step is a `Pending`."""
     reads: Callable[[P], Iterable[str]] = _nothing
     """Absolute paths of files that the inputs name but do not contain, in a stable order."""
     libraries: tuple[str, ...] = ()
     """Distributions whose versions go in the lock file, where installed."""
+    variant: Callable[[P], str | None] = lambda params: None
+    """Which variant of their kind the outputs will be, if that is known before anything runs.
+
+    Later steps see it on their `Pending` inputs. Raise `WiringError` for an input of the wrong one.
+    """
 
 
 def missing_extra(module: str, extra: str, parameter: str | None = None) -> Iterator[Problem]:

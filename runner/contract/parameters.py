@@ -1,7 +1,7 @@
 """One typed declaration gives an op its JSON Schema, validation, cache key and reference docs."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 import msgspec
 
@@ -32,6 +32,19 @@ class Kind:
     """What a dry run counts when such an input changes: "3 clips new"."""
     unit_suffixes: frozenset[str] = frozenset()
     """Lower-case suffixes of the files that are units. Empty means every file."""
+
+
+class Pending(str):
+    """The text `${...}`. While a recipe is checked, it stands for another step's output."""
+
+    kind: Kind
+    variant: str | None
+    """What that step's `Op.variant` said, such as the family of a checkpoint."""
+
+    def __new__(cls, kind: Kind, variant: str | None) -> "Pending":
+        pending = super().__new__(cls, "${...}")
+        pending.kind, pending.variant = kind, variant
+        return pending
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,12 @@ def source(
 def location(description: str, *, affects_result: bool = True) -> msgspec.Meta:
     """A path, typed `str` or `str | None`, that is made absolute but is not hashed or required."""
     return _meta(description, Role(is_path=True, value_matters=affects_result))
+
+
+def optional(declared: Any) -> Any:
+    """A parameter's annotated type that also takes null, with the same limits and description."""
+    kind, *limits, description = get_args(declared)
+    return Annotated[(Annotated[(kind, *limits)] if limits else kind) | None, description]
 
 
 def _meta(description: str, role: Role) -> msgspec.Meta:

@@ -2,8 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
+
+from voxrecipe.runner.contract.errors import UsageError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_SUFFIXES = (".bin", ".ckpt", ".gguf", ".json", ".pt", ".pth", ".safetensors")
@@ -32,3 +35,9 @@ def not_found(path: Path) -> str:
     if close and close[0] != missing.name:
         return f'{path} does not exist. Did you mean "{missing.with_name(close[0])}"?'
     return f"{path} does not exist. Check the path, and that its drive is mounted."
+
+
+def require_paths(paths: Iterable[str | Path]) -> None:
+    """For a command: refuse to start unless all of its inputs exist."""
+    if missing := [path for path in paths if not os.path.exists(path)]:
+        raise UsageError("\n".join(not_found(Path(path)) for path in missing))

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from voxrecipe.runner.contract.errors import UserError
+from voxrecipe.runner.contract.errors import UserError, WiringError
 from voxrecipe.runner.contract.op import Op
-from voxrecipe.runner.contract.parameters import Kind, Role
+from voxrecipe.runner.contract.parameters import Kind, Pending, Role
 from voxrecipe.runner.contract.paths import absolute, is_hub_id, not_found
 from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
@@ -18,7 +18,7 @@ from voxrecipe.runner.recipe.expansion import Instance, references
 from voxrecipe.runner.recipe.judge import judge
 from voxrecipe.runner.recipe.nodes import Node, Reference, Unresolved
 from voxrecipe.runner.recipe.schema import parameter_schema
-from voxrecipe.runner.recipe.settings import Setting, declaration, flatten, path_roles
+from voxrecipe.runner.recipe.settings import Setting, declaration, flatten, path_roles, with_value
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class PlannedStep:
     """The inputs that other steps make, by parameter."""
     paths: Mapping[str, tuple[Path, Kind | None]]
     """The inputs that the user provides, by parameter."""
+    variant: str | None
 
     @property
     def needs(self) -> list[str]:
@@ -41,15 +42,22 @@ class PlannedStep:
 
 class Binder:
     def __init__(
-        self, instance: Instance, ops: Mapping[str, Op[Any] | None], out: Path, faults: Faults
+        self,
+        instance: Instance,
+        ops: Mapping[str, Op[Any] | None],
+        earlier: Mapping[str, PlannedStep],
+        out: Path,
+        faults: Faults,
     ) -> None:
         """`ops` has every step's op by id, or None where that is unknown."""
+        self._earlier = earlier
         self._instance = instance
         self._ops = ops
         self._out = out
         self._faults = faults.in_step(instance.id)
         self._written = instance.parameters
         self._wired: dict[str, Reference] = {}
+        self._pending: dict[str, Pending] = {}
         self._paths: dict[str, tuple[Path, Kind | None]] = {}
 
     def bind(self, op: Op[Any], *, look_around: bool) -> PlannedStep | None:
@@ -85,8 +93,7 @@ class Binder:
         except (msgspec.ValidationError, UnicodeError) as error:
             self._faults.add(resolved.key_place or resolved.place, f"{error}.")
             return None
-        if look_around:
-            self._ask_op(op, resolved)
+        variant = self._ask_op(op, params, look_around)
         instance = self._instance
         return PlannedStep(
             id=instance.id,
@@ -97,6 +104,7 @@ class Binder:
             settings=tuple(flatten(params)),
             wired=self._wired,
             paths=self._paths,
+            variant=variant,
         )
 
     def _locate(self, name: str, role: Role, text: str, node: Node) -> str | None:
@@ -127,6 +135,8 @@ class Binder:
             self._faults.add(node.place, f'"{name}" takes {wanted}, but {given}.')
             return None
         self._wired[name] = Reference(step_id, written.output)
+        made = self._earlier.get(step_id)
+        self._pending[name] = Pending(output.kind, made.variant if made else None)
         return str(self._out / step_id / output.filename)
 
     def _check_paths(self) -> None:
@@ -134,18 +144,26 @@ class Binder:
             if fault := _path_fault(path, self._out / self._instance.id):
                 self._faults.add(self._written.nearest(name.split(".")).place, fault)
 
-    def _ask_op(self, op: Op[Any], resolved: Node) -> None:
-        step = self._instance.step
+    def _ask_op(self, op: Op[Any], params: Any, look_around: bool) -> str | None:
+        """Report what the op finds wrong, and return the variant of its outputs."""
         # What another step's output holds now is an earlier run's, so the op must not judge by it.
-        for name, reference in self._wired.items():
-            resolved = _put(resolved, name, Node(reference, step.place))
+        for name, pending in self._pending.items():
+            params = with_value(params, name, pending)
+        variant = None
         try:
-            for problem in op.check(_converted(resolved, op)):
-                node = self._written.nearest((problem.parameter or "").split("."))
-                place = step.child("op").place if node is self._written else node.place
-                self._faults.add(place, problem.message)
+            variant = op.variant(params)
+            for problem in op.check(params) if look_around else ():
+                self._blame(problem.parameter, problem.message)
+        except WiringError as error:
+            self._blame(error.parameter, str(error))
         except (UserError, OSError) as error:
-            self._faults.add(step.place, str(error))
+            self._faults.add(self._instance.step.place, str(error))
+        return variant
+
+    def _blame(self, parameter: str | None, message: str) -> None:
+        node = self._written.nearest((parameter or "").split("."))
+        is_written = node is not self._written
+        self._faults.add((node if is_written else self._instance.step.child("op")).place, message)
 
 
 def _converted(parameters: Node, op: Op[Any]) -> Any:

@@ -56,19 +56,17 @@ def load_plan(
     instances = expand(document, faults)
     ops = {instance.id: _find_op(instance, faults) for instance in instances}
     selected = _with_needs(_named(until, instances), instances) if until else frozenset(ops)
-    steps = [
-        Binder(instance, ops, folder, faults).bind(
-            op, look_around=look_around and instance.id in selected
-        )
-        for instance in instances
-        if (op := ops[instance.id]) is not None
-    ]
+    steps: dict[str, PlannedStep] = {}
+    for instance in instances:
+        binder, op = Binder(instance, ops, steps, folder, faults), ops[instance.id]
+        if op and (step := binder.bind(op, look_around=look_around and instance.id in selected)):
+            steps[step.id] = step
     faults.raise_any()
     return Plan(
         name=document.name,
         files=tuple(document.files),
         out=folder,
-        steps=tuple(filter(None, steps)),
+        steps=tuple(steps.values()),
         selected=selected,
         forced=_named(force, instances),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import msgspec
 
@@ -34,6 +35,14 @@ def flatten(params: msgspec.Struct, prefix: str = "") -> Iterator[Setting]:
             default = factory() if callable(factory) else field.default
             stored = msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
             yield Setting(name, stored, role, is_default=value == default)
+
+
+def with_value(params: Any, name: str, value: object) -> Any:
+    """A copy of `params` in which the setting `name` has another value."""
+    key, _, rest = name.partition(".")
+    (field,) = (each.name for each in msgspec.structs.fields(params) if each.encode_name == key)
+    inner = with_value(getattr(params, field), rest, value) if rest else value
+    return msgspec.structs.replace(params, **{field: inner})
 
 
 def _role_of(field: msgspec.inspect.Field) -> Role:

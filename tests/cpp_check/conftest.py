@@ -15,7 +15,7 @@ def small(tmp_path_factory):
 
 @cache  # Other folders import the fixture, and pytest would set it up once for each.
 def _make_small(folder):
-    from voxrecipe.ops.verify.reference import load_reference
+    from voxrecipe.ops.families.speaker_encoder.reference import load_reference
 
     weights = random_weights()
     checkpoint = save_checkpoint(folder / "checkpoint", weights)

@@ -8,8 +8,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from tests.support import Project, step
-from voxrecipe.ops.models.checkpoint import WEIGHTS_FILE, CheckpointInfo, write_info
-from voxrecipe.ops.models.config import EcapaConfig
+from voxrecipe.ops.checkpoint import WEIGHTS_FILE, CheckpointInfo, write_info
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 
 DTYPES = ("f32", "f16", "bf16", "q8_0")
 SMALL = EcapaConfig.of_width(64, 48)

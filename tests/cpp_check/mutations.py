@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tests.cpp_check.encoders import export, random_weights, save_checkpoint
 from tests.cpp_check.gguf_writer import File
-from voxrecipe.ops.models.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 
 TINY = EcapaConfig(
     channels=32,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.cpp_check.encoders import DTYPES, relative_l2
-from tests.cpp_check.golden import file_with_golden_probe, read_golden
+from tests.cpp_check.golden import file_with_golden_probe
 from tests.support import ROOT
 
 BUILD = ROOT / "build" / "aarch64"
@@ -27,9 +27,9 @@ def errors_in(path):
     return errors
 
 
-def test_every_layer_matches_upstream(data, tmp_path):
-    path = file_with_golden_probe(data, tmp_path)
-    samples, expected = read_golden(data)
+def test_every_layer_matches_upstream(golden, tmp_path):
+    path = file_with_golden_probe(golden, tmp_path)
+    samples, expected = golden.samples, golden.layers
     errors = errors_in(path)
     assert errors.keys() == expected.keys()
     assert max(errors.values()) < 1e-4

@@ -2,14 +2,13 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from tests.cpp_check.encoders import noise, relative_l2
+from tests.cpp_check.encoders import SMALL, noise, relative_l2
 from tests.cpp_check.gguf_writer import File
-from tests.cpp_check.golden import file_with_golden_probe, read_golden
+from tests.cpp_check.golden import file_with_golden_probe, transformers_network
 from voxrecipe.cpp_check import Encoder, ModelError, build_info
 
 
@@ -18,9 +17,9 @@ def encoder(small):
     return Encoder(small.paths["f32"])
 
 
-def test_every_layer_matches_upstream_from_the_waveform(data, tmp_path):
-    samples, expected = read_golden(data)
-    encoder = Encoder(file_with_golden_probe(data, tmp_path))
+def test_every_layer_matches_upstream_from_the_waveform(golden, tmp_path):
+    samples, expected = golden.samples, golden.layers
+    encoder = Encoder(file_with_golden_probe(golden, tmp_path))
     layers = encoder.trace(samples)
     assert layers.keys() == expected.keys()
     for name, values in expected.items():
@@ -31,13 +30,8 @@ def test_every_layer_matches_upstream_from_the_waveform(data, tmp_path):
 @pytest.mark.slow
 def test_the_network_matches_the_one_in_transformers(small, encoder):
     import torch
-    from transformers.models.qwen2_5_omni.modeling_qwen2_5_omni import ECAPA_TimeDelayNet
 
-    sizes = {"channels": [64, 64, 64, 64, 192], "kernel_sizes": [5, 3, 3, 3, 1], "dim": 48}
-    sizes |= {"dilations": [1, 2, 3, 4, 1], "res2net_scale": 8}
-    sizes |= {"se_channels": 32, "attention_channels": 32}
-    config = SimpleNamespace(mel_dim=128, **{f"enc_{name}": size for name, size in sizes.items()})
-    oracle = ECAPA_TimeDelayNet(config).requires_grad_(False)
+    oracle = transformers_network(SMALL).requires_grad_(False)
     oracle.load_state_dict({name: torch.tensor(values) for name, values in small.weights.items()})
     # Long, short and long again, since the working memory is kept between calls.
     for length in (9000, 1280, 1535, 1536, 30001):

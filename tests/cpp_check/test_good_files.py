@@ -11,8 +11,8 @@ from tests.cpp_check.encoders import (
 )
 from tests.cpp_check.gguf_writer import File, Value
 from voxrecipe.cpp_check import Encoder, verify
-from voxrecipe.ops.models.config import EcapaConfig
-from voxrecipe.ops.verify.reference import load_reference
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.reference import load_reference
 
 NARROW = {"channels": 32, "embedding_dim": 16, "attention_channels": 8, "se_channels": 8}
 CONFIGS = {

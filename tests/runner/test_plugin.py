@@ -1,26 +1,20 @@
 """The documented plugin, installed by pip."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import soundfile
 
-from tests.support import ROOT, SAMPLE_CORPUS, step
+from tests.support import ROOT, SAMPLE_CORPUS, install_example, step
 
 
 @pytest.mark.slow
 def test_installed_plugin_gets_validation_caching_docs_and_a_report(project):
-    source = shutil.copytree(ROOT / "examples" / "voxrecipe-peaks", project.folder / "source")
-    site = project.folder / "site"
-    install = ["install", "--no-index", "--no-build-isolation", "--target", site, source]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    environment = install_example("voxrecipe-peaks", project)
 
     def cli(*args):
-        process = project.spawn(*args, env=os.environ | {"PYTHONPATH": str(site)})
+        process = project.spawn(*args, env=environment)
         stdout, stderr = process.communicate()
         return stderr if process.returncode else stdout
 

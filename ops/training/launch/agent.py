@@ -17,9 +17,9 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.rendezvous import RendezvousError
 
 from voxrecipe.ops.training.job import Fault, Job, Warned
-from voxrecipe.ops.training.launch import faults, rank
+from voxrecipe.ops.training.launch import rank
 from voxrecipe.ops.training.launch.local import STOPPED
-from voxrecipe.ops.training.launch.network import Meeting
+from voxrecipe.ops.training.launch.rendezvous import Rendezvous
 from voxrecipe.ops.training.params import TrainingParams, seconds
 from voxrecipe.runner.api import UserError
 
@@ -36,7 +36,7 @@ class _Agent(LocalElasticAgent):
         spec = WorkerSpec(
             role="rank",
             local_world_size=processes,
-            rdzv_handler=node.meeting.rendezvous(job.params.nodes),
+            rdzv_handler=node.rendezvous.handler(job.params.nodes),
             entrypoint=rank.main,
             args=(node,),
             max_restarts=job.params.max_restarts,
@@ -50,9 +50,7 @@ class _Agent(LocalElasticAgent):
         if result.is_failed():
             first, failure = next(iter(result.failures.items()))
             ranks = [worker.global_rank for worker in worker_group.workers]
-            fault = faults.first_cause(
-                self._job, self._node.scratch, ranks, first, failure.exitcode
-            )
+            fault = rank.first_cause(self._job, self._node.scratch, ranks, first, failure.exitcode)
             self._failures += 1
             is_stopping = self._node.stop_file.exists()
             if fault.final or is_stopping or self._failures > self._job.params.max_restarts:
@@ -94,14 +92,14 @@ def _supervise(job: Job, scratch: Path, endpoint: str, parent: int) -> int:
             Warned(f"processes is {params.processes}, but there are GPUs for only {processes}")
         )
     deadline = time.monotonic() + seconds(params.max_time or float("inf"))
-    meeting = Meeting(endpoint if params.nodes > 1 else "", scratch, seconds(params.timeout))
-    node = rank.Node(job.folder, meeting, device, deadline)
+    rendezvous = Rendezvous(endpoint if params.nodes > 1 else "", scratch, seconds(params.timeout))
+    node = rank.Node(job.folder, rendezvous, device, deadline)
     _start_fork_server(job, device)
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: node.stop_file.touch())
 
     def run() -> None:
-        store = meeting.host()  # noqa: F841 - it serves for as long as it is referenced.
+        store = rendezvous.host()  # noqa: F841 - it serves for as long as it is referenced.
         _Agent(job, node, processes).run()
 
     # Off the main thread, elastic leaves the signals alone. It would kill ranks that are saving.

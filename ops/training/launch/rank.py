@@ -1,23 +1,27 @@
-"""A rank's process: joins the others, runs the loop, and cannot hang or be orphaned."""
+"""A rank's process: joins the others, runs the loop, and leaves word of why it failed or hung."""
 
+import errno
 import faulthandler
 import multiprocessing
 import os
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+import msgspec
 import torch
 import torch.distributed as dist
 
-from voxrecipe.ops.training.job import Job
-from voxrecipe.ops.training.launch import faults
-from voxrecipe.ops.training.launch.network import Meeting
+from voxrecipe.ops.training.job import Fault, Job
+from voxrecipe.ops.training.launch.local import describe_exit
+from voxrecipe.ops.training.launch.rendezvous import Rendezvous
+from voxrecipe.ops.training.params import seconds
 from voxrecipe.ops.training.ranks import Ranks
-from voxrecipe.runner.api import available_cores
+from voxrecipe.runner.api import UserError, available_cores
 
 # Building a model may include downloading it, which a timeout meant for steps should not cut off.
 _LEAST_START_SECONDS = 300
@@ -28,13 +32,13 @@ class Node:
     """What an agent tells its ranks."""
 
     job_folder: Path
-    meeting: Meeting
+    rendezvous: Rendezvous
     device: str
     deadline: float
 
     @property
     def scratch(self) -> Path:
-        return self.meeting.scratch
+        return self.rendezvous.scratch
 
     @property
     def stop_file(self) -> Path:
@@ -48,14 +52,14 @@ def main(node: Node) -> None:
         _train(job, node, rank)
     except Exception as error:
         traceback.print_exc()
-        faults.record(job, node.scratch, rank, error)
+        _record_fault(job, node.scratch, rank, error)
         # If this rank only lost a peer, the agent must see that peer's death first.
         time.sleep(1)
         os._exit(1)
 
 
 def _train(job: Job, node: Node, rank: int) -> None:
-    from voxrecipe.ops.training.loop import Loop  # Not at the top, which the agent imports too.
+    from voxrecipe.ops.training.loop import train  # Not at the top, which the agent imports too.
 
     local_rank, size = int(os.environ["LOCAL_RANK"]), int(os.environ["WORLD_SIZE"])
     if "OMP_NUM_THREADS" not in os.environ:
@@ -65,9 +69,9 @@ def _train(job: Job, node: Node, rank: int) -> None:
         device, backend = torch.device("cuda", local_rank), "cpu:gloo,cuda:nccl"
         torch.cuda.set_device(device)
 
-    timeout = node.meeting.timeout
+    timeout = node.rendezvous.timeout
     start_timeout = max(timeout, _LEAST_START_SECONDS)
-    with faults.stall_file(job, rank).open("w") as stack:
+    with _stall_file(job, rank).open("w") as stack:
 
         def heartbeat(seconds: float = timeout) -> None:
             # This timer is a C thread, so it fires even while the GIL is stuck.
@@ -76,27 +80,73 @@ def _train(job: Job, node: Node, rank: int) -> None:
         heartbeat(start_timeout)
         dist.init_process_group(
             backend,
-            store=node.meeting.store_for_ranks(),
+            store=node.rendezvous.store_for_ranks(),
             rank=rank,
             world_size=size,
             timeout=timedelta(seconds=2 * start_timeout),  # The heartbeat fires first.
         )
+        writes = (rank if job.params.slurm else local_rank) == 0
         ranks = Ranks(
             rank=rank,
             size=size,
             device=device,
-            writes=(rank if job.params.slurm else local_rank) == 0,
+            writes=writes,
+            tell=job.tell if writes else lambda event: None,
             heartbeat=heartbeat,
             signalled=node.stop_file.exists,
             deadline=node.deadline,
         )
-        Loop(job, ranks).run()
+        train(job, ranks)
         # The process's exit ends the group. In torch 2.6, destroying it can deadlock on the GIL.
         faulthandler.cancel_dump_traceback_later()
-    faults.stall_file(job, rank).unlink()
+    _stall_file(job, rank).unlink()
 
 
 def _exit_with_agent() -> None:
     if agent := multiprocessing.parent_process():
         agent.join()
         os._exit(1)
+
+
+def _stall_file(job: Job, rank: int) -> Path:
+    """Stays empty unless the rank hangs, and then holds its stack."""
+    return job.run.logs / f"rank-{rank}.stack"
+
+
+def _record_fault(job: Job, scratch: Path, rank: int, error: Exception) -> None:
+    """Called by a rank that is about to exit."""
+    cause = str(error).strip().partition("\n")[0]
+    if isinstance(error, UserError):
+        fault = Fault(str(error), final=True)
+    elif isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in cause:
+        fault = Fault(
+            f"rank {rank} ran out of memory ({cause}). Lower batch_size and raise accumulate to "
+            "match, or leave out the longest clips. Training then resumes.",
+            final=True,
+        )
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        fault = Fault(f"{job.run.root}: the disk is full. Make room, and run again.", final=True)
+    else:
+        where = f"The traceback is in {job.run.logs}."
+        fault = Fault(f"rank {rank} failed with {type(error).__name__}: {cause}. {where}", False)
+    (scratch / f"{time.monotonic_ns():020d}.fault").write_bytes(msgspec.json.encode(fault))
+
+
+def first_cause(job: Job, scratch: Path, ranks: Iterable[int], first: int, status: int) -> Fault:
+    """Called by the agent, given its ranks and the first to exit. The others only lost a peer."""
+    files = sorted(scratch.glob("*.fault"))
+    recorded = [msgspec.json.decode(file.read_bytes(), type=Fault) for file in files[:1]]
+    for file in files:
+        file.unlink()
+    stacks = [_stall_file(job, rank) for rank in ranks]
+    if stacks := [stack for stack in stacks if stack.exists() and stack.stat().st_size]:
+        for stack in stacks:
+            stack.replace(stack.with_suffix(".hung"))  # A restart would overwrite it.
+        return Fault(
+            f"a rank hung: training made no progress for {seconds(job.params.timeout):g} s. "
+            f"Stacks are in {job.run.logs}. If a step or a save takes that long, raise timeout.",
+            final=False,
+        )
+    if status > 0 and recorded:
+        return recorded[0]
+    return Fault(f"rank {first} {describe_exit(status)}.", final=False)

@@ -16,7 +16,7 @@ def tune_step(checkpoint, id="tune", **params):
 def test_our_checkpoint_and_a_foreign_one_are_continued_with_the_hybrid(project):
     import torch
 
-    from voxrecipe.ops.models.encoder_weights import load_encoder
+    from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 
     project.write(
         encoder_step(max_steps=30, processes=1, lr=0.003),

@@ -62,7 +62,7 @@ def test_a_corpus_that_cannot_train_an_encoder_is_refused(project, params, messa
 def test_the_declarations_are_light(project):
     project.write(step("train", "train-ddp", task="vits", data=SAMPLE_CORPUS, epochs=1))
     script = (
-        "import sys, voxrecipe.ops.optimize, voxrecipe.ops.train_ddp.speak_command\n"
+        "import sys, voxrecipe.ops.optimize, voxrecipe.ops.speak\n"
         "from voxrecipe.runner.cli import main\n"
         f"assert main(['validate', {str(project.recipe)!r}]) == 0\n"
         "assert not {'torch', 'numpy', 'TTS'} & set(sys.modules)"
@@ -75,7 +75,7 @@ def test_the_declarations_are_light(project):
 def test_every_coqui_model_setting_is_offered_or_knowingly_left_out():
     from TTS.tts.configs.vits_config import VitsArgs, VitsConfig
 
-    from voxrecipe.ops.training.tasks.vits.settings import AUDIO, CONFIG, MODEL_ARGS
+    from voxrecipe.ops.families.vits.settings import AUDIO, CONFIG, MODEL_ARGS
 
     derived = {"num_chars", "out_channels", "init_discriminator", "num_speakers", "num_languages"}
     unsupported = (

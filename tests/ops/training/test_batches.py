@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from voxrecipe.ops.training.batches import Sampler, prefetched
-from voxrecipe.ops.training.plan import Example, Plan, split
+from voxrecipe.ops.training.plan import Example, TrainingPlan, split
 from voxrecipe.ops.training.snapshots import Position
 from voxrecipe.runner.api import UserError
 
@@ -16,7 +16,9 @@ quick = settings(derandomize=True, max_examples=30, deadline=None)
 def plan_of(count, **options):
     lengths = np.random.default_rng(0).integers(100, 1000, count)
     train = [Example(id=str(index), length=int(length)) for index, length in enumerate(lengths)]
-    return Plan(task="", setup=None, train=train, held_out=[], identity={}, content="", **options)
+    return TrainingPlan(
+        task="", setup=None, train=train, held_out=[], identity={}, content="", **options
+    )
 
 
 def until_epoch(sampler, epoch, start=None):

@@ -3,6 +3,8 @@
 import os
 import shutil
 import socket
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,7 +20,8 @@ from tests.ops.training.support import (
     wait_for_step,
     work,
 )
-from tests.support import SAMPLE_CORPUS
+from tests.support import SAMPLE_CORPUS, Project
+from voxrecipe.runner.api import UserError
 
 pytestmark = pytest.mark.slow
 
@@ -92,3 +95,47 @@ def test_differing_weights_are_found_to_the_last_bit():
     ranks = object.__new__(InTurn)
     assert ranks.differing_weights(model) == ranks.differing_weights(model) == []
     assert ranks.differing_weights(other) == ["bias"]
+
+
+def test_nodes_whose_clips_hold_other_audio_do_not_train(tmp_path_factory):
+    import soundfile
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        together = {"nodes": 2, "processes": 1, "rendezvous": f"127.0.0.1:{probe.getsockname()[1]}"}
+    first, second = (Project(tmp_path_factory.mktemp("node")) for _ in range(2))
+    for node in (first, second):
+        shutil.copytree(SAMPLE_CORPUS, node.folder / "corpus")
+        node.write(encoder_step(data="corpus", timeout=120, **together))
+    clip = second.folder / "corpus" / "uz-male" / "01.flac"
+    samples, rate = soundfile.read(clip)
+    soundfile.write(clip, samples[::-1], rate)
+    with running(first) as one, running(second) as other:
+        said = finish(one, expect=1)[1] + finish(other, expect=1)[1]
+    assert "the nodes disagree about data." in said
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"), [(["fp16"], "fp16"), (["bf16"], "bf16"), (["fp16", "fp32"], "fp32")]
+)
+def test_auto_precision_is_one_that_every_rank_has(monkeypatch, others, expected):
+    import torch
+
+    from voxrecipe.ops.training.updates import choose_precision
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    ranks = SimpleNamespace(device=torch.device("cuda"), gather=lambda own: [own, *others])
+    assert choose_precision("auto", ranks) == expected
+    if "fp16" in others:
+        with pytest.raises(UserError, match="rank 1 has no bf16"):
+            choose_precision("bf16", ranks)
+
+
+def test_a_raised_op_version_starts_the_training_over(project, monkeypatch):
+    from voxrecipe.ops import train_ddp
+
+    project.write(encoder_step(processes=1, max_steps=1))
+    project.run()
+    monkeypatch.setattr(train_ddp, "OP", replace(train_ddp.OP, version=2))
+    result = project.run()
+    assert "starts over: op version 1 -> 2" in result.stderr
+    assert result.steps["train"]["metrics"]["resumed_from"] == 0

@@ -8,7 +8,7 @@ import pytest
 from tests.cpp_check.encoders import random_weights, save_checkpoint
 from tests.support import SAMPLE_CORPUS, step
 from voxrecipe import cpp_check
-from voxrecipe.ops.models.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 
 
 def export_and_verify(project, source, dtype="f16", **params):

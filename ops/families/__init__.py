@@ -1,0 +1,130 @@
+"""A family is all that voxrecipe knows of one kind of model. The model ops only dispatch to it.
+
+Families, ours included, are found through the entry point group `voxrecipe.families`.
+"""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from voxrecipe.cpp_check import FileReport
+from voxrecipe.ops.checkpoint import locate_description, read_info
+from voxrecipe.ops.kinds import DATASET
+from voxrecipe.ops.training.params import TrainingParams
+from voxrecipe.ops.training.plan import TrainingPlan
+from voxrecipe.runner.api import (
+    Kind,
+    Outcome,
+    Pending,
+    Problem,
+    Registry,
+    Step,
+    UserError,
+    WiringError,
+)
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    checkpoint: str | None
+    audio: str | None
+    max_error: float | None
+    strict: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """A kind of file that a family exports to."""
+
+    export: Callable[[str, Any, Step], Outcome]
+    """Given a checkpoint and a dtype, writes the step's output `model`."""
+    verifier: Callable[[VerifyOptions, Step | None], Callable[[str], FileReport]]
+    """Loads what to compare with, and returns the function that checks a file."""
+    verify_problems: Callable[[], Iterable[Problem]] = tuple
+    """What this installation lacks to verify such a file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Keep the declaring module light: name functions that import torch through `lazy`."""
+
+    noun: str
+    """For messages: "speaker encoder"."""
+    params: type[TrainingParams]
+    """Its tag is the family's name, the entry point's name, and `task` in a recipe."""
+    prepare: Callable[[Any, str | None, Step], TrainingPlan]
+    """Checks the data and plans a training, from the checkpoint if `optimize` gave one."""
+    data: Kind = DATASET
+    """What it trains on."""
+    recognises: Callable[[Path], bool] = lambda path: False
+    """Whether a file or folder without `voxrecipe.json` is a model of this family."""
+    fixed_by_checkpoint: tuple[str, ...] = ()
+    """The parameters that `optimize` does not take."""
+    base_model: str | None = None
+    """The parameter, if any, in which `train-ddp` also takes a model to start from."""
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    """By the file's suffix, without its dot. The first is the default."""
+    speak: Callable[..., tuple[Any, int]] | None = None
+    """Takes a path, a text, `speaker`, `seed` and `console`. Returns samples and their rate."""
+    libraries: tuple[str, ...] = ()
+    """Distributions whose versions go in the lock file."""
+
+    @property
+    def name(self) -> str:
+        return str(self.params.__struct_config__.tag)
+
+
+FAMILIES = Registry("voxrecipe.families", Family)
+
+
+def lazy(name: str) -> Callable[..., Any]:
+    """The function `module:function`, imported when it is first called."""
+    return lambda *arguments, **options: pkgutil.resolve_name(name)(*arguments, **options)
+
+
+@cache
+def installed() -> list[Family]:
+    """Ours first, so that no plugin changes what a recipe means. `doctor` names broken ones."""
+    loaded = FAMILIES.load_all(warn=lambda message: None).values()
+    return sorted(loaded, key=lambda family: not family.params.__module__.startswith(__name__))
+
+
+def libraries() -> tuple[str, ...]:
+    return ("numpy", "torch", *(name for family in installed() for name in family.libraries))
+
+
+def family_of(checkpoint: str, step: Step | None = None) -> Family | None:
+    """The family of a checkpoint, given its path or hub id. None if no family recognises it."""
+    path = locate_description(checkpoint, step)
+    if (info := read_info(path)) is None:
+        return next((family for family in installed() if family.recognises(path)), None)
+    if info.task not in FAMILIES:
+        message = f'{checkpoint}: its family is "{info.task}". Install the plugin that provides it.'
+        raise WiringError(message, "checkpoint")
+    return FAMILIES[info.task]
+
+
+def expected_family(source: str, default: Family | None = None) -> Family | None:
+    """Like `family_of`, but before anything runs: it asks no hub, and reads no step's output.
+
+    `default` is for a local checkpoint that no family recognises.
+    """
+    if isinstance(source, Pending):
+        return FAMILIES.get(source.variant or "")
+    try:
+        return (family_of(source) or default) if Path(source).exists() else None
+    except WiringError:
+        raise
+    except UserError:
+        return None  # A damaged checkpoint. The step says what is wrong with it.
+
+
+def require(found: Family | None, able: Iterable[Family], job: str, parameter: str) -> None:
+    """Refuse a model of the family `found`, unless it is one of those `able` to do `job`."""
+    nouns = [f"{family.noun}s" for family in able]
+    if found and f"{found.noun}s" not in nouns:
+        message = f'"{parameter}" is a {found.noun}, and {job} is for {" and ".join(nouns)} only.'
+        raise WiringError(message, parameter)

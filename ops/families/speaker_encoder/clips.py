@@ -1,0 +1,40 @@
+"""The audio that `verify` and `embed` are given."""
+
+import os
+
+import numpy as np
+
+from voxrecipe.cpp_check import Encoder
+from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES
+from voxrecipe.runner.api import ItemError, UsageError, list_files
+
+
+def clips_in(path: str) -> list[str]:
+    """A file itself, or the audio files under a folder."""
+    if not os.path.isdir(path):
+        return [path]
+    names = [name for name in list_files(path) if name.lower().endswith(tuple(AUDIO_SUFFIXES))]
+    if not names:
+        raise UsageError(f"{path}: holds no audio ({', '.join(sorted(AUDIO_SUFFIXES))}).")
+    return [os.path.join(path, name) for name in names]
+
+
+def read_start(path: str, sample_rate: int, most_samples: int) -> audio.Samples:
+    """Mono at `sample_rate`. What lies beyond `most_samples` is not decoded."""
+    blocks, length = [np.zeros(0, np.float32)], 0
+    for block in audio.stream(path, sample_rate):
+        blocks.append(block)
+        length += len(block)
+        if length >= most_samples:
+            break
+    return np.concatenate(blocks)[:most_samples]
+
+
+def embed_file(encoder: Encoder, path: str) -> list[float]:
+    samples = read_start(path, encoder.sample_rate, encoder.max_samples + 1)
+    try:
+        # By way of str, each number has the fewest digits that give the same float32.
+        return [float(str(value)) for value in encoder.embed(samples)]
+    except ValueError as error:
+        raise ItemError(f"{path}: {error}") from error

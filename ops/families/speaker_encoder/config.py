@@ -1,0 +1,177 @@
+"""The shape of a speaker encoder, and how to work it out from tensors and a `config.json`."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+Shape = tuple[int, ...]
+
+
+class EcapaConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The defaults are those of the Qwen3-TTS speaker encoder."""
+
+    channels: int = 512
+    embedding_dim: int = 1024
+    attention_channels: int = 128
+    se_channels: int = 128
+    res2net_scale: int = 8
+    kernel_sizes: tuple[int, ...] = (5, 3, 3, 3, 1)
+    """For `blocks.0`, for each Res2Net block, and last for `mfa`. So are the dilations."""
+    dilations: tuple[int, ...] = (1, 2, 3, 4, 1)
+
+    sample_rate: int = 24000
+    n_mels: int = 128
+    n_fft: int = 1024
+    win_size: int = 1024
+    hop_size: int = 256
+    fmin: float = 0.0
+    fmax: float = 12000.0
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            sizes = value if isinstance(value, tuple) else (value,)
+            if name != "fmin" and any(size <= 0 for size in sizes):
+                raise ValueError(f"{name} must be positive, not {value}")
+        if self.channels % self.res2net_scale:
+            raise ValueError(
+                f"channels must be a multiple of {self.res2net_scale}, not {self.channels}"
+            )
+        if len(self.kernel_sizes) != len(self.dilations) or self.n_blocks < 1:
+            raise ValueError(
+                f"kernel sizes {list(self.kernel_sizes)} and dilations {list(self.dilations)} "
+                "must be equally many, and at least three"
+            )
+        if not all(size % 2 for size in self.kernel_sizes):
+            raise ValueError(f"kernel sizes must be odd, not {list(self.kernel_sizes)}")
+
+    @classmethod
+    def of_width(cls, channels: int, embedding_dim: int) -> "EcapaConfig":
+        """The same architecture at another width. The bottlenecks narrow along with it."""
+        bottleneck = min(128, max(1, channels // 2))
+        return cls(
+            channels=channels,
+            embedding_dim=embedding_dim,
+            attention_channels=bottleneck,
+            se_channels=bottleneck,
+        )
+
+    @property
+    def n_blocks(self) -> int:
+        """The number of Res2Net blocks."""
+        return len(self.kernel_sizes) - 2
+
+    @property
+    def pooled_channels(self) -> int:
+        return self.n_blocks * self.channels
+
+    @property
+    def edge_samples(self) -> int:
+        """How many samples the front end reflects at each end of a clip."""
+        return (self.n_fft - self.hop_size) // 2
+
+    @property
+    def min_samples(self) -> int:
+        """The shortest usable clip: reflection needs more to reflect than it adds."""
+        layers = zip(self.kernel_sizes, self.dilations, strict=True)
+        frames = 1 + max(dilation * (kernel // 2) for kernel, dilation in layers)
+        padded = (frames - 1) * self.hop_size + self.n_fft
+        return max(padded - 2 * self.edge_samples, self.edge_samples + 1)
+
+    def tensor_shapes(self) -> dict[str, Shape]:
+        """Every tensor's name and PyTorch shape, in the order of the forward pass."""
+        width, pooled = self.channels, self.pooled_channels
+        split = width // self.res2net_scale
+        kernels = {"blocks.0.conv": (width, self.n_mels, self.kernel_sizes[0])}
+        for index, kernel in enumerate(self.kernel_sizes[1:-1], start=1):
+            block = f"blocks.{index}"
+            kernels[f"{block}.tdnn1.conv"] = (width, width, 1)
+            for branch in range(self.res2net_scale - 1):
+                kernels[f"{block}.res2net_block.blocks.{branch}.conv"] = (split, split, kernel)
+            kernels[f"{block}.tdnn2.conv"] = (width, width, 1)
+            kernels[f"{block}.se_block.conv1"] = (self.se_channels, width, 1)
+            kernels[f"{block}.se_block.conv2"] = (width, self.se_channels, 1)
+        kernels["mfa.conv"] = (pooled, pooled, self.kernel_sizes[-1])
+        kernels["asp.tdnn.conv"] = (self.attention_channels, 3 * pooled, 1)
+        kernels["asp.conv"] = (pooled, self.attention_channels, 1)
+        kernels["fc"] = (self.embedding_dim, 2 * pooled, 1)
+
+        shapes: dict[str, Shape] = {}
+        for module, shape in kernels.items():
+            shapes[f"{module}.weight"] = shape
+            shapes[f"{module}.bias"] = shape[:1]
+        return shapes
+
+
+_DEFAULT = EcapaConfig()
+_QWEN_FIELDS = {
+    "mel_dim": "n_mels",
+    "enc_dim": "embedding_dim",
+    "enc_kernel_sizes": "kernel_sizes",
+    "enc_dilations": "dilations",
+    "enc_attention_channels": "attention_channels",
+    "enc_res2net_scale": "res2net_scale",
+    "enc_se_channels": "se_channels",
+    "sample_rate": "sample_rate",
+}
+
+
+class _QwenSizes(msgspec.Struct):
+    enc_channels: list[int] = []
+    sample_rate: int = _DEFAULT.sample_rate
+
+
+def infer_config(shapes: Mapping[str, Shape], qwen_config: Any) -> EcapaConfig:
+    """What `speaker_encoder_config` states, and for the rest what the shapes show.
+
+    Raises ValueError or msgspec's ValidationError if no encoder fits.
+    """
+    sizes = msgspec.convert(qwen_config, _QwenSizes)
+    stated = {ours: qwen_config[key] for key, ours in _QWEN_FIELDS.items() if key in qwen_config}
+    stated["fmax"] = min(_DEFAULT.fmax, sizes.sample_rate / 2)
+    if sizes.enc_channels:
+        stated["channels"] = sizes.enc_channels[0]
+    config = msgspec.convert(_measure(shapes) | stated, EcapaConfig)
+    implied = [config.channels] * (config.n_blocks + 1) + [config.pooled_channels]
+    if sizes.enc_channels and sizes.enc_channels != implied:
+        raise ValueError(f"enc_channels is {sizes.enc_channels}, expected {implied}")
+    return config
+
+
+def _measure(shapes: Mapping[str, Shape]) -> dict[str, Any]:
+    """Tensors vote on each size, so that a misshapen one is blamed, and not all the others."""
+    voters = [
+        (name, shape)
+        for name, shape in sorted(shapes.items())
+        if len(shape) == (1 if name.endswith("bias") else 3) and all(shape)
+    ]
+
+    def vote(modules: str, default: int, axis: int = 0) -> int:
+        pattern = re.compile(rf"({modules})\.(weight|bias)")
+        sizes = Counter(
+            shape[axis] for name, shape in voters if pattern.fullmatch(name) and len(shape) > axis
+        )
+        return sizes.most_common(1)[0][0] if sizes else default
+
+    channels = vote(r"blocks\.\d+\.(tdnn\d\.)?conv", _DEFAULT.channels)
+    split = vote(r".*res2net_block.*", channels // _DEFAULT.res2net_scale)
+    blocks = round(vote(r"(mfa|asp)\.conv", _DEFAULT.n_blocks * channels) / channels)
+    kernels = [
+        vote(r"blocks\.0\.conv", 5, axis=2),
+        *(vote(rf"blocks\.{index + 1}\.res2net.*", 3, axis=2) for index in range(blocks)),
+        vote(r"mfa\.conv", 1, axis=2),
+    ]
+    return {
+        "channels": channels,
+        "embedding_dim": vote("fc", _DEFAULT.embedding_dim),
+        "attention_channels": vote(r"asp\.tdnn\.conv", _DEFAULT.attention_channels),
+        "se_channels": vote(r".*se_block\.conv1", _DEFAULT.se_channels),
+        "res2net_scale": channels // max(split, 1),
+        "n_mels": vote(r"blocks\.0\.conv", _DEFAULT.n_mels, axis=1),
+        # An even kernel is a misshapen tensor, and rounding up gets it named as one.
+        "kernel_sizes": [size | 1 for size in kernels],
+        # Dilations leave no trace in the weights. These are the ones that Qwen3-TTS uses.
+        "dilations": [*range(1, blocks + 2), 1],
+    }

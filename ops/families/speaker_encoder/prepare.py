@@ -1,0 +1,192 @@
+"""From a corpus of speakers to crops to train on and audio to hold out."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+
+from voxrecipe.ops.corpus import Corpus, read_corpus
+from voxrecipe.ops.families.speaker_encoder import SpeakerEncoderParams
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
+from voxrecipe.ops.training.clips import Recording, Rejects, content_of, measure
+from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
+from voxrecipe.runner.api import Step, UserError
+
+_TAIL = 0.2
+"""If a speaker has no whole clip to spare, this last share of each clip is held out."""
+_VOICE_SECONDS = 5
+_LONGEST_SCORED_SECONDS = 30
+_MOST_BENCHMARK_CLIPS = 10_000
+
+
+class CropRange(Example, frozen=True, kw_only=True, gc=False):
+    """`frames` are read, starting anywhere from `earliest` to `latest`, at the file's own rate."""
+
+    audio: str
+    speaker: str
+    earliest: int
+    latest: int
+    frames: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSetup:
+    config: EcapaConfig
+    start: str | None
+    """The encoder to start from."""
+    speakers: dict[str, CropRange]
+    """In the order of the head's rows, each with a sample of the voice."""
+    benchmark: list[CropRange]
+    margin: float
+    scale: float
+
+
+def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) -> TrainingPlan:
+    identity = params.values("crop_seconds", "margin", "scale")
+    config, start, identity["checkpoint"] = _starting_point(params, checkpoint, step)
+    recordings = _usable(params.read_data(), "Unusable clips", config, params.on_error, step)
+    crop = round(params.crop_seconds * config.sample_rate)
+    train: list[CropRange] = []
+    held_out: list[CropRange] = []
+    voices: dict[str, CropRange] = {}
+    for recording, boundary in _boundaries(recordings, params.held_out):
+        if boundary:
+            train += _crops(recording, boundary, crop, config)
+            end = min(boundary, _VOICE_SECONDS * recording.sample_rate)
+            voices[train[-1].speaker] = _uncropped(recording, 0, end, config)
+        if boundary < recording.frames:
+            held_out.append(_uncropped(recording, boundary, recording.frames, config))
+    speakers = dict(sorted(voices.items()))
+    benchmark = _benchmark(params, config, step) if params.eval_data else []
+    if shared := speakers.keys() & {crop.speaker for crop in benchmark}:
+        step.warn(
+            f"{len(shared)} speakers of eval_data are also trained on, which flatters the EER"
+        )
+
+    setup = EncoderSetup(
+        config=config,
+        start=start,
+        speakers=speakers,
+        benchmark=benchmark,
+        margin=params.margin,
+        scale=params.scale,
+    )
+    return TrainingPlan(
+        task="voxrecipe.ops.families.speaker_encoder.task:SpeakerEncoderTask",
+        setup=setup,
+        train=train,
+        held_out=held_out,
+        identity=identity | {"model": msgspec.to_builtins(config), "speakers": digest(speakers)},
+        content=content_of((recording.clip.audio for recording in recordings), step),
+        benchmark=content_of((crop.audio for crop in benchmark), step),
+        repeatable=True,
+        metrics={"speakers": len(speakers), "chance": 1 / len(speakers)},
+    )
+
+
+def _starting_point(
+    params: SpeakerEncoderParams, checkpoint: str | None, step: Step
+) -> tuple[EcapaConfig, str | None, str | None]:
+    """The encoder's shape, the local path of its initial weights, and their digest."""
+    if checkpoint is None:
+        size = params.model
+        config = EcapaConfig.of_width(size.channels, size.embedding_dim) if size else EcapaConfig()
+        return config, None, None
+    weights = load_encoder(checkpoint, step)
+    start = checkpoint if Path(checkpoint).exists() else str(weights.files[0].parent)
+    return weights.config, start, content_of(map(str, weights.files), step)
+
+
+def _usable(
+    corpus: Corpus, title: str, config: EcapaConfig, on_error: str, step: Step
+) -> list[Recording]:
+    too_few = UserError(
+        f"{corpus.root}: a speaker encoder needs at least two speakers. "
+        "Put each speaker's clips in a folder of their own, or name them in the manifest."
+    )
+    if corpus.clips and not any(clip.speaker for clip in corpus.clips):
+        raise too_few
+    rejects, usable = Rejects(corpus), []
+    shortest = config.min_samples / config.sample_rate / _TAIL
+    for recording in measure(corpus.clips, rejects, step):
+        duration = recording.frames / recording.sample_rate
+        if recording.clip.speaker is None:
+            rejects.add(recording.clip, "has no speaker")
+        elif duration < shortest:
+            rejects.add(
+                recording.clip, f"lasts {duration:.3f} s, under the minimum of {shortest:.3f}"
+            )
+        else:
+            usable.append(recording)
+    rejects.report(step, title, on_error)
+    if len({recording.clip.speaker for recording in usable}) < 2:
+        raise too_few
+    if others := sum(recording.sample_rate != config.sample_rate for recording in usable):
+        step.say(
+            f"{corpus.root}: {others} clips are resampled to {config.sample_rate} Hz on reading"
+        )
+    return usable
+
+
+def _boundaries(recordings: Sequence[Recording], share: float) -> Iterator[tuple[Recording, int]]:
+    """Each recording, with the frame at which its held-out part begins."""
+    clips_of = Counter(recording.clip.speaker for recording in recordings)
+    spare = [recording for recording in recordings if clips_of[recording.clip.speaker] > 1]
+    kept, held_out = split(spare, share, lambda recording: recording.clip.id)
+    held_out_ids = {recording.clip.id for recording in held_out}
+    has_whole_clip = {recording.clip.speaker for recording in kept}
+    for recording in recordings:
+        if share and recording.clip.speaker not in has_whole_clip:
+            yield recording, int(recording.frames * (1 - _TAIL))
+        else:
+            yield recording, 0 if recording.clip.id in held_out_ids else recording.frames
+
+
+def _crops(recording: Recording, end: int, crop: int, config: EcapaConfig) -> Iterator[CropRange]:
+    """As many as would cover the audio before `end` once, which is what an epoch means."""
+    frames = min(end, -(-crop * recording.sample_rate // config.sample_rate))
+    count = round(end / frames)
+    starts = [(end - frames) * index // count for index in range(count + 1)]
+    for earliest, latest in pairwise(starts):
+        yield _crop_range(recording, earliest, latest, frames, crop)
+
+
+def _uncropped(recording: Recording, start: int, end: int, config: EcapaConfig) -> CropRange:
+    frames = min(end - start, _LONGEST_SCORED_SECONDS * recording.sample_rate)
+    length = max(frames * config.sample_rate // recording.sample_rate, config.min_samples)
+    return _crop_range(recording, start, start, frames, length)
+
+
+def _crop_range(
+    recording: Recording, earliest: int, latest: int, frames: int, length: int
+) -> CropRange:
+    clip = recording.clip
+    return CropRange(
+        id=f"{clip.id}|{clip.speaker}",
+        length=length,
+        audio=clip.audio,
+        speaker=str(clip.speaker),
+        earliest=earliest,
+        latest=latest,
+        frames=frames,
+    )
+
+
+def _benchmark(params: SpeakerEncoderParams, config: EcapaConfig, step: Step) -> list[CropRange]:
+    corpus = read_corpus(str(params.eval_data))
+    if len(corpus.clips) > _MOST_BENCHMARK_CLIPS:
+        raise UserError(
+            f"eval_data: {len(corpus.clips)} clips are too many to compare in all pairs at every "
+            f"evaluation. Give at most {_MOST_BENCHMARK_CLIPS}."
+        )
+    recordings = _usable(corpus, "Unusable evaluation clips", config, params.on_error, step)
+    if len({recording.clip.speaker for recording in recordings}) == len(recordings):
+        raise UserError(
+            f"eval_data: an equal error rate needs a speaker with two clips, and {corpus.root} "
+            "has none. Add clips, or leave out eval_data."
+        )
+    return [_uncropped(recording, 0, recording.frames, config) for recording in recordings]

@@ -1,0 +1,56 @@
+"""The family `token-lm`: a Hugging Face causal language model that learns speech tokens."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from voxrecipe.ops.checkpoint import read_foreign_config
+from voxrecipe.ops.families import Family, lazy
+from voxrecipe.ops.kinds import CHECKPOINT, TOKENS
+from voxrecipe.ops.training.params import BatchSize, TrainingParams
+from voxrecipe.runner.api import PositiveInt, param, source
+
+PromptFormat = Literal["dialogue", "text-to-speech", "speech"]
+
+
+class TokenLmParams(TrainingParams, kw_only=True, frozen=True, tag="token-lm"):
+    data: Annotated[str, source("The output of a `tokenize` step.", TOKENS)]
+    model: Annotated[
+        str, source("A causal language model: a hub id or a folder.", CHECKPOINT, hub=True)
+    ]
+    trust_remote_code: Annotated[
+        bool, param("Allow the code that comes with the model to run.")
+    ] = False
+    format: Annotated[
+        PromptFormat | None,
+        param(
+            "What precedes the speech to learn: a user's turn, its transcript, or nothing. "
+            "If null, the first of these that the data has."
+        ),
+    ] = None
+    num_codebooks: Annotated[
+        PositiveInt | None, param("Train on this many of the first codebooks. If null, on all.")
+    ] = None
+    max_length: Annotated[
+        Annotated[int, Meta(ge=16)] | None,
+        param("Longer examples are cut. If null, the model's own limit, but at most 2048 tokens."),
+    ] = None
+    batch_size: BatchSize = 4
+
+
+def _recognises(path: Path) -> bool:
+    architectures = str(read_foreign_config(path).get("architectures"))
+    return "ForCausalLM" in architectures or "LMHeadModel" in architectures
+
+
+FAMILY = Family(
+    noun="language model",
+    params=TokenLmParams,
+    prepare=lazy(f"{__name__}.prepare:prepare"),
+    data=TOKENS,
+    recognises=_recognises,
+    fixed_by_checkpoint=("model",),
+    base_model="model",
+    libraries=("transformers",),
+)

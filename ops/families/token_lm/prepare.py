@@ -1,0 +1,156 @@
+"""From a token set and a language model to the examples of a training."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
+
+from voxrecipe.ops.checkpoint import read_info
+from voxrecipe.ops.families.token_lm import PromptFormat, TokenLmParams
+from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, TokenExample
+from voxrecipe.ops.families.token_lm.task import Pretrained, TokenLm, TokenLmSetup
+from voxrecipe.ops.speech_codecs.description import TokenizerInfo
+from voxrecipe.ops.speech_codecs.token_set import TokenClip, read_token_set
+from voxrecipe.ops.training.plan import TrainingPlan, digest, split
+from voxrecipe.runner.api import Step, UserError, first_few
+
+_USUAL_MAX_LENGTH = 2048
+_MOST_MARKERS = 5
+_TEXTS_AT_ONCE = 10_000
+_NEEDS = {"dialogue": "its other turn", "text-to-speech": "a transcript", "speech": "tokens"}
+
+
+def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> TrainingPlan:
+    speech, clips = read_token_set(Path(params.data))
+    if missing := [clip.tokens for clip in clips if not os.path.exists(clip.tokens)]:
+        raise UserError(
+            f"{len(missing):,} token files are missing, such as {missing[0]}. Run tokenize again."
+        )
+    pretrained = Pretrained.locate(checkpoint or params.model, params.trust_remote_code, step)
+    _require_same_speech(pretrained, speech)
+    max_length = _max_length(params, pretrained)
+    tokenizer = pretrained.load(AutoTokenizer)
+    layout = SequenceLayout(
+        speech, _codebooks(params, speech, max_length), max_length, tokenizer.bos_token_id
+    )
+
+    format = params.format or _natural_format(clips)
+    examples = _examples(clips, format, layout, tokenizer)
+    if not examples:
+        raise UserError(f"{params.data}: no clip has {_NEEDS[format]}, which {format} needs.")
+    # Replies to one question stay on one side.
+    train, held_out = split(examples, params.held_out, lambda e: (e.question or e.clip).id)
+    files = sorted(str(file) for file in pretrained.folder.iterdir() if file.is_file())
+    return TrainingPlan(
+        task=f"{TokenLm.__module__}:{TokenLm.__name__}",
+        setup=TokenLmSetup(pretrained, layout, format),
+        train=train,
+        held_out=held_out,
+        identity={
+            "model": digest(step.digests(files)),
+            "speech tokenizer": speech.weights,
+            "format": format,
+            "num_codebooks": layout.codebooks,
+            "max_length": max_length,
+        },
+        content=digest((clip.id, clip.digest, clip.text) for clip in clips),
+        metrics={"format": format, **_report_left_out(clips, examples, format, layout, step)},
+    )
+
+
+def _require_same_speech(pretrained: Pretrained, speech: TokenizerInfo) -> None:
+    info = read_info(pretrained.folder)
+    if not info or "speech_tokenizer" not in info.extras:
+        return
+    learned = msgspec.convert(info.extras["speech_tokenizer"], TokenizerInfo)
+    if not learned.same_model(speech):
+        raise UserError(
+            f"{pretrained.name} has learned the tokens of {learned.name}, and the data's are from "
+            f"another tokenizer, {speech.name}. Use the same one, or start from a text model."
+        )
+
+
+def _max_length(params: TokenLmParams, pretrained: Pretrained) -> int:
+    config = pretrained.load(AutoConfig)
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and not params.trust_remote_code:
+        raise UserError(f'{pretrained.name} is a "{config.model_type}" model, not a causal one.')
+    limit: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
+    if limit and params.max_length and params.max_length > limit:
+        raise UserError(f"{pretrained.name} takes at most {limit} tokens. Lower max_length.")
+    return params.max_length or min(limit or _USUAL_MAX_LENGTH, _USUAL_MAX_LENGTH)
+
+
+def _codebooks(params: TokenLmParams, speech: TokenizerInfo, max_length: int) -> int:
+    codebooks = params.num_codebooks or speech.num_codebooks
+    if codebooks > speech.num_codebooks:
+        raise UserError(f"the data has only {speech.num_codebooks} codebooks. Lower num_codebooks.")
+    if 2 * codebooks + _MOST_MARKERS > max_length:
+        raise UserError(
+            f"two frames of {codebooks} codebooks do not fit in {max_length} tokens. "
+            "Lower num_codebooks or raise max_length."
+        )
+    return codebooks
+
+
+def _natural_format(clips: Sequence[TokenClip]) -> PromptFormat:
+    if any(clip.reply_to for clip in clips):
+        return "dialogue"
+    return "text-to-speech" if 2 * sum(bool(clip.text) for clip in clips) > len(clips) else "speech"
+
+
+def _examples(
+    clips: Sequence[TokenClip], format: PromptFormat, layout: SequenceLayout, tokenizer: Any
+) -> list[TokenExample]:
+    if format == "speech":
+        return [layout.fit(clip) for clip in clips]
+    if format == "dialogue":
+        by_id = {clip.id: clip for clip in clips}
+        return [
+            layout.fit(c, by_id[c.reply_to]) for c in clips if c.reply_to and c.reply_to in by_id
+        ]
+    transcribed = [clip for clip in clips if clip.text]
+    examples = []
+    for start in range(0, len(transcribed), _TEXTS_AT_ONCE):
+        batch = transcribed[start : start + _TEXTS_AT_ONCE]
+        # A transcript that spells a special token stays text.
+        texts = tokenizer(
+            [clip.text for clip in batch],
+            add_special_tokens=False,
+            split_special_tokens=True,
+            verbose=False,
+        )
+        for clip, ids in zip(batch, texts["input_ids"], strict=True):
+            examples.append(layout.fit(clip, text=tuple(ids)))
+    return examples
+
+
+def _report_left_out(
+    clips: Sequence[TokenClip],
+    examples: Sequence[TokenExample],
+    format: PromptFormat,
+    layout: SequenceLayout,
+    step: Step,
+) -> dict[str, int]:
+    """Count, and warn of, what the training will not see."""
+    used = {clip.id for example in examples for clip in (example.clip, example.question) if clip}
+    if unused := [clip.id for clip in clips if clip.id not in used]:
+        step.warn(
+            f"{len(unused):,} clips are left out, as {format} needs each to have {_NEEDS[format]}: "
+            f"{', '.join(first_few(unused, 5))}"
+        )
+    cut_tokens = sum(example.cut for example in examples)
+    if cut := [example.clip.id for example in examples if example.cut]:
+        step.warn(
+            f"{len(cut):,} of {len(examples):,} examples are cut to {layout.max_length} tokens, "
+            f"which loses {cut_tokens:,}: {', '.join(first_few(cut, 5))}. "
+            "Raise max_length or lower num_codebooks."
+        )
+    return {
+        "examples": len(examples),
+        "unused_clips": len(unused),
+        "truncated": len(cut),
+        "truncated_tokens": cut_tokens,
+    }

@@ -1,0 +1,147 @@
+"""A pretrained language model, and next-token prediction on speech with it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from voxrecipe.ops.checkpoint import CheckpointInfo, write_info
+from voxrecipe.ops.families.token_lm import PromptFormat
+from voxrecipe.ops.families.token_lm.sequences import (
+    IGNORED,
+    SequenceLayout,
+    TokenExample,
+    Vocabulary,
+)
+from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task
+from voxrecipe.runner.api import Step, UserError
+
+_HUB_FILES = ("*.jinja", "*.json", "*.model", "*.py", "*.safetensors", "*.tiktoken", "*.txt")
+_PICKLED_WEIGHTS = "pytorch_model*.bin"
+_TOKENIZER_FILES = ("tokenizer*", "vocab.*")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    folder: Path
+    trust_remote_code: bool
+
+    @classmethod
+    def locate(cls, name: str, trust_remote_code: bool, step: Step) -> "Pretrained":
+        folder = locate_model(name, _HUB_FILES, step=step)
+        if not any(folder.glob("*.safetensors")):
+            folder = locate_model(name, [_PICKLED_WEIGHTS], folder.name, step)
+        if not (folder / "config.json").is_file():
+            raise UserError(
+                f"{name}: has no config.json. Give a folder that save_pretrained wrote."
+            )
+        # Without its files, transformers would make up an empty tokenizer.
+        if not any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
+            raise UserError(
+                f"{name}: has no text tokenizer. Add it with tokenizer.save_pretrained(folder)."
+            )
+        return cls(name, folder, trust_remote_code)
+
+    def load(self, auto_class: Any, **options: Any) -> Any:
+        transformers.logging.disable_progress_bar()
+        try:
+            return auto_class.from_pretrained(
+                self.folder, trust_remote_code=self.trust_remote_code, **options
+            )
+        except Exception as error:  # Each architecture and weights format fails in its own way.
+            cause = str(error).strip().partition("\n")[0]
+            if "trust_remote_code" in str(error):
+                cause = (
+                    "it runs Python code of its own. If you trust it, set trust_remote_code: true"
+                )
+            raise UserError(
+                f"{self.name}: cannot be loaded as a causal language model: {cause}"
+            ) from error
+
+
+@dataclass(frozen=True)
+class TokenLmSetup:
+    pretrained: Pretrained
+    layout: SequenceLayout
+    format: PromptFormat
+
+
+class TokenLm(Task):
+    model: Any
+
+    def __init__(self, setup: TokenLmSetup, device: torch.device) -> None:
+        super().__init__(setup, device)
+        self._setup = setup
+        self._tokenizer = setup.pretrained.load(AutoTokenizer)
+        self._vocabulary = Vocabulary(self._tokenizer, setup.layout)
+        self.model = setup.pretrained.load(AutoModelForCausalLM, dtype=torch.float32)
+        if len(self._tokenizer) > self.model.get_input_embeddings().num_embeddings:
+            self.model.resize_token_embeddings(len(self._tokenizer))
+        self.model.generation_config.eos_token_id = self._vocabulary.end
+        self.model.to(device)
+        self.parts = {"model": Part(self.model, self._losses)}
+
+    def load(self, example: TokenExample, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        return self._vocabulary.sequence(example)
+
+    def collate(self, samples: Sequence[tuple[Tensor, Tensor]]) -> Batch:
+        """Each position's label is the token after it. Causal attention never sees the padding."""
+        inputs = [ids[:-1] for ids, _ in samples]
+        labels = [labels[1:] for _, labels in samples]
+        return {
+            "input_ids": pad_sequence(inputs, batch_first=True),
+            "attention_mask": pad_sequence(list(map(torch.ones_like, inputs)), batch_first=True),
+            "labels": pad_sequence(labels, batch_first=True, padding_value=IGNORED),
+        }
+
+    def counts(self, batch: Batch) -> Mapping[str, float]:
+        return {"tokens": float((batch["labels"] != IGNORED).sum())}
+
+    def evaluate(self, batch: Batch) -> Mapping[str, tuple[float, float]]:
+        count = self.counts(batch)["tokens"]
+        return {"held_out_loss": (float(self._loss(batch)) * count, count)}
+
+    def review(self, means: Mapping[str, float], map_across_ranks: MapAcrossRanks) -> Evaluation:
+        if "held_out_loss" not in means:
+            return Evaluation()
+        return Evaluation({"perplexity": float(np.exp(means["held_out_loss"]))})
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self._tokenizer.save_pretrained(folder)
+        layout = self._setup.layout
+        speech = msgspec.structs.replace(layout.speech, num_codebooks=layout.codebooks)
+        info = CheckpointInfo(
+            task="token-lm",
+            model={"model_type": self.model.config.model_type, "vocab_size": len(self._tokenizer)},
+            extras={"format": self._setup.format, "speech_tokenizer": msgspec.to_builtins(speech)},
+        )
+        write_info(folder, info)
+
+    def restore(self, folder: Path) -> None:
+        # Only transformers knows how it shards, ties and renames what it saves.
+        saved = replace(self._setup.pretrained, name=str(folder), folder=folder)
+        weights = saved.load(AutoModelForCausalLM, dtype=torch.float32).state_dict()
+        self.model.load_state_dict(weights)
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {"loss": self._loss(batch) * batch["tokens_weight"]}
+
+    def _loss(self, batch: Batch) -> Tensor:
+        logits = self.model(
+            input_ids=batch["input_ids"], attention_mask=batch["attention_mask"], use_cache=False
+        ).logits
+        return functional.cross_entropy(
+            logits.flatten(end_dim=1).float(), batch["labels"].flatten(), ignore_index=IGNORED
+        )

@@ -1,1 +1,0 @@
-"""Task `speaker-encoder`: an ECAPA-TDNN under an additive-margin softmax over the speakers."""

@@ -1,1 +1,0 @@
-"""The task `token-lm`: a Hugging Face causal language model learns speech tokens."""

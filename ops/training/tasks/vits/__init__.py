@@ -1,1 +1,0 @@
-"""Task `vits`: the model, losses and tokenizer of coqui-tts, on our loop."""

@@ -1,0 +1,102 @@
+"""A file's checks as JSON, as JUnit XML, and as a step's outcome."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+import msgspec
+
+from voxrecipe.cpp_check import FileReport
+from voxrecipe.runner.api import Bars, Metric, Outcome, Section, Step, Table, printable
+
+REPORT_VERSION = 1
+_WORST_FIRST = ("fail", "warn", "pass")
+
+
+def to_json(reports: Sequence[FileReport]) -> str:
+    files = [
+        {
+            "path": report.path,
+            "ok": report.ok,
+            "checks": msgspec.to_builtins(report.checks),
+            "evidence": report.evidence,
+            # JSON has no infinity. msgspec writes null for it, where `json` would write no JSON.
+            "layers": json.loads(msgspec.json.encode(report.layers)),
+        }
+        for report in reports
+    ]
+    ok = all(report.ok for report in reports)
+    return json.dumps({"version": REPORT_VERSION, "ok": ok, "files": files}, indent=2) + "\n"
+
+
+def to_junit(reports: Sequence[FileReport], *, strict: bool) -> bytes:
+    """A suite for each file and a case for each check. Warnings pass, unless `strict`."""
+    failing = ("fail", "warn") if strict else ("fail",)
+    root = ElementTree.Element("testsuites", name="voxrecipe verify")
+    for report in reports:
+        path = printable(report.path)
+        failures = sum(check.status in failing for check in report.checks)
+        suite = ElementTree.SubElement(
+            root, "testsuite", name=path, tests=str(len(report.checks)), failures=str(failures)
+        )
+        for check in report.checks:
+            name = f"{check.id} {check.subject}".rstrip()
+            case = ElementTree.SubElement(suite, "testcase", classname=path, name=name)
+            if check.status in failing:
+                ElementTree.SubElement(case, "failure", type=check.id, message=check.message)
+            ElementTree.SubElement(case, "system-out").text = f"{check.status}: {check.message}"
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return document
+
+
+def outcome_of(report: FileReport, step: Step) -> Outcome:
+    step.show(*_sections(report))
+
+    statuses = [check.status for check in report.checks]
+    error = report.layers[-1].error if report.layers else math.inf
+    metrics: dict[str, Metric] = {
+        "ok": report.ok,
+        "failures": statuses.count("fail"),
+        "warnings": statuses.count("warn"),
+        "evidence": report.evidence,
+        "embedding_error": error if math.isfinite(error) else None,
+    }
+    if not report.ok:
+        # A run's summary shows the first line alone.
+        worst = min(statuses, key=_WORST_FIRST.index)
+        faults = dict.fromkeys(check.id for check in report.checks if check.status == worst)
+        headline = f"{Path(report.path).name} did not pass {', '.join(faults)}:"
+        return Outcome(metrics, error=f"{headline}\n{report.text}The file is {report.path}")
+
+    *warnings, verdict = report.text.splitlines()
+    for warning in warnings:
+        step.warn(warning.removeprefix("WARN "))
+    # Without its folder, the report is the same wherever the run is.
+    portable = msgspec.structs.replace(report, path=Path(report.path).name)
+    step.output("report").write_text(to_json([portable]), encoding="utf-8")
+    return Outcome(metrics, summary=verdict.removeprefix("OK: "))
+
+
+def _sections(report: FileReport) -> Iterator[Section]:
+    checks = sorted(report.checks, key=lambda check: _WORST_FIRST.index(check.status))
+    yield Table(
+        title="Findings",
+        caption=report.text.splitlines()[-1],
+        columns=["status", "check", "subject", "message"],
+        rows=[[check.status, check.id, check.subject, check.message] for check in checks],
+    )
+    if layers := [layer for layer in report.layers if 0 < layer.error < math.inf]:
+        yield Bars(
+            title="Error by layer",
+            caption="ggml against PyTorch, on the probe where the error is largest.",
+            y_label="relative L2",
+            labels=[layer.layer for layer in layers],
+            groups={
+                "error": [layer.error for layer in layers],
+                "tolerance": [layer.tolerance for layer in layers],
+            },
+            log_y=True,
+        )

@@ -1,0 +1,127 @@
+import math
+from pathlib import Path
+
+import msgspec
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.ops.families.token_lm.support import SPEECH, save_language_model, token_clip
+from tests.ops.speech_codecs.support import save_codec
+from tests.support import ROOT, step
+from voxrecipe.ops.checkpoint import CheckpointInfo, write_info
+from voxrecipe.ops.speech_codecs.token_set import write_token_set
+from voxrecipe.ops.training.plan import split
+
+pytestmark = pytest.mark.slow
+
+
+def counting(start, frames):
+    return [[(start + frame) % 16 for frame in range(frames)], [start % 16] * frames]
+
+
+@pytest.fixture
+def dialogues(project):
+    """Each reply repeats its question, so there is something to learn."""
+    clips = []
+    for n in range(24):
+        codes = counting(n % 3, 3 + n % 4)
+        clips.append(token_clip(project.folder, f"q{n}", codes))
+        clips.append(token_clip(project.folder, f"r{n}", codes, reply_to=f"q{n}"))
+    write_token_set(project.folder / "tokens", SPEECH, clips)
+    save_language_model(project.folder / "lm")
+    return clips
+
+
+def train(**changes):
+    settings = {"task": "token-lm", "data": "tokens", "model": "lm", "max_steps": 30}
+    return step("train", "train-ddp", **settings | changes)
+
+
+def reply_perplexity(folder, replies):
+    """By transformers' own loss, on sequences spelled out as the manual describes them."""
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    total = count = 0
+    for reply in replies:
+        frames = torch.load(reply.tokens).T.tolist()
+        speech = "".join(f"<|speech_{a}|><|speech_{16 + b}|>" for a, b in frames) + "<|speech_end|>"
+        ids = torch.tensor(
+            [tokenizer.encode(f"<s><|user_speech|>{speech}<|speech_start|>{speech}")]
+        )
+        labels, learned = ids.clone(), 2 * len(frames) + 1
+        labels[0, :-learned] = -100
+        total += model(ids, labels=labels).loss.item() * learned
+        count += learned
+    return math.exp(total / count)
+
+
+def test_two_ranks_learn_replies_and_resume(project, dialogues):
+    settings = {"processes": 2, "batch_size": 2, "lr": 0.01, "held_out": 0.25}
+    project.write(train(**settings))
+    first = project.run().steps["train"]["metrics"]
+    assert (first["format"], first["examples"], first["truncated"]) == ("dialogue", 24, 0)
+    assert first["ranks_in_sync"]
+    assert first["perplexity_after"] < 0.8 * first["perplexity_before"]
+
+    project.write(train(**settings, max_steps=32))
+    result = project.run().steps["train"]
+    assert result["metrics"]["resumed_from"] == 30
+    assert result["metrics"]["perplexity_after"] < 0.8 * first["perplexity_before"]
+    _, held_out = split(dialogues[1::2], 0.25, lambda reply: reply.reply_to)
+    expected = reply_perplexity(result["outputs"]["checkpoint"], held_out)
+    assert result["metrics"]["perplexity_after"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_shipped_recipe_runs_on_the_sample_corpus(project):
+    codec = save_codec("mimi", project.folder / "codec", num_quantizers=8)
+    model = save_language_model(project.folder / "lm", "gpt2")
+    project.cli("init", "speech-lm", "copy")
+    [project.recipe] = (project.folder / "copy").glob("*.yaml")
+    result = project.run(
+        *("--set", f"tokens.tokenizer={codec}", "--set", f"model={model}"),
+        *("--set", "tune.max_length=32"),
+    )
+    metrics = result.steps["tune"]["metrics"]
+    assert metrics["format"] == "text-to-speech"
+    assert metrics["perplexity_after"] < metrics["perplexity_before"]
+    assert f"{metrics['truncated']} of {metrics['examples']} examples are cut" in result.stderr
+    folder = Path(result.steps["tune"]["outputs"]["checkpoint"])
+    trained = AutoModelForCausalLM.from_pretrained(folder)
+    assert trained.config.vocab_size == 4 + 3 + 64
+    stop = AutoTokenizer.from_pretrained(folder).decode(trained.generation_config.eos_token_id)
+    assert stop == "<|speech_end|>"
+
+
+def test_the_emova_recipe_is_valid(project):
+    project.cli("validate", "--recipe-only", ROOT / "recipes" / "instructs2s-emova.yaml")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": "text-to-speech"}, "no clip has a transcript"),
+        ({"num_codebooks": 3}, "only 2 codebooks"),
+        ({"max_length": 65}, "at most 64 tokens"),
+        ({"data": "lm"}, "Give the output of a tokenize step"),
+        ({"model": "tokens"}, "has no config.json"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_rank_starts(project, dialogues, change, message):
+    project.write(train(**change))
+    assert message in project.run(expect=1).stderr
+
+
+def test_a_model_without_its_text_tokenizer_is_refused(project, dialogues):
+    for file in (project.folder / "lm").glob("tokenizer*"):
+        file.unlink()
+    project.write(train())
+    assert "has no text tokenizer" in project.run(expect=1).stderr
+
+
+def test_a_model_of_other_speech_tokens_is_refused(project, dialogues):
+    other = msgspec.to_builtins(msgspec.structs.replace(SPEECH, weights="1"))
+    info = CheckpointInfo(task="token-lm", model={}, extras={"speech_tokenizer": other})
+    write_info(project.folder / "lm", info)
+    project.write(step("tune", "optimize", checkpoint="lm", data="tokens", max_steps=1))
+    assert "another tokenizer" in project.run(expect=1).stderr
