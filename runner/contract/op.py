@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from voxrecipe.runner.contract.parameters import Kind
@@ -11,6 +12,7 @@ from voxrecipe.runner.contract.step import Step
 P = TypeVar("P")
 
 Metric = bool | int | float | str | None
+Values = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,11 @@ class Output:
     filename: str
     """The file or folder's name under `<out>/<step id>/`."""
     description: str
+    backfill: Callable[[Path, Mapping[str, Path], Path], None] | None = None
+    """For an output that a later release added: makes it for a step that is otherwise cached.
+
+    It is given the step's work folder, its other outputs, and where to create this one.
+    """
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Outcome:
     """Fails the step, so that nothing is published, but keeps the metrics."""
     finished: bool = True
     """False publishes the outputs and has the next run continue the step."""
+    chosen: Mapping[str, Metric] = field(default_factory=dict)
+    """The values that the op used for parameters that were left null."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class Op(Generic[P]):
 
     Later steps see it on their `Pending` inputs. Raise `WiringError` for an input of the wrong one.
     """
+    upgrade: Callable[[Values, Values], Values] = lambda recorded, current: recorded
+    """Rewrites the parameters that an earlier release recorded, where a default has moved."""
 
 
 def missing_extra(module: str, extra: str, parameter: str | None = None) -> Iterator[Problem]:

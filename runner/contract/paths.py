@@ -9,7 +9,7 @@ from pathlib import Path
 from voxrecipe.runner.contract.errors import UsageError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".bin", ".ckpt", ".gguf", ".json", ".pt", ".pth", ".safetensors")
+_FILE_SUFFIXES = (".bin", ".ckpt", ".gguf", ".json", ".onnx", ".pt", ".pth", ".safetensors")
 
 
 def absolute(text: str, folder: Path) -> Path:
@@ -17,7 +17,12 @@ def absolute(text: str, folder: Path) -> Path:
 
 
 def is_hub_id(text: str, folder: Path = Path()) -> bool:
-    """`owner/name`, unless it is a path that exists or one that was evidently mistyped."""
+    """`owner/name`, unless it is a path that exists or one that was evidently mistyped.
+
+    `hf://owner/name/file` names one file on the hub.
+    """
+    if text.startswith("hf://"):
+        return True
     if not _HUB_ID.fullmatch(text) or text.endswith(_FILE_SUFFIXES):
         return False
     return not os.path.exists(folder / text)

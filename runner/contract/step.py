@@ -61,8 +61,12 @@ class Step(Console, Protocol):
         `map_items` and `digests` do so themselves.
         """
 
-    def output(self, name: str) -> Path:
-        """Where to create the output `name`, a file or a folder. Success publishes it."""
+    def output(self, name: str, filename: str | None = None) -> Path:
+        """Where to create the output `name`, a file or a folder. Success publishes it.
+
+        `filename` replaces the declared one. With `folder/file`, later steps get the file, and all
+        else that you put in the folder is published with it.
+        """
 
     def digests(self, paths: Sequence[str]) -> list[str | None]:
         """Each file's SHA-256, or None if it is unreadable. Unchanged files are not read again."""

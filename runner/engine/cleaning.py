@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from voxrecipe.runner.engine import records
 from voxrecipe.runner.engine.layout import OutFolder, StepFolder
-from voxrecipe.runner.engine.outputs import OutputSlot, all_files, remove
+from voxrecipe.runner.engine.outputs import OutputSlot, all_files, remove, slot_name
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.plan import Plan
 
@@ -41,7 +42,8 @@ def find_leftovers(plan: Plan) -> list[Leftover]:
 
 def _leftovers(folder: StepFolder, step: PlannedStep | None) -> Iterator[Leftover]:
     """Finished clips and checkpoints of a step in the recipe are in use: a rerun resumes them."""
-    in_use = {output.filename for output in step.op.outputs.values()} if step else set()
+    record = records.load(folder.record, records.StepRecord)
+    in_use = set(map(slot_name, records.filenames(step.op, record).values())) if step else set()
     for listed in sorted(folder.written.glob("[!.]*")):
         if listed.name not in in_use:
             yield _output(OutputSlot(folder, listed.name))

@@ -8,13 +8,14 @@ from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.errors import UserError, describe_os_error
 from voxrecipe.runner.contract.op import Outcome
 from voxrecipe.runner.engine import listing, records
-from voxrecipe.runner.engine.hashing import Snapshot
+from voxrecipe.runner.engine.hashing import Hasher, Snapshot
 from voxrecipe.runner.engine.inputs import StepInputs, digest_of
 from voxrecipe.runner.engine.layout import StepFolder
-from voxrecipe.runner.engine.outputs import WHOLE, remove
+from voxrecipe.runner.engine.outputs import WHOLE, OutputSlot, remove
 from voxrecipe.runner.engine.records import StepRecord
 from voxrecipe.runner.engine.running_step import RunningStep
-from voxrecipe.runner.engine.staleness import tracked_snapshot
+from voxrecipe.runner.engine.staleness import to_backfill, tracked_snapshot
+from voxrecipe.runner.recipe.binding import PlannedStep
 
 
 def run_op(step: RunningStep) -> Outcome:
@@ -36,9 +37,14 @@ def publish(
             raise UserError(f'the op did not create its output "{name}". Tell its authors.')
 
     outputs = {}
+    earlier = records.filenames(op, records.load(folder.record, StepRecord))
+    old_slots = {name: OutputSlot(folder, filename) for name, filename in earlier.items()}
+    moved = {name for name in op.outputs if old_slots[name].path != step.slot(name).path}
     for name in op.outputs:
         items = step.item_stores[name].files if name in step.item_stores else None
-        outputs[name] = step.slot(name).publish(items, step.old_outputs[name], step.hasher)
+        slot = step.slot(name)
+        old = slot.snapshot(step.hasher) if name in moved else step.old_outputs[name]
+        outputs[name] = slot.publish(items, old, step.hasher)
     step.forget_unused_items()
     remove(folder.pending)
     _keep_input_lists(step, inputs)
@@ -58,9 +64,35 @@ def publish(
         seconds=round(time.monotonic() - started, 3),
         libraries=installed_versions(*op.libraries),
         revisions=dict(sorted(step.revisions.items())),
+        filenames=step.filenames,
+        chosen=dict(outcome.chosen),
     )
     records.save(folder.record, record)
+    for name in moved:
+        if old_slots[name].written():
+            old_slots[name].delete()
     return record, outputs
+
+
+def backfill(
+    step: PlannedStep,
+    folder: StepFolder,
+    record: StepRecord,
+    outputs: dict[str, Snapshot],
+    hasher: Hasher,
+) -> None:
+    """Make the outputs that a cached step lacks, and add them to `record` and `outputs`."""
+    filenames = records.filenames(step.op, record)
+    made = {name: folder.path / filenames[name] for name in record.outputs if name in filenames}
+    for name in to_backfill(step, record):
+        slot, make = OutputSlot(folder, filenames[name]), step.op.outputs[name].backfill
+        remove(folder.staging)
+        folder.staging.mkdir()
+        assert make is not None
+        make(folder.work, made, slot.staged)
+        outputs[name] = slot.publish(None, outputs[name], hasher)
+        record.outputs[name] = digest_of(outputs[name])
+        records.save(folder.record, record)
 
 
 def _keep_input_lists(step: RunningStep, inputs: StepInputs) -> None:

@@ -33,7 +33,7 @@ class InputReader:
     """Takes one snapshot of each input in a run, however many steps use it."""
 
     def __init__(self, plan: Plan, hasher: Hasher) -> None:
-        self._hasher = hasher
+        self._hasher, self._out = hasher, plan.out
         self._recipe_files = [str(path) for path in (*plan.files, plan.lock_file)]
         self._given: dict[Path, Snapshot] = {}
         self._made: dict[tuple[str, str], Snapshot] = {}
@@ -73,7 +73,7 @@ class InputReader:
 
     def _named_files(self, step: PlannedStep) -> list[str]:
         """What a step's output holds is all in its own digest, whether or not it exists yet."""
-        made = tuple(str(each.value) for each in step.settings if each.name in step.wired)
+        made = tuple(os.path.join(self._out, step_id, "") for step_id in step.needs)
         return [path for path in step.op.reads(step.params) if not path.startswith(made)]
 
     def _path(self, path: Path) -> Snapshot:

@@ -45,8 +45,14 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def slot_name(filename: str) -> str:
+    """An output inside a folder of its own is published with that folder."""
+    return filename.partition("/")[0]
+
+
 class OutputSlot:
     def __init__(self, folder: StepFolder, filename: str) -> None:
+        filename = slot_name(filename)
         self.path = folder.path / filename
         self.staged = folder.staging / filename
         self.pending = folder.pending / filename

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from voxrecipe.runner.contract.files import replacing
-from voxrecipe.runner.contract.op import Metric
+from voxrecipe.runner.contract.op import Metric, Op
 from voxrecipe.runner.contract.stored import decode_versioned
 
 RECORD_VERSION = 1
@@ -43,6 +43,15 @@ class StepRecord(msgspec.Struct, kw_only=True):
     seconds: float
     libraries: dict[str, str]
     revisions: dict[str, str]
+    filenames: dict[str, str] = {}
+    """Those that the op gave its outputs in place of the declared ones."""
+    chosen: dict[str, Metric] = {}
+
+
+def filenames(op: Op[Any], record: StepRecord | None) -> dict[str, str]:
+    """Where each output is, from the step's folder."""
+    given = record.filenames if record else {}
+    return {name: given.get(name, output.filename) for name, output in op.outputs.items()}
 
 
 class StepResult(msgspec.Struct, kw_only=True):

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from dataclasses import replace
 from datetime import datetime, timezone
 
 from voxrecipe.runner.contract.console import Console, printable
@@ -20,6 +21,7 @@ from voxrecipe.runner.engine.scheduler import schedule, stop_on_signals
 from voxrecipe.runner.engine.staleness import Verdict, changes, examine
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.plan import Plan
+from voxrecipe.runner.recipe.settings import with_value
 
 
 class Run:
@@ -67,13 +69,16 @@ class Run:
         result, folder = self._results[step.id], self._out.step(step.id)
         try:
             if not self._dry:
-                for output in step.op.outputs.values():
-                    OutputSlot(folder, output.filename).recover()
+                for replaced in folder.replaced.glob("*"):
+                    OutputSlot(folder, replaced.name).recover()
+            step = self._with_real_inputs(step)
             inputs = self._inputs.read(step)
             verdict = examine(step, inputs, folder, self._hasher)
             result.reasons = [printable(reason) for reason in self._reasons(step, verdict)]
             if verdict.record is not None and not result.reasons:
                 result.status, result.reasons = "cached", []
+                if not self._dry:
+                    execution.backfill(step, folder, verdict.record, verdict.outputs, self._hasher)
                 self._accept(step, verdict.record, verdict.outputs)
                 for warning in result.warnings:
                     self._console.warn(f"{step.id}: {warning}")
@@ -83,6 +88,14 @@ class Run:
             result.status = "failed"
             result.error = printable(execution.describe_failure(error, folder))
             self._console.say(f"{step.id}: failed: {result.error}")
+
+    def _with_real_inputs(self, step: PlannedStep) -> PlannedStep:
+        """An op may name its output only as it runs."""
+        params = step.params
+        for name, reference in step.wired.items():
+            if path := self._results[reference.step].outputs.get(reference.output):
+                params = with_value(params, name, path)
+        return replace(step, params=params)
 
     def _reasons(self, step: PlannedStep, verdict: Verdict) -> list[str]:
         reasons = ["forced", *verdict.reasons] if step.id in self._plan.forced else verdict.reasons
@@ -126,14 +139,20 @@ class Run:
 
     def _accept(self, step: PlannedStep, record: StepRecord, outputs: dict[str, Snapshot]) -> None:
         self._records[step.id] = record
-        self._inputs.offer(step.id, outputs)
+        self._inputs.offer(step.id, {name: outputs[name] for name in record.outputs})
         result, folder = self._results[step.id], self._out.step(step.id).path
-        result.outputs = {
-            name: str(folder / each.filename) for name, each in step.op.outputs.items()
+        filenames = records.filenames(step.op, record)
+        result.outputs = {name: str(folder / filename) for name, filename in filenames.items()}
+        used = record.fingerprint.params | record.chosen
+        result.params |= {
+            name: used.get(name) for name, value in result.params.items() if value is None
         }
         result.metrics, result.summary = record.metrics, record.summary
         result.warnings = record.warnings
-        if self._locked and record.outputs != self._lock_entries[step.id].outputs:
+        if (
+            self._locked
+            and not record.outputs.items() >= self._lock_entries[step.id].outputs.items()
+        ):
             self._console.warn(f"{step.id}: its output differs from the one in the lock file")
 
     def _save_progress(self) -> None:

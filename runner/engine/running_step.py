@@ -39,6 +39,7 @@ class RunningStep:
 
     warnings: list[str] = field(default_factory=list)
     revisions: dict[str, str] = field(default_factory=dict)
+    filenames: dict[str, str] = field(default_factory=dict)
     tracked: set[str] = field(default_factory=set)
     item_stores: dict[str, ItemStore] = field(default_factory=dict)
     _item_index: ItemIndex | None = None
@@ -65,10 +66,17 @@ class RunningStep:
         return self.stop.is_set()
 
     def slot(self, name: str) -> OutputSlot:
-        return OutputSlot(self.folder, self.planned.op.outputs[name].filename)
+        return OutputSlot(self.folder, self._filename(name))
 
-    def output(self, name: str) -> Path:
-        return self.slot(name).staged
+    def output(self, name: str, filename: str | None = None) -> Path:
+        if filename:
+            self.filenames[name] = filename
+        path = self.folder.staging / self._filename(name)
+        path.parent.mkdir(exist_ok=True)
+        return path
+
+    def _filename(self, name: str) -> str:
+        return self.filenames.get(name, self.planned.op.outputs[name].filename)
 
     def say(self, message: str) -> None:
         self.console.say(f"{self.id}: {message}")

@@ -28,11 +28,11 @@ class Verdict:
 
 
 def examine(step: PlannedStep, inputs: StepInputs, folder: StepFolder, hasher: Hasher) -> Verdict:
-    outputs = {
-        name: OutputSlot(folder, output.filename).snapshot(hasher)
-        for name, output in step.op.outputs.items()
-    }
     record = records.load(folder.record, StepRecord)
+    outputs = {
+        name: OutputSlot(folder, filename).snapshot(hasher)
+        for name, filename in records.filenames(step.op, record).items()
+    }
     if record is None:
         return Verdict(["no earlier result"], None, outputs)
 
@@ -44,13 +44,18 @@ def examine(step: PlannedStep, inputs: StepInputs, folder: StepFolder, hasher: H
         *parameter_changes(step, old.params, new.params),
         *changes(old.places, new.places),
         *_input_changes(step, inputs, old.inputs, folder),
-        *_output_damage(outputs, record),
+        *_output_damage(outputs, record, to_backfill(step, record)),
     ]
     if record.tracked and tracked_snapshot(folder, hasher).digest != record.tracked:
         reasons.append("files that it keeps outside its folder are missing or altered")
     if not record.finished:
         reasons.append("it stopped before the end")
     return Verdict(reasons, record, outputs)
+
+
+def to_backfill(step: PlannedStep, record: StepRecord) -> list[str]:
+    declared = step.op.outputs
+    return [name for name in declared if declared[name].backfill and name not in record.outputs]
 
 
 def tracked_snapshot(folder: StepFolder, hasher: Hasher) -> Snapshot:
@@ -78,6 +83,7 @@ def parameter_changes(
     step: PlannedStep, old: Mapping[str, Any], new: Mapping[str, Any]
 ) -> Iterator[str]:
     """A parameter that a later release added, left at its default, is no change."""
+    old = step.op.upgrade(old, new)
     added = {each.name for each in step.settings if each.is_default and each.name not in old}
     was_unset = tuple(f"{name}." for name, value in old.items() if value is None)
     ignored = {name for name in added if not name.startswith(was_unset)}
@@ -131,9 +137,11 @@ def _is_unit(name: str, kind: Kind) -> bool:
     return not kind.unit_suffixes or os.path.splitext(name)[1].lower() in kind.unit_suffixes
 
 
-def _output_damage(outputs: Mapping[str, Snapshot], record: StepRecord) -> Iterator[str]:
+def _output_damage(
+    outputs: Mapping[str, Snapshot], record: StepRecord, added: list[str]
+) -> Iterator[str]:
     for name, snapshot in outputs.items():
-        if digest_of(snapshot) == record.outputs.get(name):
+        if name in added or digest_of(snapshot) == record.outputs.get(name):
             continue
         missing = snapshot.digest_list.count(UNREADABLE)
         if missing == len(snapshot.names):
