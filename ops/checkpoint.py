@@ -56,7 +56,7 @@ def read_info(path: Path) -> CheckpointInfo | None:
 def read_foreign_config(path: Path) -> dict[str, Any]:
     """The `config.json` in the folder `path` or beside the file `path`. Empty if there is none."""
     file = folder_of(path) / CONFIG_FILE
-    return _read_json(file, dict[str, Any]) if file.is_file() else {}
+    return read_json(file, dict[str, Any]) if file.is_file() else {}
 
 
 def read_shard_index(path: Path) -> dict[str, str]:
@@ -64,7 +64,7 @@ def read_shard_index(path: Path) -> dict[str, str]:
     file = folder_of(path) / SHARD_INDEX_FILE
     if not file.is_file():
         return {}
-    shards = _read_json(file, _ShardIndex).weight_map
+    shards = read_json(file, _ShardIndex).weight_map
     return shards if path.is_dir() or path == file or path.name in shards.values() else {}
 
 
@@ -100,7 +100,7 @@ def sibling_files(name: str | None) -> list[str]:
     return [str(sibling) for sibling in siblings if sibling.is_file()]
 
 
-def _read_json(file: Path, shape: type[T]) -> T:
+def read_json(file: Path, shape: type[T]) -> T:
     with _reading(file) as content:
         # Coqui writes Infinity, which only the standard parser accepts.
         return msgspec.convert(json.loads(content), shape)

@@ -14,7 +14,11 @@ import msgspec
 from voxrecipe.ops.families import FAMILIES
 from voxrecipe.runner.api import Command, Console, available_cores, missing_extra, printable
 
-_EXTRAS = {"vits": ("TTS", "TTS.tts.models.vits"), "slurm": ("submitit", "submitit")}
+_EXTRAS = {
+    "vits": ("TTS", "TTS.tts.models.vits"),
+    "onnx": ("onnxruntime", "onnx, onnxruntime"),
+    "slurm": ("submitit", "submitit"),
+}
 """For each extra, its package and the module that must import."""
 
 _PROBE_SECONDS = 300

@@ -1,10 +1,16 @@
 """Models named by a path or by a Hugging Face id."""
 
+import glob
+import re
 import sys
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from voxrecipe.runner.api import Step, UserError
+from voxrecipe.runner.api import Step, UserError, count
+
+_ONE_FILE = re.compile(r"hf://(?:datasets/)?([^/]+/[^/]+)/(.+)")
+_BESIDE = ("MODEL_CARD", "README.md", "config.json")
 
 
 def locate_model(
@@ -13,10 +19,31 @@ def locate_model(
     """`name` itself if it exists, or else a snapshot of the hub files that match `patterns`.
 
     A snapshot that is already cached serves offline. `step` gets the commit for its lock file.
+    `hf://owner/name/file` gives that file, with its JSON and its model card beside it.
     """
     if Path(name).exists():
         return Path(name)
+    if not name.startswith("hf://"):
+        return _snapshot(name, name, patterns, revision, step)
 
+    if not (parts := _ONE_FILE.fullmatch(name)):
+        raise UserError(f"{name}: write a file on the hub as hf://OWNER/NAME/FILE.")
+    repository, wanted = parts.groups()
+    # A Piper voice is known by its name, without its four folders and its suffix.
+    paths = [glob.escape(wanted), f"*/{glob.escape(wanted)}.onnx", f"{glob.escape(wanted)}.onnx"]
+    folder = _snapshot(name, repository, paths, revision, step)
+    files = (str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file())
+    found = [file for file in files if any(fnmatchcase(file, path) for path in paths)]
+    if len(found) != 1:
+        raise UserError(f'{name}: {repository} has {count(len(found), "file")} named "{wanted}".')
+    file = Path(found[0])
+    beside = [glob.escape(str(file.with_name(each))) for each in (f"{file.name}.json", *_BESIDE)]
+    return _snapshot(name, repository, beside, folder.name, step) / file
+
+
+def _snapshot(
+    name: str, repository: str, patterns: Sequence[str], revision: str | None, step: Step | None
+) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -25,7 +52,12 @@ def locate_model(
     if step is not None:
         revision = step.locked_revision(name) or revision
     try:
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+        kind = "dataset" if name.startswith("hf://datasets/") else "model"
+        folder = Path(
+            snapshot_download(
+                repository, repo_type=kind, revision=revision, allow_patterns=list(patterns)
+            )
+        )
     except Exception as error:  # The hub client's errors share no base class across its versions.
         cause = str(error).partition("\n")[0]
         raise UserError(

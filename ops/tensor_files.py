@@ -1,8 +1,9 @@
 """Reading tensors from files that nobody has vouched for."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
@@ -13,12 +14,21 @@ from voxrecipe.runner.api import UserError
 
 _REFUSED_CLASS = re.compile(r"GLOBAL ([\w.]+)")
 _DEEPEST_NESTING = 3
+# Lightning pickles its paths. A pure path is only text, and loads on any system.
+_PATH_CLASSES: Any = [
+    (PurePosixPath, f"{module}.{name}")
+    for module in ("pathlib", "pathlib._local")
+    for name in ("PosixPath", "WindowsPath")
+]
+_LOADING = threading.Lock()
+"""torch keeps one list of allowed classes for the whole process."""
 
 
 def load_pickle(path: Path) -> Any:
     """`torch.load` onto the CPU, running none of the file's code."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        with _LOADING, torch.serialization.safe_globals(_PATH_CLASSES):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # An unpickler fed other bytes can raise nearly anything.
         if refused := _REFUSED_CLASS.search(str(error)):
             raise UserError(

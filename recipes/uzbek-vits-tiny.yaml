@@ -26,3 +26,14 @@ steps:
       checkpoint_every: 10
       test_sentences:
         - Assalomu alaykum.
+
+  - id: onnx
+    op: export
+    with:
+      checkpoint: ${steps.train.checkpoint}
+
+  - id: check
+    op: verify
+    with:
+      model: ${steps.onnx.model}
+      checkpoint: ${steps.train.checkpoint}

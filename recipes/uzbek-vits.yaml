@@ -17,7 +17,7 @@ steps:
     with:
       task: vits
       data: ${steps.audio.dataset}
-      model: {preset: default, text_cleaner: multilingual_cleaners}
+      model: {preset: medium, text_cleaner: multilingual_cleaners}
       epochs: 1000
       batch_size: 16 # For each GPU.
       eval_batch_size: 8
@@ -30,3 +30,15 @@ steps:
       test_sentences:
         - Assalomu alaykum, bugun havo juda yaxshi.
         - O'zbekiston go'zal va mehmondo'st o'lka.
+
+  - id: onnx
+    op: export
+    with:
+      checkpoint: ${steps.train.checkpoint}
+      name: uz_UZ-mine-medium
+
+  - id: check
+    op: verify
+    with:
+      model: ${steps.onnx.model}
+      checkpoint: ${steps.train.checkpoint}

@@ -1,52 +1,112 @@
 """The `export` op: a checkpoint to the file that a runtime loads."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from voxrecipe.ops import families
-from voxrecipe.ops.checkpoint import sibling_files
+from voxrecipe.ops.families import ExportOptions, Family
 from voxrecipe.ops.kinds import CHECKPOINT, MODEL
-from voxrecipe.runner.api import Op, Outcome, Output, Params, Step, param, source
+from voxrecipe.runner.api import (
+    Op,
+    Outcome,
+    Output,
+    Params,
+    Problem,
+    Step,
+    WiringError,
+    param,
+    source,
+)
 
-DType = Literal["f32", "f16", "bf16", "q8_0"]
+_ABLE = [family for family in families.installed() if family.formats]
+_FORMATS = [pair for family in _ABLE for pair in family.formats.items()]
+FormatName: Any = Literal[tuple(name for name, _ in _FORMATS)]
+DType: Any = Literal[tuple(dtype for _, format in _FORMATS for dtype in format.dtypes)]
 
 
 class ExportParams(Params, kw_only=True, frozen=True):
     checkpoint: Annotated[
-        str,
-        source(
-            "A step's checkpoint, a .pt or .safetensors file, or a Qwen3-TTS Base model's folder "
-            "or hub id.",
-            CHECKPOINT,
-            hub=True,
-        ),
+        str, source("A step's checkpoint, or a published encoder or voice.", CHECKPOINT, hub=True)
     ]
+    format: Annotated[
+        FormatName | None, param("If null, `gguf` for a speaker encoder and `onnx` for a voice.")
+    ] = None
     dtype: Annotated[
-        DType,
-        param("How the weights are stored. Biases and tensors under 1,024 elements stay f32."),
-    ] = "f16"
+        DType | None,
+        param(
+            "How the weights are stored. GGUF takes f16 (its default), f32, bf16 and q8_0, and a "
+            "voice f32 (its default), f16 and int8. Biases and small tensors stay f32."
+        ),
+    ] = None
+    name: Annotated[
+        str, Meta(pattern=r"^\w[\w.-]{0,99}(?!\n)$"), param("The file's name, without its suffix.")
+    ] = "model"
+    language: Annotated[
+        str | None, param("For a voice that has several languages: the one to export.")
+    ] = None
 
 
-_ABLE = [family for family in families.installed() if family.formats]
+def _choose(params: ExportParams, family: Family) -> tuple[str, str]:
+    """The format and the dtype, once it is sure that they suit this family."""
+    families.require(family, _ABLE, "export", "checkpoint")
+    name = params.format or next(iter(family.formats))
+    offering = [each for each in _ABLE if name in each.formats]
+    families.require(family, offering, f"format {name}", "checkpoint")
+    format = family.formats[name]
+    if params.dtype not in (None, *format.dtypes):
+        raise WiringError(
+            f"a {family.noun} in {name} takes dtype {' or '.join(format.dtypes)}.", "dtype"
+        )
+    if params.language and "language" not in format.takes:
+        raise WiringError(f"language does not apply to a {family.noun}.", "language")
+    return name, params.dtype or format.dtypes[0]
+
+
+def _default(params: ExportParams) -> Family:
+    """For a checkpoint that no family recognises, so that its loader can say what is wrong."""
+    return next(family for family in _ABLE if not params.format or params.format in family.formats)
 
 
 def _variant(params: ExportParams) -> str | None:
-    family = families.expected_family(params.checkpoint)
-    families.require(family, _ABLE, "export", "checkpoint")
+    if family := families.expected_family(params.checkpoint, _default(params)):
+        _choose(params, family)
     return family.name if family else None
 
 
+def _check(params: ExportParams) -> Iterable[Problem]:
+    family = families.expected_family(params.checkpoint, _default(params))
+    return family.formats[_choose(params, family)[0]].export_problems() if family else ()
+
+
 def _run(params: ExportParams, step: Step) -> Outcome:
-    family = families.family_of(params.checkpoint, step) or _ABLE[0]
-    families.require(family, _ABLE, "export", "checkpoint")
-    return next(iter(family.formats.values())).export(params.checkpoint, params.dtype, step)
+    family = families.family_of(params.checkpoint, step) or _default(params)
+    format, dtype = _choose(params, family)
+    for problem in family.formats[format].export_problems():
+        return Outcome(error=f"export {problem.message}")
+    options = ExportOptions(
+        checkpoint=params.checkpoint, dtype=dtype, name=params.name, language=params.language
+    )
+    outcome = family.formats[format].export(options, step)
+    return replace(outcome, chosen={"format": format, "dtype": dtype})
+
+
+def _upgrade(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Before there was `format`, a dtype that was left out was recorded as f16."""
+    was_default = "format" not in recorded and recorded.get("dtype") == "f16"
+    return {**recorded, "dtype": None} if was_default and not current["dtype"] else recorded
 
 
 OP = Op(
-    summary="Write a speaker encoder as GGUF, with a probe that lets `verify` prove it.",
+    summary="Write a speaker encoder as GGUF, or a voice as ONNX for Piper and sherpa-onnx.",
     params=ExportParams,
-    outputs={"model": Output(MODEL, "model.gguf", "The GGUF file.")},
+    outputs={"model": Output(MODEL, "model.gguf", "The file. A voice's side files lie beside it.")},
     run=_run,
     variant=_variant,
-    reads=lambda params: sibling_files(params.checkpoint),
+    check=_check,
+    upgrade=_upgrade,
+    reads=lambda params: families.files_beside(params.checkpoint),
     libraries=families.libraries(),
 )

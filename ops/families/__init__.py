@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from voxrecipe.cpp_check import FileReport
-from voxrecipe.ops.checkpoint import locate_description, read_info
+from voxrecipe.ops.checkpoint import locate_description, read_info, sibling_files
 from voxrecipe.ops.kinds import DATASET
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.runner.api import (
+    Console,
     Kind,
     Outcome,
     Pending,
@@ -25,6 +26,23 @@ from voxrecipe.runner.api import (
     UserError,
     WiringError,
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    checkpoint: str
+    dtype: str
+    name: str
+    language: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeakOptions:
+    checkpoint: str
+    text: str
+    speaker: str | None
+    language: str | None
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -39,12 +57,19 @@ class VerifyOptions:
 class Format:
     """A kind of file that a family exports to."""
 
-    export: Callable[[str, Any, Step], Outcome]
-    """Given a checkpoint and a dtype, writes the step's output `model`."""
+    export: Callable[[ExportOptions, Step], Outcome]
+    """Writes the step's output `model`."""
+    dtypes: tuple[str, ...]
+    """The first is the default."""
     verifier: Callable[[VerifyOptions, Step | None], Callable[[str], FileReport]]
     """Loads what to compare with, and returns the function that checks a file."""
+    result: str
+    """The last stage that a check compares, for the metric `RESULT_error`."""
+    takes: tuple[str, ...] = ()
+    """Which of the optional parameters `language` and `audio` apply."""
+    export_problems: Callable[[], Iterable[Problem]] = tuple
     verify_problems: Callable[[], Iterable[Problem]] = tuple
-    """What this installation lacks to verify such a file."""
+    """What this installation lacks to write such a file, and to verify one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,14 +86,16 @@ class Family:
     """What it trains on."""
     recognises: Callable[[Path], bool] = lambda path: False
     """Whether a file or folder without `voxrecipe.json` is a model of this family."""
+    side_files: Callable[[Path], Iterable[Path]] = lambda file: ()
+    """The files beside such a file that loading it may read, if they exist."""
     fixed_by_checkpoint: tuple[str, ...] = ()
     """The parameters that `optimize` does not take."""
     base_model: str | None = None
     """The parameter, if any, in which `train-ddp` also takes a model to start from."""
     formats: Mapping[str, Format] = field(default_factory=dict)
     """By the file's suffix, without its dot. The first is the default."""
-    speak: Callable[..., tuple[Any, int]] | None = None
-    """Takes a path, a text, `speaker`, `seed` and `console`. Returns samples and their rate."""
+    speak: Callable[[SpeakOptions, Console], tuple[Any, int]] | None = None
+    """Returns the samples and their rate."""
     libraries: tuple[str, ...] = ()
     """Distributions whose versions go in the lock file."""
 
@@ -94,6 +121,14 @@ def installed() -> list[Family]:
 
 def libraries() -> tuple[str, ...]:
     return ("numpy", "torch", *(name for family in installed() for name in family.libraries))
+
+
+def files_beside(name: str | None) -> list[str]:
+    """For `Op.reads`: what else is read of a model that is given as one file."""
+    if name is None or not (path := Path(name)).is_file():
+        return []
+    found = (str(file) for each in installed() for file in each.side_files(path) if file.is_file())
+    return list(dict.fromkeys([*sibling_files(name), *found]))
 
 
 def family_of(checkpoint: str, step: Step | None = None) -> Family | None:

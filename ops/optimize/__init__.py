@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from voxrecipe.ops import families, training
-from voxrecipe.ops.checkpoint import sibling_files
 from voxrecipe.ops.families import FAMILIES, Family
 from voxrecipe.ops.kinds import CHECKPOINT, DATASET, TOKENS
 from voxrecipe.ops.speech_codecs.token_set import INFO_FILE
@@ -109,8 +108,11 @@ def _reads(params: Any) -> list[str]:
     kind = TOKENS if Path(params.data, INFO_FILE).is_file() else DATASET
     for family in (family for family in _INSTALLED if family.data == kind):
         with suppress(WiringError):
-            return [*sibling_files(params.checkpoint), *_for_family(params, family).named_files()]
-    return sibling_files(params.checkpoint)
+            return [
+                *families.files_beside(params.checkpoint),
+                *_for_family(params, family).named_files(),
+            ]
+    return families.files_beside(params.checkpoint)
 
 
 def _run(params: Any, step: Step) -> Outcome:

@@ -55,6 +55,7 @@ def train(job: Job, ranks: Ranks) -> None:
 
     if checkpoints.needs_baseline:
         task.initialise(ranks.map_across_ranks)
+        ranks.copy_weights(task.model, 0)  # Two devices need not compute the same bits.
         evaluate_at(Position())
     start = position = checkpoints.resume()
     last_step = sampler.last_step(start, params.max_steps, params.epochs)

@@ -1,11 +1,11 @@
 """The `verify` op: checks an exported file, and proves what it computes."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated
 
 from voxrecipe.cpp_check import FileReport
 from voxrecipe.ops import families
-from voxrecipe.ops.checkpoint import sibling_files
 from voxrecipe.ops.families import Family, Format, VerifyOptions
 from voxrecipe.ops.kinds import CHECKPOINT, DATASET, MODEL, REPORT
 from voxrecipe.ops.verify.report import outcome_of
@@ -18,6 +18,8 @@ from voxrecipe.runner.api import (
     PositiveFloat,
     Problem,
     Step,
+    UserError,
+    WiringError,
     param,
     source,
 )
@@ -26,21 +28,22 @@ AUDIO_NEEDS_CHECKPOINT = "needs the checkpoint too, from which PyTorch computes 
 
 
 class VerifyParams(Params, kw_only=True, frozen=True):
-    model: Annotated[str, source("The GGUF file, from any exporter.", MODEL)]
+    model: Annotated[str, source("A GGUF encoder or an ONNX voice, from any exporter.", MODEL)]
     checkpoint: Annotated[
         str | None,
         source(
-            "What the file was exported from. Without it, the probe stored in the file serves.",
+            "What the file was exported from. Without it, an encoder's stored probe serves.",
             CHECKPOINT,
             hub=True,
         ),
     ] = None
     audio: Annotated[
         str | None,
-        source("A clip, or a folder of them, to compare on in place of built-in probes.", DATASET),
+        source("For an encoder: clips to compare on, in place of built-in probes.", DATASET),
     ] = None
     max_error: Annotated[
-        PositiveFloat | None, param("Fail if the embedding's relative L2 error is above this.")
+        PositiveFloat | None,
+        param("Fail if the relative L2 error of the embedding or samples is above this."),
     ] = None
     strict: Annotated[bool, param("Fail on warnings too.")] = False
 
@@ -55,8 +58,12 @@ def find_format(model: str) -> tuple[Family, Format]:
     return offered[0][0], offered[0][2]
 
 
-def require_match(checkpoint: Family | None, model: Family) -> None:
-    families.require(checkpoint, [model], "the check of this file", "checkpoint")
+def require_match(
+    checkpoint: Family | None, audio: str | None, family: Family, format: Format
+) -> None:
+    families.require(checkpoint, [family], "the check of this file", "checkpoint")
+    if audio and "audio" not in format.takes:
+        raise WiringError(f"audio does not apply to a {family.noun}.", "audio")
 
 
 def verify_files(
@@ -66,38 +73,53 @@ def verify_files(
     for model in models:
         family, format = find_format(model)
         if format not in verifiers:
-            if options.checkpoint:
-                require_match(families.family_of(options.checkpoint, step), family)
+            for problem in format.verify_problems():
+                raise UserError(f"verify {problem.message}")
+            given = families.family_of(options.checkpoint, step) if options.checkpoint else None
+            require_match(given, options.audio, family, format)
             verifiers[format] = format.verifier(options, step)
         yield verifiers[format](model)
 
 
-def _variant(params: VerifyParams) -> str:
-    family, _ = find_format(params.model)
-    if params.checkpoint:
-        require_match(families.expected_family(params.checkpoint), family)
-    return family.name
+def _expected(params: VerifyParams) -> tuple[Family, Format] | None:
+    is_unknown = isinstance(params.model, Pending) and not params.model.variant
+    return None if is_unknown else find_format(params.model)
+
+
+def _variant(params: VerifyParams) -> None:
+    if expected := _expected(params):
+        given = families.expected_family(params.checkpoint) if params.checkpoint else None
+        require_match(given, params.audio, *expected)
 
 
 def _check(params: VerifyParams) -> Iterator[Problem]:
-    yield from find_format(params.model)[1].verify_problems()
+    if expected := _expected(params):
+        yield from expected[1].verify_problems()
     if params.audio and not params.checkpoint:
         yield Problem(f"audio {AUDIO_NEEDS_CHECKPOINT}", "audio")
+
+
+def _reads(params: VerifyParams) -> list[str]:
+    model = Path(params.model)
+    beside = (
+        str(file) for file in find_format(params.model)[0].side_files(model) if file.is_file()
+    )
+    return [*families.files_beside(params.checkpoint), *beside]
 
 
 def _run(params: VerifyParams, step: Step) -> Outcome:
     options = VerifyOptions(params.checkpoint, params.audio, params.max_error, params.strict)
     (report,) = verify_files([params.model], options, step)
-    return outcome_of(report, step)
+    return outcome_of(report, find_format(params.model)[1].result, step)
 
 
 OP = Op(
-    summary="Check a GGUF speaker encoder in C++, and compare it with PyTorch layer by layer.",
+    summary="Check an exported file on the engine that runs it, and compare it with PyTorch.",
     params=VerifyParams,
     outputs={"report": Output(REPORT, "report.json", "Every check, as `verify --json` gives it.")},
     run=_run,
     variant=_variant,
     check=_check,
-    reads=lambda params: sibling_files(params.checkpoint),
-    libraries=("torch",),
+    reads=_reads,
+    libraries=("onnxruntime", "torch"),
 )

@@ -1,4 +1,4 @@
-"""`voxrecipe verify`: check GGUF files from any exporter."""
+"""`voxrecipe verify`: check files from any exporter."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -10,7 +10,9 @@ from voxrecipe.runner.api import Command, Console, UsageError, is_hub_id, printa
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("models", nargs="+", metavar="MODEL.gguf")
+    parser.add_argument(
+        "models", nargs="+", metavar="MODEL", help="a .gguf encoder or an .onnx voice"
+    )
     parser.add_argument(
         "--checkpoint", metavar="PATH", help="compare with these weights (a path or a hub id)"
     )
@@ -18,7 +20,7 @@ def _add_arguments(parser: ArgumentParser) -> None:
         "--audio", metavar="PATH", help="compare on this clip or folder, not on built-in probes"
     )
     parser.add_argument(
-        "--max-error", type=float, metavar="E", help="budget for the embedding's relative L2 error"
+        "--max-error", type=float, metavar="E", help="budget for the output's relative L2 error"
     )
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("--json", action="store_true", help="print every check as JSON")
@@ -54,7 +56,7 @@ def _refuse_mistakes(args: Namespace) -> None:
     if args.max_error is not None and not args.max_error > 0:
         raise UsageError(f"--max-error takes a number above 0, not {args.max_error}")
     # `--junit *.gguf` would take the first model for the report, and overwrite it.
-    if args.junit and args.junit.suffix.lower() == ".gguf":
+    if args.junit and args.junit.suffix.lower() in (".gguf", ".onnx"):
         raise UsageError(f"{args.junit}: --junit names the report to write, such as verify.xml")
 
 
@@ -66,4 +68,4 @@ def _write(path: Path, document: bytes) -> None:
         raise UsageError(f"{path}: cannot write the JUnit report ({error.strerror})") from error
 
 
-COMMAND = Command("Check GGUF speaker encoders, from any exporter.", _add_arguments, _run)
+COMMAND = Command("Check GGUF encoders and ONNX voices, from any exporter.", _add_arguments, _run)

@@ -52,7 +52,7 @@ def to_junit(reports: Sequence[FileReport], *, strict: bool) -> bytes:
     return document
 
 
-def outcome_of(report: FileReport, step: Step) -> Outcome:
+def outcome_of(report: FileReport, result: str, step: Step) -> Outcome:
     step.show(*_sections(report))
 
     statuses = [check.status for check in report.checks]
@@ -62,7 +62,7 @@ def outcome_of(report: FileReport, step: Step) -> Outcome:
         "failures": statuses.count("fail"),
         "warnings": statuses.count("warn"),
         "evidence": report.evidence,
-        "embedding_error": error if math.isfinite(error) else None,
+        f"{result}_error": error if math.isfinite(error) else None,
     }
     if not report.ok:
         # A run's summary shows the first line alone.
@@ -88,10 +88,11 @@ def _sections(report: FileReport) -> Iterator[Section]:
         columns=["status", "check", "subject", "message"],
         rows=[[check.status, check.id, check.subject, check.message] for check in checks],
     )
-    if layers := [layer for layer in report.layers if 0 < layer.error < math.inf]:
+    judged = (layer for layer in report.layers if math.isfinite(layer.tolerance))
+    if layers := [layer for layer in judged if 0 < layer.error < math.inf]:
         yield Bars(
             title="Error by layer",
-            caption="ggml against PyTorch, on the probe where the error is largest.",
+            caption="The file against PyTorch, on the probe where the error is largest.",
             y_label="relative L2",
             labels=[layer.layer for layer in layers],
             groups={

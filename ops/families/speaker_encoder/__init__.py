@@ -72,6 +72,9 @@ FAMILY = Family(
     formats={
         "gguf": Format(
             export=lazy(f"{__name__}.export:export"),
+            dtypes=("f16", "f32", "bf16", "q8_0"),
+            result="embedding",
+            takes=("audio",),
             verifier=_gguf_verifier,
             verify_problems=lambda: [] if cpp_check.is_built() else [Problem(cpp_check.NOT_BUILT)],
         )

@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 from gguf import GGUFWriter
 
+from voxrecipe.ops.families import ExportOptions
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.gguf_file import (
     ARCHITECTURE,
@@ -19,14 +20,15 @@ from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights, load_
 from voxrecipe.runner.api import Outcome, Step, Table, UserError, first_few
 
 
-def export(checkpoint: str, dtype: str, step: Step) -> Outcome:
+def export(options: ExportOptions, step: Step) -> Outcome:
+    checkpoint, dtype = options.checkpoint, options.dtype
     weights = load_encoder(checkpoint, step)
     stored = {name: store(tensor.numpy(), dtype) for name, tensor in weights.tensors.items()}
     _refuse_overflow(checkpoint, weights, stored)
     for caveat in _caveats(weights.config, dtype):
         step.warn(caveat)
 
-    path = step.output("model")
+    path = step.output("model", f"{options.name}.gguf")
     with closing(GGUFWriter(path, ARCHITECTURE)) as writer:
         describe_model(writer, weights.config, dtype)
         record_proof(writer, weights, stored)

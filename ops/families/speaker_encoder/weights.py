@@ -84,7 +84,7 @@ def _weight_files(name: str, path: Path, step: Step | None) -> tuple[Path, ...]:
         listing = ", ".join(file.name for file in others) or "no other weights"
         raise UserError(
             f"{name}: holds no {checkpoint.WEIGHTS_FILE}, and {listing}. "
-            "Give the path of the weights file."
+            "Give the path of the weights file, or on the hub hf://OWNER/NAME/FILE."
         )
     return tuple(others)
 

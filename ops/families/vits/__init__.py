@@ -1,12 +1,13 @@
 """The family `vits`: voices, with the model, losses and tokenizer of coqui-tts."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated
 
 from msgspec import Meta
 
-from voxrecipe.ops.checkpoint import read_foreign_config
-from voxrecipe.ops.families import Family, lazy
+from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
+from voxrecipe.ops.families import Family, Format, lazy
 from voxrecipe.ops.families.vits.settings import VitsModel
 from voxrecipe.ops.optim.settings import AdamWSettings
 from voxrecipe.ops.training.params import (
@@ -16,7 +17,7 @@ from voxrecipe.ops.training.params import (
     Optimizer,
     Schedule,
 )
-from voxrecipe.runner.api import Problem, UsageError, missing_extra, param
+from voxrecipe.runner.api import PositiveInt, Problem, missing_extra, param
 
 
 class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
@@ -33,6 +34,16 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
         Annotated[list[str], Meta(max_length=10)] | None,
         param("Spoken at each evaluation. If null, two held-out transcripts."),
     ] = None
+    adversarial: Annotated[
+        bool | None,
+        param(
+            "Train against a discriminator. If null, yes, unless the voice came from an `.onnx`."
+        ),
+    ] = None
+    teach_steps: Annotated[
+        PositiveInt,
+        param("For an `.onnx`: steps in which a new posterior encoder learns the voice."),
+    ] = 600
     optimizer: Optimizer = AdamWSettings(betas=(0.8, 0.99), eps=1e-9)
     lr: LearningRate = 0.0002
     schedule: Schedule = "exponential"
@@ -43,17 +54,55 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
         yield from missing_extra("TTS", "vits")
 
 
-def _speak(*arguments: Any, **options: Any) -> Any:
-    for problem in missing_extra("TTS", "vits"):
-        raise UsageError(f"speak {problem.message}")
-    return lazy(f"{__name__}.speak:speak_text")(*arguments, **options)
+def piper_file(path: Path) -> Path | None:
+    """`path` if it is Piper's `.onnx` or `.ckpt`, or the only such file in a folder of Piper's."""
+    if path.is_dir():
+        found = [file for file in path.iterdir() if file.is_file() and piper_file(file)]
+        is_another_s = read_foreign_config(path).keys() & {"model", "model_type"}
+        return found[0] if len(found) == 1 and not is_another_s else None
+    suffix = path.suffix.lower()
+    return (
+        path
+        if suffix == ".onnx" or (suffix == ".ckpt" and holds_tensor(path, "model_g."))
+        else None
+    )
+
+
+def _recognises(path: Path) -> bool:
+    config = read_foreign_config(path)
+    return "vits" in (config.get("model"), config.get("model_type")) or bool(piper_file(path))
+
+
+def _side_files(file: Path) -> list[Path]:
+    if piper_file(file):
+        return [file.with_name(name) for name in (f"{file.name}.json", "tokens.txt", "MODEL_CARD")]
+    if holds_tensor(file, "text_encoder.embed_tokens"):
+        return [file.with_name("vocab.json"), file.with_name("tokenizer_config.json")]
+    return [file.with_name("speaker_ids.json"), file.with_name("language_ids.json")]
 
 
 FAMILY = Family(
     noun="VITS voice",
     params=VitsParams,
     prepare=lazy(f"{__name__}.prepare:prepare"),
-    recognises=lambda path: read_foreign_config(path).get("model") == "vits",
-    speak=_speak,
-    libraries=("coqui-tts",),
+    recognises=_recognises,
+    side_files=_side_files,
+    formats={
+        "onnx": Format(
+            export=lazy(f"{__name__}.exporting:export"),
+            dtypes=("f32", "f16", "int8"),
+            verifier=lazy(f"{__name__}.checking:verifier"),
+            result="samples",
+            takes=("language",),
+            export_problems=lambda: [*missing_extra("TTS", "vits"), *missing_extra("onnx", "vits")][
+                :1
+            ],
+            verify_problems=lambda: [
+                *missing_extra("onnx", "onnx"),
+                *missing_extra("onnxruntime", "onnx"),
+            ][:1],
+        )
+    },
+    speak=lazy(f"{__name__}.speak:speak"),
+    libraries=("coqui-tts", "onnx"),
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from TTS.tts.configs.vits_config import VitsConfig
 
-from voxrecipe.ops.families.vits import config as coqui
+from voxrecipe.ops.families.vits.alphabet import named
 from voxrecipe.ops.training.clips import Recording, Rejects
 from voxrecipe.runner.api import UserError
 
@@ -53,10 +53,10 @@ def spellable(
             continue
         counts += unknown
         first = dict.fromkeys(unknown, line.recording.clip.origin) | first
-        names = ", ".join(map(coqui.named, unknown))
+        names = ", ".join(map(named, unknown))
         rejects.add(line.recording.clip, f"not in the alphabet: {names}")
     notes = [
-        f"{coqui.named(symbol)} is not in the alphabet: {count} times, first at {first[symbol]}"
+        f"{named(symbol)} is not in the alphabet: {count} times, first at {first[symbol]}"
         for symbol, count in counts.most_common()
     ]
     return kept, notes

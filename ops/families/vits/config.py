@@ -1,5 +1,8 @@
 """Building and changing Coqui's configuration."""
 
+import json
+import math
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,16 +12,44 @@ from TTS.tts.utils.languages import normalize_language
 from TTS.tts.utils.text import cleaners
 from TTS.tts.utils.text.tokenizer import TTSTokenizer
 
+from voxrecipe.ops.corpus.language import base_code
+from voxrecipe.ops.families.vits import espeak
 from voxrecipe.ops.families.vits.settings import AUDIO, CONFIG, MODEL_ARGS
 from voxrecipe.runner.api import UserError, did_you_mean
 
 _GRAPHEMES = "TTS.tts.utils.text.characters.Graphemes"
+BLANK, BOS, EOS = "<BLNK>", "<BOS>", "<EOS>"
 
 
 def new_config() -> VitsConfig:
     config = VitsConfig(text_cleaner="multilingual_cleaners")
-    config.characters = CharactersConfig(blank="<BLNK>")
+    config.characters = CharactersConfig(blank=BLANK)
     set_alphabet(config, "")
+    return config
+
+
+def imported_config(
+    settings: Mapping[str, Any], rows: Mapping[str, int], speakers: list[str], language: str | None
+) -> VitsConfig:
+    """For a voice from another program. Its symbols keep the order of their `rows`."""
+    config = VitsConfig(speakers=speakers if len(speakers) > 1 else [])
+    config.characters = CharactersConfig(
+        characters_class=_GRAPHEMES,
+        characters="".join(sorted((s for s in rows if len(s) == 1), key=rows.__getitem__)),
+        punctuations="",
+        blank=BLANK,
+        bos=BOS if BOS in rows else None,
+        eos=EOS if EOS in rows else None,
+        is_unique=False,
+        is_sorted=False,
+    )
+    implied = {
+        "hop_length": math.prod(settings["upsample_rates_decoder"]),
+        "use_speaker_embedding": len(speakers) > 1,
+    }
+    apply(config, json.loads(json.dumps({**settings, **implied})))  # Coqui wants lists for tuples.
+    config.languages = [language.replace("_", "-")] if language else []
+    choose_language(config)
     return config
 
 
@@ -63,7 +94,7 @@ def set_alphabet(config: VitsConfig, alphabet: Iterable[str]) -> None:
         characters="".join(sorted(alphabet)),
         punctuations="",
         pad=old.pad,
-        blank=old.blank or "<BLNK>",
+        blank=old.blank or BLANK,
         bos=old.bos,
         eos=old.eos,
     )
@@ -76,13 +107,47 @@ def choose_language(config: VitsConfig, language: str | None = None) -> None:
     config.languages = config.languages or in_datasets or [fallback]
 
 
-def symbols_of(text: str, tokenizer: TTSTokenizer, language: str) -> str:
-    """What the tokenizer looks up, before it drops the symbols that it does not know."""
+def select_language(config: VitsConfig, language: str | None) -> None:
+    """Keep one of a voice's languages."""
+    known = config.languages if config.model_args.use_language_embedding else config.languages[:1]
+    chosen = known if language is None else matching_languages(known, language)
+    if len(chosen) != 1:
+        raise UserError(f"set language to one of this voice's: {', '.join(known)}.")
+    config.languages = chosen
+    if config.phonemizer == "multi_phonemizer":
+        by_language = {dataset.language: dataset.phonemizer for dataset in config.datasets}
+        config.phonemizer, config.phoneme_language = by_language.get(chosen[0]), chosen[0]
+
+
+def matching_languages(known: list[str], language: str) -> list[str]:
+    same = [name for name in known if base_code(name) == base_code(language)]
+    return [language] if language in known else same
+
+
+def cleaned(text: str, tokenizer: TTSTokenizer, language: str) -> str:
     if tokenizer.text_cleaner:
         text = tokenizer.text_cleaner(text, lang=normalize_language(language))
-    if tokenizer.phonemizer:
-        text = tokenizer.phonemizer.phonemize(text, separator="", language=language)
-    return text
+    return text if tokenizer.phonemizer else _decomposed_to_fit(text, tokenizer)
+
+
+def symbols_of(text: str, tokenizer: TTSTokenizer, language: str) -> str:
+    """What the tokenizer looks up, before it drops the symbols that it does not know."""
+    text, phonemizer = cleaned(text, tokenizer, language), tokenizer.phonemizer
+    if not phonemizer:
+        return text
+    # These are the settings of a voice from Piper, which must go on hearing what Piper sends.
+    if phonemizer.name() == "espeak" and tokenizer.use_eos_bos and not tokenizer.text_cleaner:
+        return " ".join(espeak.sentences(text, phonemizer.language))
+    return str(phonemizer.phonemize(text, separator="", language=language))
+
+
+def _decomposed_to_fit(text: str, tokenizer: TTSTokenizer) -> str:
+    """Piper's alphabets hold `и` and a breve in place of `й`."""
+    if unicodedata.is_normalized("NFD", text):
+        return text
+    known = set(tokenizer.characters.vocab)
+    pairs = ((symbol, unicodedata.normalize("NFD", symbol)) for symbol in text)
+    return "".join(parts if s not in known and known.issuperset(parts) else s for s, parts in pairs)
 
 
 def tokens_of(symbols: str, tokenizer: TTSTokenizer) -> list[int]:
@@ -92,11 +157,6 @@ def tokens_of(symbols: str, tokenizer: TTSTokenizer) -> list[int]:
         use_eos_bos=tokenizer.use_eos_bos,
     )
     return list(plain.text_to_ids(symbols))
-
-
-def named(symbol: str) -> str:
-    """With its code point, since the usual culprits look alike."""
-    return f"{symbol!r} (U+{ord(symbol):04X})"
 
 
 def _owner(config: VitsConfig, name: str) -> Any:

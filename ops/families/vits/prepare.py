@@ -1,22 +1,34 @@
 """From transcribed speech, and perhaps a trained voice, to a configuration and tokenized clips."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any
 
 import msgspec
 from TTS.tts.configs.vits_config import VitsConfig
 
+from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.corpus.text import TextRules, normaliser
-from voxrecipe.ops.families.vits import VitsParams, checks
+from voxrecipe.ops.families.vits import VitsParams, checks, espeak
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits.checks import Line
-from voxrecipe.ops.families.vits.settings import IGNORED, MODEL_ARGS, PRESETS, SPEAKING_ONLY
+from voxrecipe.ops.families.vits.settings import (
+    FROM_ONNX,
+    IGNORED,
+    MODEL_ARGS,
+    PRESETS,
+    SPEAKING_ONLY,
+)
+from voxrecipe.ops.families.vits.sources import find_voice
 from voxrecipe.ops.families.vits.voice import Voice, build_model, spell
-from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.families.vits.weights import DURATION_POSTERIOR, POSTERIOR_ENCODER
 from voxrecipe.ops.training.clips import Rejects, content_of, measure
 from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
 from voxrecipe.runner.api import Step, UserError
+
+_LESSONS, _LONGEST_LESSON = 32, 400
 
 
 class Utterance(Example, frozen=True, kw_only=True, gc=False):
@@ -32,19 +44,25 @@ class VitsSetup:
     text_rules: TextRules | None
     sentences: list[tuple[str, list[int]]]
     """The test sentences, with their tokens."""
+    untrained: tuple[str, ...] = ()
+    """The layers that an ONNX lost, and that this training leaves as they are."""
+    lessons: Sequence[list[int]] = ()
+    """The texts on which a new posterior encoder is taught, for `teach_steps`."""
+    teach_steps: int = 0
 
 
 def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingPlan:
-    files = ["*.json", "*.pth", "*.safetensors"]
-    start = Voice.at(locate_model(checkpoint, files, step=step)) if checkpoint else None
+    start = find_voice(checkpoint, step) if checkpoint else None
+    if start and start.origin and start.origin.warning:
+        step.warn(start.origin.warning)
     config = _configure(params, start, step)
     lines, rules = _read_lines(params, config, start, step)
     _choose_alphabet(params, config, lines, step if start else None)
     _choose_speakers(config, lines, step)
 
     model = build_model(config)  # Settings that Coqui refuses should fail before any launch.
-    if start:
-        start.load_into(model, step.warn)
+    for note in start.load_into(model) if start else ():
+        step.warn(note)
     speakers = {name: index for index, name in enumerate(config.speakers)}
 
     def utterance(line: Line) -> Utterance:
@@ -63,14 +81,32 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         config.test_sentences = [line.recording.clip.text for line in (held_out or train)[:2]]
     sentences = [(text, spell(text, rules, model, step.warn)) for text in config.test_sentences]
     settings = coqui.settings_of(config)
+    untrained = start.untrained if start else ()
+    is_taught = POSTERIOR_ENCODER[0] in untrained
+    lessons = [
+        utterance(line).tokens[:_LONGEST_LESSON]
+        for line in islice(cycle(train), _LESSONS * is_taught)
+    ]
+    setup = VitsSetup(
+        config=config,
+        start=start,
+        text_rules=rules,
+        sentences=sentences,
+        untrained=DURATION_POSTERIOR if untrained and config.model_args.freeze_DP else (),
+        lessons=lessons,
+        teach_steps=params.teach_steps,
+    )
+    task = "task:VitsTask" if config.model_args.init_discriminator else "onnx_tuning:OnnxTuningTask"
     return TrainingPlan(
-        task="voxrecipe.ops.families.vits.task:VitsTask",
-        setup=VitsSetup(config=config, start=start, text_rules=rules, sentences=sentences),
+        task=f"{__package__}.{task}",
+        setup=setup,
         train=[utterance(line) for line in train],
         held_out=[utterance(line) for line in held_out],
         identity={
             "model": {name: settings[name] for name in settings if name not in SPEAKING_ONLY},
             "alphabet": repr("".join(sorted(coqui.alphabet_of(model.tokenizer)))),
+            "adversarial": config.model_args.init_discriminator,
+            "teach_steps": params.teach_steps if is_taught else None,
             "speakers": digest(config.speakers),
             "checkpoint": start and content_of([str(start.weights_file)], step),
         },
@@ -85,9 +121,36 @@ def _configure(params: VitsParams, start: Voice | None, step: Step) -> VitsConfi
         step.warn(f"model.{name} has no effect. For speaking, set model.inference_{name}.")
     # What an earlier training froze or reset does not carry over.
     earlier = {name: False for name in MODEL_ARGS if name.startswith(("freeze_", "reinit_"))}
-    config = start.config() if start else coqui.new_config()
-    coqui.apply(config, earlier | preset | given)
+    config = deepcopy(start.config) if start else coqui.new_config()
+    is_from_onnx = bool(start and start.untrained)
+    coqui.apply(config, earlier | (FROM_ONNX if is_from_onnx else {}) | preset | given)
+    args = config.model_args
+    args.init_discriminator = not is_from_onnx if params.adversarial is None else params.adversarial
+    if not args.init_discriminator and not args.freeze_DP:
+        raise UserError(
+            "only adversarial training learns durations. Set adversarial: true, or "
+            "model.freeze_DP: true."
+        )
+    if start and args.freeze_DP and is_from_onnx and "length_scale" not in given:
+        # At a lower rate a frame lasts longer, and the frozen durations are counted in frames.
+        args.length_scale *= config.audio.sample_rate / start.config.audio.sample_rate
+    if is_from_onnx:
+        step.warn(_warning_for_onnx(config))
     return config
+
+
+def _warning_for_onnx(config: VitsConfig) -> str:
+    args = config.model_args
+    if args.init_discriminator or not args.freeze_encoder:
+        return (
+            "this voice came from an ONNX file, which lacks layers that training needs. With "
+            "adversarial or an unfrozen text encoder, a short training can ruin it. Listen to the "
+            "samples, or start from its .ckpt"
+        )
+    return (
+        "tuning from an ONNX file is experimental: the voice moves towards the speaker, but keeps "
+        "its own timing and sounds rougher. Its .ckpt, if published, is the better start"
+    )
 
 
 def _read_lines(
@@ -104,7 +167,7 @@ def _read_lines(
     has_own_rules = corpus.text_rules not in (None, TextRules())
     rules = corpus.text_rules if has_own_rules or not start else start.text_rules
     rewrite = normaliser(rules) if rules and not has_own_rules else str
-    coqui.choose_language(config, rules.language if rules else None)
+    _choose_language(params, config, rules.language if rules else None, step if start else None)
     tokenizer, language = coqui.tokenizer_of(config), config.languages[0]
     lines = []
     for recording in recordings:
@@ -120,6 +183,43 @@ def _read_lines(
     if not lines:
         raise UserError(f"{corpus.root}: no clip is left to train on.")
     return lines, rules
+
+
+def _choose_language(
+    params: VitsParams, config: VitsConfig, language: str | None, tell: Step | None
+) -> None:
+    """`language` is the corpus's. `tell` is None unless there is a voice to start from."""
+    trained = config.languages
+    known = coqui.matching_languages(trained, language) if language else trained
+    if tell and (known or not language):
+        coqui.select_language(config, language)
+    elif tell and language:
+        config.languages = [language]
+        if config.model_args.use_language_embedding:
+            tell.warn(f"the voice has not learnt {language}, so that language starts untrained")
+
+    old = config.phoneme_language
+    if config.use_phonemes and not (params.model and params.model.phoneme_language):
+        if language and base_code(language) != base_code(old or ""):
+            is_espeak = (
+                config.phonemizer in (None, "espeak", "multi_phonemizer") and language != "en"
+            )
+            config.phoneme_language = espeak.language_of(language) if is_espeak else language
+            if config.phonemizer == "multi_phonemizer":
+                config.phonemizer = "espeak"
+            if tell and old:
+                tell.warn(
+                    f"phoneme_language changes from {old} to {config.phoneme_language}, the "
+                    "corpus's language. Set model.phoneme_language to choose another."
+                )
+        elif tell and not language:
+            tell.warn(
+                f"the corpus states no language, so its text is read as {old}, the voice's. "
+                "If that is wrong, set language in resample, or model.phoneme_language."
+            )
+    elif config.use_phonemes and old and not config.model_args.use_language_embedding:
+        config.languages = coqui.matching_languages(config.languages, old) or [old]
+    coqui.choose_language(config, language)
 
 
 def _choose_alphabet(
@@ -143,6 +243,8 @@ def _choose_alphabet(
         )
         kept = len(alphabet & trained)
         tell.warn(f"the alphabet has changed: {kept} characters keep their embeddings{details}")
+        if alphabet - trained and config.model_args.freeze_encoder:
+            tell.warn("the new characters cannot be learnt while model.freeze_encoder is true")
 
 
 def _choose_speakers(config: VitsConfig, lines: Sequence[Line], step: Step) -> None:

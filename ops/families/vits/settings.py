@@ -85,6 +85,14 @@ SPEAKING_ONLY = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
+    "medium": {
+        "resblock_type_decoder": "2",
+        "resblock_kernel_sizes_decoder": [3, 5, 7],
+        "resblock_dilation_sizes_decoder": [[1, 2], [2, 6], [3, 12]],
+        "upsample_rates_decoder": [8, 8, 4],
+        "upsample_kernel_sizes_decoder": [16, 16, 8],
+        "upsample_initial_channel_decoder": 256,
+    },
     "tiny": {
         "hidden_channels": 16,
         "hidden_channels_ffn_text_encoder": 32,
@@ -97,14 +105,25 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-_PRESET = param("`default` is Coqui's model, of 83 M parameters. `tiny` is for trying a recipe.")
+FROM_ONNX: dict[str, Any] = {
+    "freeze_encoder": True,
+    "freeze_DP": True,
+    "dropout_p_text_encoder": 0.0,
+    "spec_segment_size": 64,
+}
+"""The defaults for tuning a bare ONNX. What holds the words and their timing stays as it is."""
+
+_PRESET = param(
+    "`default` is Coqui's model, of 83 M parameters. `medium` has Piper's smaller decoder, and "
+    "speaks several times as fast. `tiny` is for trying a recipe."
+)
 _IGNORED = param("Has no effect. Set the one whose name starts with `inference_`.")
 _OWNERS = {"VitsArgs": MODEL_ARGS, "BaseAudioConfig": AUDIO, "VitsConfig": CONFIG}
 
 VitsModel: Any = msgspec.defstruct(
     "VitsModel",
     [
-        ("preset", Annotated[Literal["default", "tiny"] | None, _PRESET], None),
+        ("preset", Annotated[Literal["default", "medium", "tiny"] | None, _PRESET], None),
         *(
             (
                 name,

@@ -32,22 +32,23 @@ class VitsTask(Task):
 
     def __init__(self, setup: VitsSetup, device: torch.device) -> None:
         super().__init__(setup, device)
-        self._setup = setup
+        self.setup = setup
         vits = voice.build_model(setup.config)
         if setup.start:
-            setup.start.load_into(vits, note=lambda already_told: None)
+            setup.start.load_into(vits)
         vits.on_init_end(None)  # Obeys the reinit_ settings,
         vits.on_epoch_start(None)  # and the freeze_ ones.
         vits.forward_mas = _in_float32(vits.forward_mas, device)
-        self.model = self._vits = vits.to(device)
+        self.model = self.vits = vits.to(device)
         self._generated_from: Batch | None = None
-        self._criteria = vits.get_criterion()
-        generator = nn.ModuleDict(
-            {name: part for name, part in vits.named_children() if name != "disc"}
-        )
-        self.parts = {
-            "discriminator": Part(vits.disc, self._discriminator_losses),
-            "generator": Part(generator, self._generator_losses),
+        self.criteria = vits.get_criterion()
+        self.parts = self.make_parts()
+
+    def make_parts(self) -> Mapping[str, Part]:
+        generator = {name: part for name, part in self.vits.named_children() if name != "disc"}
+        return {
+            "discriminator": Part(self.vits.disc, self._discriminator_losses),
+            "generator": Part(nn.ModuleDict(generator), self.generator_losses),
         }
 
     def load(self, example: Utterance, rng: np.random.Generator) -> tuple[Tensor, Utterance]:
@@ -57,34 +58,39 @@ class VitsTask(Task):
         waves, utterances = zip(*samples, strict=True)
         tokens = [torch.tensor(utterance.tokens) for utterance in utterances]
         return _audio_batch(waves) | {
-            "tokens": pad_sequence(tokens, True, self._vits.tokenizer.pad_id or 0),
+            "tokens": pad_sequence(tokens, True, self.vits.tokenizer.pad_id or 0),
             "token_lens": torch.tensor([len(each) for each in tokens]),
             "speakers": torch.tensor([utterance.speaker for utterance in utterances]),
         }
 
     def counts(self, batch: Batch) -> Mapping[str, float]:
-        longest = batch["waveform"].shape[-1] // self._vits.config.audio.hop_length
+        longest = batch["waveform"].shape[-1] // self.vits.config.audio.hop_length
         frames = (longest * batch["waveform_rel_lens"]).int()
         return {"frames": float(frames.sum()), "tokens": float(batch["token_lens"].sum())}
 
     def evaluate(self, batch: Batch) -> Mapping[str, tuple[float, float]]:
-        losses, count = self._generator_losses(batch), len(batch["tokens"])
+        losses, count = self.generator_losses(batch), len(batch["tokens"])
         return {
             f"held_out_{name}_loss": (float(losses[f"loss_{name}"]) * count, count)
             for name in ("mel", "kl", "duration")
+            if f"loss_{name}" in losses
         }
 
     def review(self, means: Mapping[str, float], map_across_ranks: MapAcrossRanks) -> Evaluation:
         if not all(map(math.isfinite, means.values())):
             return Evaluation()  # Such a model may ask for a clip of any length.
-        spoken = map_across_ranks(self._speak, range(len(self._setup.sentences)))
+        spoken = map_across_ranks(self._speak, range(len(self.setup.sentences)))
         return Evaluation(sections=[section for sections in spoken for section in sections])
 
     def save(self, folder: Path) -> None:
-        config = self._vits.config
+        config = self.vits.config
         (folder / checkpoint.WEIGHTS_FILE).write_bytes(save(self._weights()))
         config.save_json(str(folder / checkpoint.CONFIG_FILE))
-        extras = {"text_rules": msgspec.to_builtins(self._setup.text_rules)}
+        extras = {"text_rules": msgspec.to_builtins(self.setup.text_rules)}
+        if (start := self.setup.start) and start.origin:
+            extras["origin"] = msgspec.to_builtins(start.origin)
+        if self.setup.untrained:
+            extras["untrained"] = self.setup.untrained
         info = checkpoint.CheckpointInfo(
             task="vits", model=coqui.settings_of(config), extras=extras
         )
@@ -100,38 +106,36 @@ class VitsTask(Task):
     def _discriminator_losses(self, batch: Batch) -> dict[str, Tensor]:
         """Also runs the generator, whose outputs Coqui keeps for the generator's losses."""
         self._generated_from = batch
-        speakers = batch["speakers"] if self._vits.args.use_speaker_embedding else None
-        conditions = {"speaker_ids": speakers, "d_vectors": None, "language_ids": None}
-        self._batch = self._with_spectra(batch) | conditions
-        _, losses = self._vits.train_step(self._batch, self._criteria[0], optimizer_idx=0)
+        self._batch = self.with_spectra(batch) | voice.conditions(self.vits, batch["speakers"])
+        _, losses = self.vits.train_step(self._batch, self.criteria[0], optimizer_idx=0)
         return {"loss_disc": losses["loss"]}
 
-    def _generator_losses(self, batch: Batch) -> dict[str, Tensor]:
+    def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
         # Gradients must pass through the discriminator without landing on it.
-        self._vits.disc.requires_grad_(False)
+        self.vits.disc.requires_grad_(False)
         if batch is not self._generated_from:  # Coqui keeps the outputs of one batch only.
             self._discriminator_losses(batch)
-        _, losses = self._vits.train_step(self._batch, self._criteria[1], optimizer_idx=1)
-        self._vits.disc.requires_grad_(True)
+        _, losses = self.vits.train_step(self._batch, self.criteria[1], optimizer_idx=1)
+        self.vits.disc.requires_grad_(True)
         terms = {name: losses[name] for name in _GENERATOR_LOSSES}
         terms["loss_kl"] = terms["loss_kl"] * batch.get("frames_weight", 1)
         terms["loss_duration"] = terms["loss_duration"] * batch.get("tokens_weight", 1)
         return {"loss": sum(terms.values()), **terms}
 
-    def _with_spectra(self, batch: Batch) -> dict[str, Any]:
+    def with_spectra(self, batch: Batch) -> dict[str, Any]:
         with torch.autocast(self.device.type, enabled=False):
-            return dict(self._vits.format_batch_on_device(dict(batch)))
+            return dict(self.vits.format_batch_on_device(dict(batch)))
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: tensor.cpu().contiguous() for name, tensor in self.model.state_dict().items()}
 
     def _speak(self, index: int) -> list[Section]:
-        (text, tokens), settings = self._setup.sentences[index], self._vits.config.audio
+        (text, tokens), settings = self.setup.sentences[index], self.vits.config.audio
         torch.manual_seed(index)
-        samples, alignment = voice.speak(self._vits, tokens, speaker=0)
+        samples, alignment = voice.speak(self.vits, tokens, speaker=0)
         samples = samples[: _LONGEST_SAMPLE_SECONDS * settings.sample_rate]
         padded = nn.functional.pad(samples, (0, settings.fft_size)).to(self.device)
-        mel = self._with_spectra(_audio_batch([padded]))["mel"][0].cpu()
+        mel = self.with_spectra(_audio_batch([padded]))["mel"][0].cpu()
         title, wav = f"Sample {index + 1}", audio.wav_bytes(samples.numpy(), settings.sample_rate)
         return [
             Audio(title=title, caption=text, data=wav),

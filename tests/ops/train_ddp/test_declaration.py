@@ -8,7 +8,9 @@ from tests.ops.training.support import encoder_step, needs_coqui
 from tests.support import ROOT, SAMPLE_CORPUS, step
 
 
-@pytest.mark.parametrize("name", ["speaker-encoder", "uzbek-vits", "uzbek-vits-tiny"])
+@pytest.mark.parametrize(
+    "name", ["speaker-encoder", "uzbek-vits", "uzbek-vits-tiny", "piper-voice"]
+)
 def test_the_shipped_recipes_are_valid(project, name):
     project.cli("validate", "--recipe-only", ROOT / "recipes" / f"{name}.yaml")
 

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 from safetensors.numpy import load_file
 
+from tests.ops.families.vits.support import through_piper, through_speak, write_corpus
 from tests.ops.training.support import needs_coqui, published, running, saved, wait_for_step
 from tests.support import ROOT, SAMPLE_CORPUS, Project, step
 
@@ -44,17 +45,6 @@ def voice(tmp_path_factory, data):
     project.metrics = project.run().steps["train"]["metrics"]
     project.checkpoint = project.out / "train" / "checkpoint"
     return project
-
-
-def write_corpus(folder, *clips):
-    """Each clip is (seconds, sample rate, transcript)."""
-    (folder / "wavs").mkdir(parents=True)
-    for number, (seconds, rate, _) in enumerate(clips):
-        noise = np.random.default_rng(number).uniform(-0.1, 0.1, int(seconds * rate))
-        soundfile.write(folder / "wavs" / f"c{number}.wav", noise, rate)
-    rows = "".join(f"c{number}|{text}\n" for number, (*_, text) in enumerate(clips))
-    (folder / "metadata.csv").write_text(rows, encoding="utf-8")
-    return folder
 
 
 def test_mel_loss_falls_and_the_ranks_agree(voice):
@@ -105,9 +95,9 @@ def test_speak_applies_the_training_s_text_rules(project, voice):
     assert "not a VITS voice" in project.cli("speak", SAMPLE_CORPUS, "a", expect=1).stderr
 
 
-def test_export_says_that_gguf_is_for_speaker_encoders(project, voice):
-    project.write(step("gguf", "export", checkpoint=voice.checkpoint))
-    assert "for speaker encoders" in project.run(expect=2).stderr
+def test_a_voice_is_not_exported_as_gguf(project, voice):
+    project.write(step("gguf", "export", checkpoint=voice.checkpoint, format="gguf"))
+    assert "format gguf is for speaker encoders" in project.run(expect=2).stderr
 
 
 def test_optimize_tunes_a_coqui_voice_to_a_new_alphabet(project, voice):
@@ -156,7 +146,7 @@ def test_optimize_tunes_a_coqui_voice_to_a_new_alphabet(project, voice):
     assert "not a class of Coqui's" in project.run(expect=1).stderr
 
 
-def test_the_default_preset_takes_two_steps_with_several_speakers(project):
+def test_the_shipped_recipe_takes_several_speakers_to_a_verified_onnx(project):
     for name in ("uz-male", "en-us-male"):
         (project.folder / "corpus" / name).mkdir(parents=True)
         for file in (SAMPLE_CORPUS / name).glob("01.*"):
@@ -171,9 +161,14 @@ def test_the_default_preset_takes_two_steps_with_several_speakers(project):
     }
     shutil.copy(ROOT / "recipes" / "uzbek-vits.yaml", project.recipe)
     options = [f"--set={name}={value}" for name, value in changes.items()]
-    result = project.run(*options).steps["train"]
+    steps = project.run(*options).steps
+    result = steps["train"]
+    assert steps["check"]["metrics"]["samples_error"] < 1e-4
+    described = json.loads(Path(f"{steps['onnx']['outputs']['model']}.json").read_text())
+    assert (described["dataset"], described["language"]) == ("uz_UZ-mine-medium", {"code": "uz_UZ"})
+    assert described["speaker_id_map"] == {"en-us-male": 0, "uz-male": 1}
     assert (result["metrics"]["steps"], result["metrics"]["skipped_steps"]) == (2, 0)
-    assert result["metrics"]["optimizer_bytes"] > 2 * 4 * 83e6
+    assert result["metrics"]["optimizer_bytes"] > 2 * 4 * 70e6
 
     speak = ["speak", result["outputs"]["checkpoint"], "a"]
     assert "give --speaker: en-us-male, uz-male" in project.cli(*speak, expect=2).stderr
@@ -220,3 +215,24 @@ def test_a_noise_setting_that_coqui_ignores_is_named(project):
     project.write(vits_step(corpus, model=TINY | {"noise_scale": 0.1}, batch_size=8))
     said = project.run(expect=1).stderr
     assert "model.noise_scale has no effect. For speaking, set model.inference_noise_scale" in said
+
+
+def test_a_phoneme_voice_trains_through_espeak_and_speaks_in_piper(project, espeak):
+    phonemes = {"use_phonemes": True, "inference_noise_scale": 0, "inference_noise_scale_dp": 0}
+    project.write(
+        step("audio", "resample", input=SAMPLE_CORPUS / "en-us-male", language="en"),
+        vits_step("${steps.audio.dataset}", model=TINY | phonemes, test_sentences=[]),
+        step("onnx", "export", checkpoint="${steps.train.checkpoint}"),
+        step(
+            "check", "verify", model="${steps.onnx.model}", checkpoint="${steps.train.checkpoint}"
+        ),
+    )
+    steps = project.run().steps
+    checkpoint, file = steps["train"]["outputs"]["checkpoint"], steps["onnx"]["outputs"]["model"]
+    assert (
+        "ð" in json.loads(Path(checkpoint, "config.json").read_text())["characters"]["characters"]
+    )
+    assert "Spoken by piper-tts" in steps["check"]["summary"]
+    expected = through_piper(file, "The red hat.")
+    for model in (checkpoint, file):
+        assert np.abs(through_speak(project, model, "The red hat.") - expected).max() < 1e-3

@@ -1,0 +1,87 @@
+"""The last word: Piper and sherpa-onnx themselves, where they are installed."""
+
+import json
+import math
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxrecipe.ops.families.vits.checking import in_runtime
+from voxrecipe.ops.families.vits.checking.behaviour import babble
+from voxrecipe.ops.families.vits.checking.findings import Findings
+from voxrecipe.ops.families.vits.checking.side_files import Description
+from voxrecipe.ops.families.vits.onnx_voice import NOISE_OFF, OnnxVoice
+
+_TOLERANCE = 1e-3
+_MOST_SECONDS = 300
+
+
+def relative_l2(found: Any, expected: Any) -> float:
+    """Infinite if the two cannot be compared."""
+    found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
+    if found.shape != expected.shape or not np.isfinite(found - expected).all():
+        return math.inf
+    return float(np.linalg.norm(found - expected) / (np.linalg.norm(expected) + 1e-30))
+
+
+def check_runtimes(
+    path: Path, voice: OnnxVoice, described: Description, findings: Findings
+) -> list[str]:
+    """Returns the runtimes that spoke as ONNX Runtime does."""
+    text, speaker = babble(described.symbols, 16), described.speakers - 1
+    request = {"model": str(path.absolute()), "speaker": speaker, "text": text}
+    piper = described.piper
+    wanted = {}
+    if piper and piper.phoneme_type in ("espeak", "text"):  # Piper downloads models for the rest.
+        wanted["piper-tts"] = request | ({"text": "1 2 3"} if described.has_phonemes else {})
+    # For phonemes, sherpa-onnx 1 needs espeak-ng's data, and 2 takes them from the caller.
+    if described.tokens and not (
+        described.has_phonemes and (_installed("sherpa-onnx") or "").startswith("1.")
+    ):
+        wanted["sherpa-onnx"] = request | {"has_phonemes": described.has_phonemes}
+
+    agreed = []
+    for runtime, asked in wanted.items():
+        if not (release := _installed(runtime)):
+            continue
+        id, name = f"runtime.{runtime.partition('-')[0]}", f"{runtime} {release}"
+        try:
+            spoken = _in_child(runtime, asked)
+        except ChildProcessError as error:
+            findings.fail(id, name, f"cannot speak with it: {error}")
+            continue
+        expected = voice.run(spoken.get("ids", described.ids(text)), NOISE_OFF, speaker)[0]
+        if (error_found := relative_l2(spoken["samples"], expected)) > _TOLERANCE:
+            message = f"does not speak as the side files say (relative L2 {error_found:.1e})"
+            findings.fail(id, name, message)
+        else:
+            findings.add("pass", id, name, f"agrees to {error_found:.1e}")
+            agreed.append(name)
+    return agreed
+
+
+def _installed(distribution: str) -> str | None:
+    try:
+        return version(distribution)
+    except PackageNotFoundError:
+        return None
+
+
+def _in_child(runtime: str, request: dict[str, Any]) -> dict[str, Any]:
+    """sherpa-onnx ends its process on a bad file, and Piper's licence stays with its own."""
+    with tempfile.TemporaryDirectory(prefix="voxrecipe-") as folder:
+        command = [sys.executable, "-m", in_runtime.__name__, runtime, json.dumps(request)]
+        try:
+            done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_MOST_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise ChildProcessError(f"no answer in {_MOST_SECONDS} s") from None
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ChildProcessError(f"{said} (exit status {done.returncode})")
+        with np.load(Path(folder, in_runtime.RESULT_FILE)) as result:
+            return dict(result)

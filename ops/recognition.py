@@ -1,0 +1,112 @@
+"""Speech recognition by a Whisper or a CTC model of transformers, and its error rates."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxrecipe.ops.checkpoint import read_foreign_config, read_json
+from voxrecipe.ops.corpus.language import base_code
+from voxrecipe.ops.corpus.text import TextRules, normalise
+from voxrecipe.ops.hub import locate_model
+from voxrecipe.runner.api import Step, UserError, did_you_mean
+
+SAMPLE_RATE = 16000
+_BATCH_SIZE = 8
+_WINDOW_SECONDS = 30
+_MOST_TOKENS_A_SECOND = 14
+"""Whisper can repeat itself without end on noise."""
+_NOT_A_WORD = re.compile(r"(?<!\w)'|'(?!\w)|_")
+
+
+def check_recognizer(name: str, language: str | None, step: Step | None = None) -> None:
+    """Refuse a model that is no recognizer of `language`. This reads only its configuration."""
+    folder = locate_model(name, ["config.json", "generation_config.json"], step=step)
+    config = read_foreign_config(folder)
+    if config.get("model_type") != "whisper":
+        if "ForCTC" not in str(config.get("architectures")):
+            raise UserError(f"{name}: not a recognizer. Give a Whisper or a CTC model.")
+    elif language and base_code(language) not in (known := _whisper_languages(folder) or ["en"]):
+        advice = did_you_mean(language, known) or " Choose another recognizer."
+        raise UserError(f'{name} does not know the language "{language}".{advice}')
+
+
+def _whisper_languages(folder: Path) -> list[str]:
+    """Empty for an English-only model."""
+    settings = read_json(folder / "generation_config.json", dict[str, Any])
+    languages = settings.get("lang_to_id", {}) if settings.get("is_multilingual", True) else {}
+    return [token.strip("<|>") for token in languages]
+
+
+class Recognizer:
+    """It runs on a GPU if there is one. With no `language`, Whisper guesses it for each clip."""
+
+    def __init__(self, name: str, language: str | None, step: Step | None = None) -> None:
+        import torch
+        import transformers
+
+        check_recognizer(name, language, step)
+        folder = locate_model(name, ["*.json", "*.txt", "model*.safetensors"], step=step)
+        if not any(folder.glob("*.safetensors")):
+            folder = locate_model(name, ["pytorch_model*.bin"], folder.name, step)
+        self._is_whisper = read_foreign_config(folder)["model_type"] == "whisper"
+        self._options = {}
+        if self._is_whisper and _whisper_languages(folder):
+            self._options = {"language": language and base_code(language), "task": "transcribe"}
+        kind = (
+            transformers.AutoModelForSpeechSeq2Seq
+            if self._is_whisper
+            else transformers.AutoModelForCTC
+        )
+        transformers.logging.disable_progress_bar()
+        transformers.logging.set_verbosity_error()
+        try:
+            self._processor = transformers.AutoProcessor.from_pretrained(folder)
+            self._model: Any = kind.from_pretrained(folder, dtype=torch.float32)
+        except Exception as error:  # Each architecture and weights format fails in its own way.
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(f"{name}: cannot be loaded as a recognizer: {cause}") from error
+        self._model.to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def transcribe(self, clips: Sequence[NDArray[np.float32]]) -> Iterator[str]:
+        """The text of each clip, which is mono at `SAMPLE_RATE`."""
+        size = _BATCH_SIZE if self._is_whisper else 1  # Padding changes what a CTC model hears.
+        for start in range(0, len(clips), size):
+            batch = [
+                np.pad(clip, (0, max(0, SAMPLE_RATE // 4 - len(clip))))
+                for clip in clips[start : start + size]
+            ]
+            yield from (
+                text.strip()
+                for text in self._processor.batch_decode(
+                    self._tokens(batch), skip_special_tokens=self._is_whisper
+                )
+            )
+
+    def _tokens(self, batch: list[NDArray[np.float32]]) -> Any:
+        import torch
+
+        seconds = max(map(len, batch)) / SAMPLE_RATE
+        is_long = self._is_whisper and seconds > _WINDOW_SECONDS
+        whole = {"truncation": False, "padding": "longest", "return_attention_mask": True}
+        inputs = self._processor.feature_extractor(
+            batch, sampling_rate=SAMPLE_RATE, return_tensors="pt", **(whole if is_long else {})
+        ).to(self._model.device)
+        with torch.inference_mode():
+            if not self._is_whisper:
+                return self._model(**inputs).logits.argmax(dim=-1)
+            most = 10 + round(_MOST_TOKENS_A_SECOND * min(seconds, _WINDOW_SECONDS))
+            return self._model.generate(
+                **inputs, **self._options, max_new_tokens=most, return_timestamps=is_long
+            )
+
+
+def comparable(text: str, language: str | None) -> str:
+    """Lower-case words without punctuation, with numbers spelled out by the language's rules."""
+    spoken = normalise(text, TextRules(language=language)).casefold().replace("’", "'")
+    kept = (" " if unicodedata.category(c)[0] in "PS" and c != "'" else c for c in spoken)
+    return " ".join(_NOT_A_WORD.sub(" ", "".join(kept)).split())
