@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops.corpus import Corpus, read_corpus
-from voxrecipe.ops.families.speaker_encoder import SpeakerEncoderParams
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.params import SpeakerEncoderParams
 from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 from voxrecipe.ops.training.clips import Recording, Rejects, content_of, measure
 from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
