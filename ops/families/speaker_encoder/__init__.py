@@ -1,29 +1,14 @@
 """The family `speaker-encoder`: the ECAPA-TDNN of Qwen3-TTS, at any width."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
-
-from msgspec import Meta
 
 from voxrecipe import cpp_check
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
-from voxrecipe.ops.corpus import named_files
 from voxrecipe.ops.families import Family, Format, VerifyOptions, lazy
 from voxrecipe.ops.families.speaker_encoder.params import SpeakerEncoderParams
-from voxrecipe.ops.kinds import DATASET
-from voxrecipe.ops.training.params import AudioTaskParams, MaxGradNorm
-from voxrecipe.runner.api import (
-    Fraction,
-    Params,
-    PositiveFloat,
-    PositiveInt,
-    Problem,
-    Step,
-    param,
-    source,
-)
+from voxrecipe.runner.api import Problem, Step
 
 
 def _recognises(path: Path) -> bool:
