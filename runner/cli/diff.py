@@ -8,29 +8,34 @@ from voxrecipe.runner.contract.console import Console, printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("before", type=Path, metavar="RUN", help="an output folder or a run.json")
     parser.add_argument(
-        "after",
+        "first",
         type=Path,
-        nargs="?",
+        metavar="RUN",
+        help="an output folder or a run.json, or one of its steps as RUN/STEP",
+    )
+    parser.add_argument(
+        "others",
+        type=Path,
+        nargs="*",
+        default=[],
         metavar="OTHER",
-        help="without it, the last two runs in RUN that did something are compared",
+        help="without any: the last two runs in RUN, or the instances of the matrix step RUN/STEP",
     )
     parser.add_argument("--json", action="store_true", help="print the differences as JSON")
 
 
 def run(args: Namespace, console: Console) -> int:
-    from voxrecipe.runner.engine import history
     from voxrecipe.runner.engine.records import to_json
-    from voxrecipe.runner.report.comparison import compare
+    from voxrecipe.runner.report.side_by_side import SideBySide, compare_paths
 
-    paths = [args.before, args.after] if args.after else history.last_two(args.before)
-    differences = compare(*map(history.open_run, paths))
+    differences = compare_paths([args.first, *args.others])
     if args.json:
         print(to_json(differences).decode(), end="")
     else:
-        print(printable("\n".join(map(str, differences))) or "no differences")
+        lines = differences.lines() if isinstance(differences, SideBySide) else differences
+        print(printable("\n".join(map(str, lines))) or "no differences")
     return 0
 
 
-COMMAND = Command("Compare the parameters and metrics of two runs.", add_arguments, run)
+COMMAND = Command("Compare the parameters and metrics of runs, or of steps.", add_arguments, run)

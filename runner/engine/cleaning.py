@@ -43,7 +43,8 @@ def find_leftovers(plan: Plan) -> list[Leftover]:
 def _leftovers(folder: StepFolder, step: PlannedStep | None) -> Iterator[Leftover]:
     """Finished clips and checkpoints of a step in the recipe are in use: a rerun resumes them."""
     record = records.load(folder.record, records.StepRecord)
-    in_use = set(map(slot_name, records.filenames(step.op, record).values())) if step else set()
+    filenames = records.filenames(step.op, record) if step and not step.choice else {}
+    in_use = set(map(slot_name, filenames.values()))
     for listed in sorted(folder.written.glob("[!.]*")):
         if listed.name not in in_use:
             yield _output(OutputSlot(folder, listed.name))

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.engine import records
 from voxrecipe.runner.engine.layout import OutFolder
-from voxrecipe.runner.engine.records import RunResult
+from voxrecipe.runner.engine.records import RunResult, StepResult
 
 KEPT_RUNS = 100
 
@@ -32,7 +33,21 @@ def last_two(folder: Path) -> list[Path]:
 
 def open_run(path: Path) -> RunResult:
     """The latest run in the output folder `path`, or the run that the file `path` records."""
-    result = records.load(OutFolder(path).run_record if path.is_dir() else path, RunResult)
-    if result is None:
+    if (result := _load(path)) is None:
         raise UsageError(f"{path} holds no run. Give an output folder, such as runs/NAME.")
     return result
+
+
+def open_steps(path: Path) -> list[StepResult]:
+    """The step that `RUN/STEP` names, or its instances. Empty if `path` is not of that form."""
+    run = None if path.is_file() or _load(path) else _load(path.parent)
+    if run is None:
+        return []
+    if found := [step for step in run.steps if path.name in (step.id, step.instance_of)]:
+        return found
+    known = {name for step in run.steps for name in (step.id, step.instance_of) if name}
+    raise UsageError(f'{path.parent} has no step "{path.name}".{did_you_mean(path.name, known)}')
+
+
+def _load(path: Path) -> RunResult | None:
+    return records.load(OutFolder(path).run_record if path.is_dir() else path, RunResult)

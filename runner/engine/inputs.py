@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,10 +38,14 @@ class InputReader:
         self._recipe_files = [str(path) for path in (*plan.files, plan.lock_file)]
         self._given: dict[Path, Snapshot] = {}
         self._made: dict[tuple[str, str], Snapshot] = {}
+        self._candidates = {step.id: step.choice.candidates for step in plan.steps if step.choice}
         self._lock = threading.Lock()
 
     def offer(self, step_id: str, outputs: dict[str, Snapshot]) -> None:
         self._made |= {(step_id, name): snapshot for name, snapshot in outputs.items()}
+
+    def pass_on(self, choice_id: str, winner: str, outputs: Iterable[str]) -> None:
+        self.offer(choice_id, {name: self._made[winner, name] for name in outputs})
 
     def take_given(self, step: PlannedStep) -> dict[str, Snapshot]:
         """The inputs that the user provides."""
@@ -73,7 +78,8 @@ class InputReader:
 
     def _named_files(self, step: PlannedStep) -> list[str]:
         """What a step's output holds is all in its own digest, whether or not it exists yet."""
-        made = tuple(os.path.join(self._out, step_id, "") for step_id in step.needs)
+        makers = [each for need in step.needs for each in (need, *self._candidates.get(need, ()))]
+        made = tuple(os.path.join(self._out, step_id, "") for step_id in makers)
         return [path for path in step.op.reads(step.params) if not path.startswith(made)]
 
     def _path(self, path: Path) -> Snapshot:

@@ -26,6 +26,9 @@ class LockedStep(msgspec.Struct, kw_only=True, omit_defaults=True):
     outputs: dict[str, str] = {}
     revisions: dict[str, str] = {}
     libraries: dict[str, str] = {}
+    winner: str | None = None
+    unfinished: list[str] = []
+    """The steps that a choice did without. They may have no entry of their own."""
 
     @classmethod
     def of(cls, record: StepRecord) -> "LockedStep":
@@ -38,6 +41,8 @@ class LockedStep(msgspec.Struct, kw_only=True, omit_defaults=True):
             outputs=record.outputs,
             revisions=record.revisions,
             libraries=record.libraries,
+            winner=record.ranking.winner if record.ranking else None,
+            unfinished=record.ranking.unfinished if record.ranking else [],
         )
 
     def differences(self, step: PlannedStep, now: Fingerprint) -> Iterator[str]:

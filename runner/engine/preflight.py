@@ -29,8 +29,9 @@ def check_against_lock(plan: Plan, locked: dict[str, LockedStep], inputs: InputR
     if not locked:
         raise UsageError(f"--locked needs {plan.lock_file}. Run once without it to write one.")
     faults = []
+    excused = _never_finished(plan, locked)
     for step in plan.steps:
-        if step.id not in plan.selected:
+        if step.id not in plan.selected or step.id in excused:
             continue
         if step.id not in locked:
             faults.append(f"  {step.id}: not in the lock file")
@@ -43,3 +44,15 @@ def check_against_lock(plan: Plan, locked: dict[str, LockedStep], inputs: InputR
         heading = f"the recipe or its inputs differ from {plan.lock_file}:"
         advice = "Undo these changes, or run without --locked to accept them."
         raise UsageError("\n".join([heading, *faults, advice]))
+
+
+def _never_finished(plan: Plan, locked: dict[str, LockedStep]) -> set[str]:
+    """The branches of a sweep that a locked choice did without, and which so have no entries."""
+    branches = {each for entry in locked.values() for each in entry.unfinished} - locked.keys()
+    for step in reversed(plan.steps):
+        if step.id in branches:
+            branches |= set(step.needs) - locked.keys()
+    for step in plan.steps:
+        if step.id not in locked and not step.choice and branches.intersection(step.needs):
+            branches.add(step.id)
+    return branches

@@ -29,6 +29,28 @@ class Fingerprint(msgspec.Struct, kw_only=True):
     """The paths that matter as paths. They are particular to one machine."""
 
 
+class Standing(msgspec.Struct):
+    """How one candidate of a choice fared."""
+
+    id: str
+    values: dict[str, int | float | None]
+    """The metrics that the rule names."""
+    excluded: str | None
+    """Why it cannot win."""
+    judged: bool
+    """False if a step did not finish, or a metric is not a number."""
+
+
+class Ranking(msgspec.Struct, kw_only=True):
+    among: str
+    rule: str
+    winner: str | None
+    standings: list[Standing]
+    """The best first, and the excluded last."""
+    unfinished: list[str]
+    """The steps that the choice had to do without."""
+
+
 class StepRecord(msgspec.Struct, kw_only=True):
     version: int = RECORD_VERSION
     fingerprint: Fingerprint
@@ -46,6 +68,7 @@ class StepRecord(msgspec.Struct, kw_only=True):
     filenames: dict[str, str] = {}
     """Those that the op gave its outputs in place of the declared ones."""
     chosen: dict[str, Metric] = {}
+    ranking: Ranking | None = None
 
 
 def filenames(op: Op[Any], record: StepRecord | None) -> dict[str, str]:
@@ -68,6 +91,15 @@ class StepResult(msgspec.Struct, kw_only=True):
     warnings: list[str] = []
     error: str | None = None
     seconds: float = 0.0
+    instance_of: str | None = None
+    """The written id of a step that a matrix repeats."""
+    matrix: dict[str, Metric] = {}
+    ranking: Ranking | None = None
+    """Of a `choose` step."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("ran", "cached")
 
 
 class GitState(msgspec.Struct):

@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 
 from voxrecipe.runner.contract.console import Console, printable
 from voxrecipe.runner.contract.errors import UserError
-from voxrecipe.runner.engine import execution, preflight, records
+from voxrecipe.runner.engine import choosing, execution, preflight, records
 from voxrecipe.runner.engine.git_state import git_state
 from voxrecipe.runner.engine.hashing import Hasher, Snapshot
 from voxrecipe.runner.engine.inputs import InputReader, StepInputs
@@ -20,6 +20,7 @@ from voxrecipe.runner.engine.running_step import RunningStep
 from voxrecipe.runner.engine.scheduler import schedule, stop_on_signals
 from voxrecipe.runner.engine.staleness import Verdict, changes, examine
 from voxrecipe.runner.recipe.binding import PlannedStep
+from voxrecipe.runner.recipe.choice import Choice
 from voxrecipe.runner.recipe.plan import Plan
 from voxrecipe.runner.recipe.settings import with_value
 
@@ -68,6 +69,9 @@ class Run:
     def _take(self, step: PlannedStep) -> None:
         result, folder = self._results[step.id], self._out.step(step.id)
         try:
+            if step.choice:
+                self._choose(step, step.choice)
+                return
             if not self._dry:
                 for replaced in folder.replaced.glob("*"):
                     OutputSlot(folder, replaced.name).recover()
@@ -89,22 +93,62 @@ class Run:
             result.error = printable(execution.describe_failure(error, folder))
             self._console.say(f"{step.id}: failed: {result.error}")
 
+    def _choose(self, step: PlannedStep, choice: Choice) -> None:
+        """Nothing is copied: later steps read the winner's outputs where they are."""
+        result, folder = self._results[step.id], self._out.step(step.id)
+        if waiting := [need for need in step.needs if self._results[need].status == "pending"]:
+            result.reasons = [f'the winner is known once "{waiting[0]}" has run']
+            return
+        result.ranking = choosing.rank(choice, self._results)
+        fingerprint = self._inputs.read(step).fingerprint
+        record = choosing.record_of(result.ranking, fingerprint, self._results, self._records)
+        reasons = choosing.reasons_to_choose(records.load(folder.record, StepRecord), record)
+        reasons = ["forced", *reasons] if step.id in self._plan.forced else reasons
+        result.reasons = record.reasons = [printable(reason) for reason in reasons]
+        winner = str(result.ranking.winner)
+        if not reasons:
+            result.status = "cached"
+        elif not self._dry:
+            folder.state.mkdir(parents=True, exist_ok=True)
+            folder.sections.unlink(missing_ok=True)  # An op may have had this id.
+            records.save(folder.record, record)
+            result.status = "ran"
+            self._console.say(f"{step.id}: chose {winner} ({'; '.join(result.reasons)})")
+
+        self._records[step.id] = record
+        self._inputs.pass_on(step.id, winner, record.outputs)
+        result.outputs = dict(self._results[winner].outputs)
+        result.metrics, result.summary = record.metrics, record.summary
+        result.warnings = list(record.warnings)
+        if (entry := self._locked_entry(step)) and entry.winner != winner:
+            result.warnings.append(f"{winner} won, but the lock file has {entry.winner}")
+        for warning in result.warnings:
+            self._console.warn(f"{step.id}: {warning}")
+
     def _with_real_inputs(self, step: PlannedStep) -> PlannedStep:
-        """An op may name its output only as it runs."""
-        params = step.params
+        """An op may name its output only as it runs, and a choice's outputs are its winner's."""
+        params, chosen = step.params, {}
         for name, reference in step.wired.items():
             if path := self._results[reference.step].outputs.get(reference.output):
                 params = with_value(params, name, path)
-        return replace(step, params=params)
+                if self._results[reference.step].ranking:
+                    chosen[name] = path
+        settings = (
+            replace(each, value=chosen.get(each.name, each.value)) for each in step.settings
+        )
+        return replace(step, params=params, settings=tuple(settings))
 
     def _reasons(self, step: PlannedStep, verdict: Verdict) -> list[str]:
         reasons = ["forced", *verdict.reasons] if step.id in self._plan.forced else verdict.reasons
-        if self._locked and verdict.record is not None:
+        if self._locked_entry(step) and verdict.record is not None:
             return [*reasons, *changes(verdict.record.revisions, self._locked_revisions(step))]
         return reasons
 
+    def _locked_entry(self, step: PlannedStep) -> LockedStep | None:
+        return self._lock_entries.get(step.id) if self._locked else None
+
     def _locked_revisions(self, step: PlannedStep) -> dict[str, str]:
-        return self._lock_entries[step.id].revisions if self._locked else {}
+        return entry.revisions if (entry := self._locked_entry(step)) else {}
 
     def _redo(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> None:
         result, started = self._results[step.id], time.monotonic()
@@ -149,10 +193,8 @@ class Run:
         }
         result.metrics, result.summary = record.metrics, record.summary
         result.warnings = record.warnings
-        if (
-            self._locked
-            and not record.outputs.items() >= self._lock_entries[step.id].outputs.items()
-        ):
+        entry = self._locked_entry(step)
+        if entry and not record.outputs.items() >= entry.outputs.items():
             self._console.warn(f"{step.id}: its output differs from the one in the lock file")
 
     def _save_progress(self) -> None:
@@ -175,8 +217,10 @@ class Run:
 
 def _untouched(step: PlannedStep, plan: Plan) -> StepResult:
     params = {each.name: each.value for each in step.settings}
-    params |= {name: f"${{steps.{ref.step}.{ref.output}}}" for name, ref in step.wired.items()}
+    params |= {name: str(reference) for name, reference in step.wired.items()}
     result = StepResult(id=step.id, op=step.op_name, needs=step.needs, params=params)
+    if step.matrix:
+        result.instance_of, result.matrix = step.written_id, dict(step.matrix)
     if step.id not in plan.selected:
         result.status, result.reasons = "skipped", ["it lies beyond --until"]
     return result

@@ -42,13 +42,20 @@ def schedule(
                 unsettled.remove(settled.get(timeout=0.2))
             continue
         waiting.remove(step)
-        blockers = [need for need in step.needs if results[need].status in ("failed", "skipped")]
+        blockers = _blockers(step, results)
         if blockers or stop.is_set():
             reason = f'"{blockers[0]}" did not finish' if blockers else "the run was interrupted"
             results[step.id].status, results[step.id].reasons = "skipped", [reason]
             unsettled.remove(step.id)
         else:
             threading.Thread(target=take_and_report, args=(step,), daemon=True).start()
+
+
+def _blockers(step: PlannedStep, results: Mapping[str, StepResult]) -> list[str]:
+    """A choice goes on without some of its candidates, unless none of them even started."""
+    if step.choice and any(results[each].status != "skipped" for each in step.choice.candidates):
+        return []
+    return [need for need in step.needs if results[need].status in ("failed", "skipped")]
 
 
 @contextlib.contextmanager

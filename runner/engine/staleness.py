@@ -39,10 +39,12 @@ def examine(step: PlannedStep, inputs: StepInputs, folder: StepFolder, hasher: H
     old, new = record.fingerprint, inputs.fingerprint
     if old.op != new.op:
         return Verdict([change("op", old.op, new.op)], record, outputs)
+    # Where a choice's output lies is not known until the choice is made.
+    unknown = (step.wired.keys() - new.inputs.keys()) & old.places.keys()
     reasons = [
         *changes({"op version": old.op_version}, {"op version": new.op_version}),
         *parameter_changes(step, old.params, new.params),
-        *changes(old.places, new.places),
+        *changes(old.places, new.places | {name: old.places[name] for name in unknown}),
         *_input_changes(step, inputs, old.inputs, folder),
         *_output_damage(outputs, record, to_backfill(step, record)),
     ]

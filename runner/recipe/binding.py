@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from voxrecipe.runner.contract.errors import UserError, WiringError
-from voxrecipe.runner.contract.op import Op
+from voxrecipe.runner.contract.op import Metric, Op
 from voxrecipe.runner.contract.parameters import Kind, Pending, Role
 from voxrecipe.runner.contract.paths import absolute, is_hub_id, not_found
 from voxrecipe.runner.contract.wording import did_you_mean
+from voxrecipe.runner.recipe.choice import Choice
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.expansion import Instance, references
 from voxrecipe.runner.recipe.judge import judge
-from voxrecipe.runner.recipe.nodes import Node, Reference, Unresolved
+from voxrecipe.runner.recipe.nodes import Node, Reference, Unresolved, is_unresolved
 from voxrecipe.runner.recipe.schema import parameter_schema
 from voxrecipe.runner.recipe.settings import Setting, declaration, flatten, path_roles, with_value
 
@@ -34,9 +35,13 @@ class PlannedStep:
     paths: Mapping[str, tuple[Path, Kind | None]]
     """The inputs that the user provides, by parameter."""
     variant: str | None
+    matrix: Mapping[str, Metric] = field(default_factory=dict)
+    choice: Choice | None = None
 
     @property
     def needs(self) -> list[str]:
+        if self.choice:
+            return self.choice.needs
         return list(dict.fromkeys(reference.step for reference in self.wired.values()))
 
 
@@ -58,6 +63,7 @@ class Binder:
         self._written = instance.parameters
         self._wired: dict[str, Reference] = {}
         self._pending: dict[str, Pending] = {}
+        self._possible: list[tuple[str, Pending]] = []
         self._paths: dict[str, tuple[Path, Kind | None]] = {}
 
     def bind(self, op: Op[Any], *, look_around: bool) -> PlannedStep | None:
@@ -85,7 +91,7 @@ class Binder:
                 self._faults.add(node.place, "this parameter does not take a step's output.")
         if look_around:
             self._check_paths()
-        if not is_valid or len(self._faults) > faults_before or _is_unresolved(resolved):
+        if not is_valid or len(self._faults) > faults_before or is_unresolved(resolved):
             return None
 
         try:
@@ -105,6 +111,7 @@ class Binder:
             wired=self._wired,
             paths=self._paths,
             variant=variant,
+            matrix=instance.values,
         )
 
     def _locate(self, name: str, role: Role, text: str, node: Node) -> str | None:
@@ -137,6 +144,8 @@ class Binder:
         self._wired[name] = Reference(step_id, written.output)
         made = self._earlier.get(step_id)
         self._pending[name] = Pending(output.kind, made.variant if made else None)
+        if made and made.choice and made.variant is None:
+            self._possible += [(name, Pending(output.kind, each)) for each in made.choice.variants]
         return str(self._out / step_id / output.filename)
 
     def _check_paths(self) -> None:
@@ -152,6 +161,8 @@ class Binder:
         variant = None
         try:
             variant = op.variant(params)
+            for name, possible in self._possible:  # Any candidate of a choice may win.
+                op.variant(with_value(params, name, possible))
             for problem in op.check(params) if look_around else ():
                 self._blame(problem.parameter, problem.message)
         except WiringError as error:
@@ -200,7 +211,3 @@ def _paths_as_text(root: Node, roles: Mapping[str, Role]) -> Node:
         if type(node.value) in (int, float):
             root = _put(root, name, replace(node, value=node.text))
     return root
-
-
-def _is_unresolved(node: Node) -> bool:
-    return isinstance(node.value, Unresolved) or any(map(_is_unresolved, node.children))

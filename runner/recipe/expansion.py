@@ -1,5 +1,6 @@
 """The written steps, in an order that can run, with each matrix spelled out."""
 
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -7,10 +8,13 @@ from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import product
 
+from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.contract.op import Metric
+from voxrecipe.runner.recipe.choice import CHOOSE, named_steps
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.extending import Document
 from voxrecipe.runner.recipe.interpolation import Interpolator
-from voxrecipe.runner.recipe.nodes import MAX_VALUES, Node, Reference, Unresolved
+from voxrecipe.runner.recipe.nodes import MAX_VALUES, Node, Place, Reference, Unresolved
 
 MAX_STEPS = 1000
 
@@ -22,14 +26,26 @@ class Instance:
     written_id: str
     step: Node
     parameters: Node
+    """What is written under `with`, or under `choose`."""
     cell: Mapping[str, str] = field(default_factory=dict)
     """For each axis of the matrix, the label of this instance's value."""
+    values: Mapping[str, Metric] = field(default_factory=dict)
+    """For each axis, the value as a report shows it."""
     follows: Mapping[str, str] = field(default_factory=dict)
     """For each matrix step that is referred to by its written id, the instance that is meant."""
 
     @property
     def id(self) -> str:
         return "-".join([self.written_id, *self.cell.values()])
+
+    @property
+    def is_choice(self) -> bool:
+        return CHOOSE in self.step.entries
+
+    def named_steps(self) -> Iterator[tuple[str, Place]]:
+        if self.is_choice:
+            return named_steps(self.parameters)
+        return ((reference.step, node.place) for reference, node in references(self.parameters))
 
 
 def references(node: Node) -> Iterator[tuple[Reference, Node]]:
@@ -56,7 +72,7 @@ def expand(document: Document, faults: Faults) -> list[Instance]:
     for written_id in _in_order(families, faults):
         expanded[written_id] = []
         for instance in families[written_id]:
-            followers = _follow(instance, expanded, faults)
+            followers = [instance] if instance.is_choice else _follow(instance, expanded, faults)
             steps += len(followers) - 1
             _check_size(steps, instance.step, faults)
             expanded[written_id] += followers
@@ -76,6 +92,9 @@ def _check_size(steps: int, at: Node, faults: Faults) -> None:
 def _cells(
     written_id: str, step: Node, interpolator: Interpolator, faults: Faults
 ) -> Iterator[Instance]:
+    if CHOOSE in step.entries:
+        yield Instance(written_id, step, interpolator.resolve(step.entries[CHOOSE], {}))
+        return
     axes = {}
     for name, values in interpolator.resolve(step.child("matrix"), {}).entries.items():
         was_reference = "${" in str(step.child("matrix").child(name).text)
@@ -88,7 +107,17 @@ def _cells(
         chosen = dict(zip(axes, combination, strict=True))
         matrix = {name: value for name, (_, value) in chosen.items()}
         cell = {name: _label(value, position) for name, (position, value) in chosen.items()}
-        yield Instance(written_id, step, interpolator.resolve(step.child("with"), matrix), cell)
+        parameters = interpolator.resolve(step.child("with"), matrix)
+        shown = {printable(name): _as_metric(value) for name, value in matrix.items()}
+        yield Instance(written_id, step, parameters, cell, shown)
+
+
+def _as_metric(node: Node) -> Metric:
+    if node.value is None or isinstance(node.value, bool | int | float):
+        return node.value
+    if isinstance(node.value, str | Reference):
+        return printable(str(node.value))
+    return printable(json.dumps(node.plain(), ensure_ascii=False))
 
 
 def _label(value: Node, position: int) -> str:
@@ -97,14 +126,14 @@ def _label(value: Node, position: int) -> str:
 
 def _in_order(families: Mapping[str, list[Instance]], faults: Faults) -> list[str]:
     """The written order, except that a step comes after those that it refers to."""
-    needs: dict[str, dict[str, Node]] = {written_id: {} for written_id in families}
+    needs: dict[str, dict[str, Place]] = {written_id: {} for written_id in families}
     for written_id, family in families.items():
-        for reference, node in (each for one in family for each in references(one.parameters)):
-            owner = reference.step
+        for name, place in (each for one in family for each in one.named_steps()):
+            owner = name
             while owner and owner not in families:  # "gguf-f16" belongs to "gguf".
                 owner = owner.rpartition("-")[0]
             if owner:
-                needs[written_id][owner] = node
+                needs[written_id][owner] = place
 
     while True:
         sorter = TopologicalSorter(needs)
@@ -114,7 +143,7 @@ def _in_order(families: Mapping[str, list[Instance]], faults: Faults) -> list[st
         except CycleError as error:
             circle = error.args[1]
             closing = needs[circle[-1]].pop(circle[-2])
-            faults.add(closing.place, f"steps need each other in a cycle: {' -> '.join(circle)}.")
+            faults.add(closing, f"steps need each other in a cycle: {' -> '.join(circle)}.")
 
     position = {written_id: index for index, written_id in enumerate(families)}
     order: list[str] = []
@@ -139,6 +168,7 @@ def _follow(
             replace(
                 follower,
                 cell={**follower.cell, **leader.cell},
+                values={**follower.values, **leader.values},
                 follows={**follower.follows, reference.step: leader.id},
             )
             for follower in followers

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.contract.paths import absolute, not_found
+from voxrecipe.runner.recipe.choice import CHOOSE
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.judge import judge
 from voxrecipe.runner.recipe.nodes import MAX_DEPTH, Node
@@ -74,6 +75,8 @@ def _base(extends: Node, chain: tuple[Path, ...], faults: Faults) -> Document:
 def _overlay_step(base: Node | None, step: Node) -> Node:
     """Parameters of another op mean nothing, so a step that changes its op starts afresh."""
     if base is None or step.entries.get("op", base.child("op")).value != base.child("op").value:
+        return step
+    if CHOOSE in step.entries and CHOOSE not in base.entries:
         return step
     return _overlay(base, step)
 

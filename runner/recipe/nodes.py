@@ -28,6 +28,9 @@ class Reference:
     step: str
     output: str
 
+    def __str__(self) -> str:
+        return f"${{steps.{self.step}.{self.output}}}"
+
 
 class Unresolved:
     """Stands for a value whose fault is already reported, so that it is not reported twice."""
@@ -89,3 +92,7 @@ class Node:
         if isinstance(self.value, list):
             return [child.plain() for child in self.value]
         return "${...}" if isinstance(self.value, Reference | Unresolved) else self.value
+
+
+def is_unresolved(node: Node) -> bool:
+    return isinstance(node.value, Unresolved) or any(map(is_unresolved, node.children))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.contract.wording import did_you_mean
+from voxrecipe.runner.recipe.choice import CHOOSE
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.extending import Document
 from voxrecipe.runner.recipe.nodes import MAX_DEPTH, Node, Place
@@ -64,7 +65,10 @@ def apply(override: Override, document: Document, faults: Faults) -> None:
     if override.name in document.vars:
         document.vars[override.name] = override.node
     elif keys and target in document.steps:
-        document.steps[target] = _assign(document.steps[target], ["with", *keys], override, faults)
+        step, path = document.steps[target], ["with", *keys]
+        if CHOOSE in step.entries:  # A bound's name may hold a dot: at_most.score.eer.
+            path = [CHOOSE, *".".join(keys).split(".", 1)]
+        document.steps[target] = _assign(step, path, override, faults)
     elif keys:
         faults.add(override.place, f'no step "{target}".{did_you_mean(target, document.steps)}')
     else:

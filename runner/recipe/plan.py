@@ -12,8 +12,9 @@ from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.plugins import OPS
 from voxrecipe.runner.recipe import overrides
 from voxrecipe.runner.recipe.binding import Binder, PlannedStep
+from voxrecipe.runner.recipe.choice_binding import ChoiceBinder
 from voxrecipe.runner.recipe.diagnostics import Faults
-from voxrecipe.runner.recipe.expansion import Instance, expand, references
+from voxrecipe.runner.recipe.expansion import Instance, expand
 from voxrecipe.runner.recipe.extending import read_document
 
 
@@ -54,12 +55,19 @@ def load_plan(
     folder = absolute(str(out or Path("runs", document.name)), Path.cwd())
 
     instances = expand(document, faults)
-    ops = {instance.id: _find_op(instance, faults) for instance in instances}
+    ops = {each.id: None if each.is_choice else _find_op(each, faults) for each in instances}
     selected = _with_needs(_named(until, instances), instances) if until else frozenset(ops)
     steps: dict[str, PlannedStep] = {}
     for instance in instances:
-        binder, op = Binder(instance, ops, steps, folder, faults), ops[instance.id]
-        if op and (step := binder.bind(op, look_around=look_around and instance.id in selected)):
+        step = None
+        if instance.is_choice:
+            chooser = ChoiceBinder(instance, instances, faults)
+            ops[instance.id] = chooser.declaration(ops)
+            step = chooser.bind(ops[instance.id], steps)
+        elif op := ops[instance.id]:
+            binder = Binder(instance, ops, steps, folder, faults)
+            step = binder.bind(op, look_around=look_around and instance.id in selected)
+        if step:
             steps[step.id] = step
     faults.raise_any()
     return Plan(
@@ -100,6 +108,8 @@ def _with_needs(targets: frozenset[str], instances: list[Instance]) -> frozenset
     needed = set(targets)
     for instance in reversed(instances):
         if instance.id in needed:
-            for reference, _ in references(instance.parameters):
-                needed.add(instance.follows.get(reference.step, reference.step))
+            names = {instance.follows.get(name, name) for name, _ in instance.named_steps()}
+            if instance.is_choice:
+                names = {each.id for each in instances if each.written_id in names}
+            needed |= names
     return frozenset(needed)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from voxrecipe.runner.contract.op import Op
+from voxrecipe.runner.recipe.choice import CHOOSE, DECLARATION
 
 RECIPE_VERSION = 1
 
@@ -31,6 +32,7 @@ _STEP: Schema = {
         },
         "op": {"description": "What the step does. See `voxrecipe ops`.", "type": "string"},
         "with": {"description": "The op's parameters.", "type": ["object", "null"]},
+        CHOOSE: {"description": f'In place of "op". {DECLARATION.summary}', "type": "object"},
         "matrix": {
             "description": "Repeats the step for each combination of these ${matrix.NAME} values.",
             "type": "object",
@@ -107,8 +109,15 @@ def editor_schema(ops: Mapping[str, Op[Any]]) -> Schema:
             if "required" in parameters:
                 then["required"] = ["with"]
             by_op.append(_when("op", name, then))
-        step = {"properties": {"op": {"enum": list(ops)}}, "allOf": by_op}
-        steps = {"items": step | {"required": ["op"] if complete else []}}
+        rule = _as_written(parameter_schema(DECLARATION), complete)
+        step = {
+            "properties": {"op": {"enum": list(ops)}, CHOOSE: rule},
+            "allOf": by_op,
+            "if": {"required": [CHOOSE]},
+            "then": {"propertyNames": {"enum": ["id", CHOOSE]}},
+            "else": {"required": ["op"] if complete else []},
+        }
+        steps = {"items": step}
         return {"required": ["steps"] if complete else [], "properties": {"steps": steps}}
 
     return {

@@ -26,7 +26,10 @@ _STYLE = Style(
     foreground_subtle="#e2e8f0",
     guide_stroke_color="#e2e8f0",
     major_guide_stroke_color="#cbd5e1",
-    colors=("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#64748b"),
+    colors=(
+        *("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777"),
+        *("#64748b", "#ca8a04", "#06b6d4", "#7f1d1d", "#84cc16"),
+    ),
     opacity=".7",
     stroke_opacity="1",
     stroke_width=1.5,

@@ -39,6 +39,7 @@ _ENVIRONMENT.filters |= {
     "duration": wording.duration,
     "in_cell": lambda text: text.replace("|", "\\|"),
 }
+_ENVIRONMENT.tests["longer_than_a_line"] = lambda text: "\n" in text.strip() or len(text) > 300
 
 
 def render(template: str, **values: object) -> str:

@@ -1,5 +1,7 @@
 """Numbers as a person reads them."""
 
+from collections.abc import Sequence
+
 from voxrecipe.runner.contract.sections import Cell
 
 
@@ -26,3 +28,7 @@ def cell(value: Cell) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
     return f"{value:,}" if isinstance(value, int) and abs(value) >= 100_000 else str(value)
+
+
+def differ(values: Sequence[object]) -> bool:
+    return any(value != values[0] for value in values[1:])

@@ -1,6 +1,7 @@
 """`report.html`, one file that opens offline, and `summary.md` for a CI job's page."""
 
 from voxrecipe.runner.contract.files import replacing
+from voxrecipe.runner.contract.wording import count
 from voxrecipe.runner.engine.claim import holder
 from voxrecipe.runner.engine.layout import OutFolder
 from voxrecipe.runner.engine.records import RunResult
@@ -8,16 +9,22 @@ from voxrecipe.runner.engine.staleness import show_value
 from voxrecipe.runner.report.chart_cache import ChartCache
 from voxrecipe.runner.report.graph import lay_out
 from voxrecipe.runner.report.plain import headline
+from voxrecipe.runner.report.sweeps import sweeps_of
 from voxrecipe.runner.report.templating import render
 from voxrecipe.runner.report.view import view_of
 
 
 def write_reports(out: OutFolder, run: RunResult) -> None:
     charts = ChartCache(out.charts)
+    steps = [view_of(step, out.step(step.id)) for step in run.steps]
+    warnings = [(step.id, _first_line(each)) for step in run.steps for each in step.warnings]
     values = {
         "run": run,
         "verdict": _verdict(out, run),
-        "steps": [view_of(step, out.step(step.id)) for step in run.steps],
+        "warnings": warnings,
+        "warning_count": count(len(warnings), "warning"),
+        "steps": steps,
+        "sweeps": sweeps_of(steps),
         "graph": lay_out(run.steps),
         "draw": charts.draw,
         "headline": headline,
@@ -27,6 +34,10 @@ def write_reports(out: OutFolder, run: RunResult) -> None:
         with replacing(path) as partial:
             partial.write_text(render(path.name, **values), encoding="utf-8")
     charts.save()
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0].rstrip(":")
 
 
 def _verdict(out: OutFolder, run: RunResult) -> str:

@@ -10,6 +10,8 @@ ENTRY_POINTS = """
 [voxrecipe.ops]
 upper = tests.runner.toy_ops:UPPER
 join = tests.runner.toy_ops:JOIN
+fit = tests.runner.toy_ops:FIT
+grade = tests.runner.toy_ops:GRADE
 broken = no_such_package:OP
 """
 

@@ -115,3 +115,39 @@ def test_awkward_values_and_names_make_a_well_formed_chart(values, log_y):
     ):
         drawing = ElementTree.fromstring(charts.draw(section))
         assert "<script>&\\x00" in "".join(drawing.itertext())
+
+
+def test_headline_counts_and_shows_warnings(project, texts):
+    project.run()
+    assert (project.out / "summary.md").read_text().startswith("## ` test ` passed\n")
+    for status in ("ran", "cached"):
+        result = project.run("--set", 'train.title="<b>worse\\nthan before"')
+        assert (result.json["ok"], result.steps["train"]["status"]) == (True, status)
+        summary = project.cli("report", project.out, "--markdown").stdout
+        top = "## ` test ` ⚠️ passed with 1 warning\n\n- ⚠️ ` train `: ` titled <b>worse `\n"
+        assert summary.startswith(top)
+        assert "than before" in summary
+        header = (project.out / "report.html").read_text().split("<body>")[1].split("</header>")[0]
+        assert '<span class="badge warning">passed with 1 warning</span>' in header
+        assert "titled &lt;b&gt;worse</li>" in header
+        assert "badge passed" not in header
+
+    project.run("--set", "train.title=x", "--set", "train.mood=cross", expect=1)
+    assert "failed with 1 warning" in (project.out / "summary.md").read_text()
+    assert '<span class="badge warning">1 warning' in (project.out / "report.html").read_text()
+
+
+def test_missed_bound_reaches_the_job_summary_with_its_metrics(project):
+    project.write(
+        step("train", "fit", lr=4),
+        step("score", "grade", model="${steps.train.model}", at_most=0.1),
+    )
+    project.run(expect=1)
+    page = project.folder / "step-summary.md"
+    page.write_text("An earlier command's.\n")
+    with page.open("a") as appending:  # As `>> "$GITHUB_STEP_SUMMARY"` does.
+        project.call("report", project.out, "--markdown", stdout=appending)
+    unfolded = page.read_text().split("<details>")[0]
+    assert unfolded.startswith("An earlier command's.\n## ` test ` failed\n")
+    assert "- ❌ ` error 0.25 is above 0.1 `" in unfolded
+    assert "| ` trials ` | ` 4321 ` |" in unfolded

@@ -1,6 +1,7 @@
 """Ops over text files, quick enough to run hundreds of times and easy to check by eye."""
 
 import json
+import math
 import time
 from pathlib import Path
 from typing import Annotated, Literal
@@ -118,4 +119,57 @@ JOIN = api.Op(
     join,
     check=check_join,
     libraries=("msgspec", "not-installed"),
+)
+
+
+MODEL = api.Kind("model")
+
+
+class FitParams(api.Params, kw_only=True, frozen=True):
+    lr: Annotated[float, api.param("2 is best. 100 gives NaN, and more fails.")] = 1.0
+    family: Annotated[str, api.param("The variant of the model.")] = "small"
+
+
+def fit(params, step):
+    loss = math.nan if params.lr == 100 else 1 + abs(params.lr - 2)
+    curve = [(float(x), loss * (1 + 4 / x)) for x in range(1, 11)]
+    step.show(api.Series(title="Loss", x_label="step", y_label="loss", lines={"loss": curve}))
+    if params.lr > 100:
+        raise api.UserError("it diverged")
+    step.output("model", "model/weights.txt").write_text(f"{params.lr:g}")
+    return api.Outcome({"loss": loss, "bytes": int(params.lr * 10), "steps": 10})
+
+
+class GradeParams(api.Params, kw_only=True, frozen=True):
+    model: Annotated[str, api.source("What `fit` made.", MODEL, path_matters=True)]
+    notes: Annotated[str | None, api.source("Any file.")] = None
+    at_most: Annotated[float, api.param("A higher error fails the step.")] = 1000.0
+
+
+def grade(params, step):
+    error = 1 / float(Path(params.model).read_text())
+    step.output("marks").write_text(str(error))
+    missed = f"error {error:g} is above {params.at_most:g}" if error > params.at_most else None
+    return api.Outcome({"error": error, "trials": 4321}, error=missed)
+
+
+def refuse_huge(params):
+    if getattr(params.model, "variant", None) == "huge":
+        raise api.WiringError("a huge model cannot be graded.", "model")
+
+
+FIT = api.Op(
+    "Fit.",
+    FitParams,
+    {"model": api.Output(MODEL, "model", "Its rate.")},
+    fit,
+    variant=lambda params: params.family,
+)
+GRADE = api.Op(
+    "Grade.",
+    GradeParams,
+    {"marks": api.Output(BOOK, "marks.txt", "Its error.")},
+    grade,
+    reads=lambda params: [params.model],
+    variant=refuse_huge,
 )

@@ -1,0 +1,92 @@
+"""What differs among any number of runs, or of steps, as a table with a column for each."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.engine import history
+from voxrecipe.runner.engine.records import RunResult, StepResult
+from voxrecipe.runner.engine.staleness import show_value
+from voxrecipe.runner.report.comparison import Difference, compare
+from voxrecipe.runner.report.wording import cell, differ
+
+
+class Row(msgspec.Struct):
+    step: str | None
+    """None where the columns are steps."""
+    kind: Literal["op", "status", "parameter", "metric"]
+    name: str
+    values: list[Any]
+
+    def cells(self) -> list[str]:
+        label = f"metric {self.name}" if self.kind == "metric" else self.name
+        show = cell if self.kind == "metric" else show_value
+        return [f"{self.step}: {label}" if self.step else label, *map(show, self.values)]
+
+
+class SideBySide(msgspec.Struct):
+    columns: list[str]
+    rows: list[Row]
+
+    def lines(self) -> list[str]:
+        if not self.rows:
+            return []
+        table = [["", *self.columns], *(row.cells() for row in self.rows)]
+        table = [[printable(text).replace("\n", "\\n") for text in row] for row in table]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def compare_paths(paths: Sequence[Path]) -> list[Difference] | SideBySide:
+    """Two runs are a before and an after. Anything else is a table."""
+    named = [(path, history.open_steps(path)) for path in paths]
+    if any(steps for _, steps in named):
+        return _of_steps(named)
+    opened = history.last_two(paths[0]) if len(paths) == 1 else paths
+    runs = [history.open_run(path) for path in opened]
+    if len(runs) == 2:
+        return compare(*runs)
+    return SideBySide([printable(str(path)) for path in paths], list(_of_runs(runs)))
+
+
+def _of_runs(runs: Sequence[RunResult]) -> Iterator[Row]:
+    by_id = [{step.id: step for step in run.steps} for run in runs]
+    for step_id in dict.fromkeys(step_id for steps in by_id for step_id in steps):
+        yield from _rows(step_id, [steps.get(step_id) for steps in by_id])
+
+
+def _of_steps(named: Sequence[tuple[Path, list[StepResult]]]) -> SideBySide:
+    for path, found in named:
+        if not found:
+            history.open_run(path)  # It may be no run either, which is the better message.
+            raise UsageError(f"{path} is a whole run. To compare it with steps, name {path}/STEP.")
+    steps = [(path.parent, step) for path, found in named for step in found]
+    if len(steps) < 2:
+        raise UsageError(f"{named[0][0]} is one step. Name another to compare it with.")
+    is_one_run = len({run for run, _ in steps}) == 1
+    columns = [step.id if is_one_run else printable(str(run / step.id)) for run, step in steps]
+    return SideBySide(columns, list(_rows(None, [step for _, step in steps])))
+
+
+def _rows(step_id: str | None, steps: Sequence[StepResult | None]) -> Iterator[Row]:
+    """What a step lacks since it is absent or failed is one row, not one for each name."""
+    present = [step for step in steps if step]
+    if differ(ops := [step.op if step else None for step in steps]):
+        yield Row(step_id, "op", "op", ops)
+    if differ(["ran" if step.succeeded else step.status for step in present]):
+        yield Row(step_id, "status", "status", [step.status if step else None for step in steps])
+    for name, values in _differing([step.params if step else {} for step in steps]):
+        yield Row(step_id, "parameter", name, values)
+    for name, values in _differing([step.metrics if step else {} for step in steps]):
+        yield Row(step_id, "metric", name, values)
+
+
+def _differing(columns: Sequence[dict[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
+    filled = [column for column in columns if column]
+    for name in dict.fromkeys(name for column in filled for name in column):
+        if differ([column.get(name) for column in filled]):
+            yield name, [column.get(name) for column in columns]
