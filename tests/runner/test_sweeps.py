@@ -175,7 +175,7 @@ def test_misspelt_metric_is_named_at_its_line_and_costs_no_second_sweep(project)
         ("lowest: loss", "at_most: {loss: 1}", 9, 'give either "lowest" or "highest"'),
         ("lowest: loss", "lowest: loss\n      highest: bytes", 9, "give either"),
         ("lowest: loss", "lowest: loss\n      at_most: {loss: 5%}", 12, "takes a number"),
-        ("lowest: loss", "lowest: loss\n      at_most: {loss: 1e999}", 12, "finite"),
+        ("lowest: loss", "lowest: loss\n      at_most: {loss: .nan}", 12, "takes a number"),
         ("lowest: loss", "lowest: loss\n    op: fit", 12, 'takes no "op"'),
         ("lowest: loss", "lowest: loss\n    matrix: {a: [1]}", 12, 'takes no "matrix"'),
         ("\n      among: train\n      lowest: loss", " train", 9, "takes a mapping"),
