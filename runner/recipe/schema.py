@@ -139,6 +139,8 @@ def _as_written(schema: Schema, complete: bool) -> Schema:
     for key in ("items", "additionalProperties"):
         if isinstance(schema.get(key), dict):
             written[key] = _or_reference(schema[key], complete)
+    if "prefixItems" in schema:  # Editors read draft 7, where a tuple is a list of `items`.
+        written["items"] = [_or_reference(each, complete) for each in written.pop("prefixItems")]
     if "anyOf" in schema:
         written["anyOf"] = [_as_written(branch, complete) for branch in schema["anyOf"]]
     if "allOf" in schema:
