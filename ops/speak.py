@@ -1,14 +1,24 @@
 """`voxrecipe speak`: hear a voice."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from voxrecipe.ops import families
-from voxrecipe.runner.api import Command, Console, UsageError, is_hub_id, printable
+from voxrecipe.ops.scoring import SpeakerOptions
+from voxrecipe.runner.api import (
+    Command,
+    Console,
+    UsageError,
+    did_you_mean,
+    first_few,
+    is_hub_id,
+    printable,
+)
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", help="a voice: ours, Coqui's, Piper's or transformers'")
+    parser.add_argument("checkpoint", help="a voice, ours or published, or a token model")
     parser.add_argument("text", help="what to say; the training's text rules apply")
     parser.add_argument(
         "-o", "--out", type=Path, default=Path("speech.wav"), help="default: %(default)s"
@@ -23,27 +33,34 @@ def _run(arguments: Namespace, console: Console) -> int:
         raise UsageError(f"{arguments.checkpoint}: no such checkpoint.")
     if arguments.out.suffix.lower() not in (".wav", ".flac"):
         raise UsageError(f"{arguments.out}: speak writes only .wav and .flac files.")
-    able = {family.name: family.speak for family in families.installed() if family.speak}
-    found = families.family_of(arguments.checkpoint)
-    families.require(found, [families.FAMILIES[name] for name in able], "speak", "checkpoint")
-    speak = able[found.name] if found else next(iter(able.values()))
-    options = families.SpeakOptions(
-        checkpoint=arguments.checkpoint,
-        text=arguments.text,
-        speaker=arguments.speaker,
-        language=arguments.language,
-        seed=arguments.seed,
-    )
-    samples, rate = speak(options, console)
+    able = [family for family in families.installed() if family.speaker]
+    # A model that no family recognises is tried as a voice, whose loader says what it takes.
+    family = families.family_of(arguments.checkpoint) or families.FAMILIES["vits"]
+    families.require(family, able, "speak", "checkpoint")
+    assert family.speaker
+    options = SpeakerOptions(arguments.checkpoint, arguments.language, arguments.seed)
+    speaker = family.speaker(options, console, None)
+    samples = speaker.say(arguments.text, _speaker_index(arguments.speaker, speaker.speakers))
 
     from voxrecipe.ops.corpus import audio
 
     try:
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
-        audio.write(arguments.out, samples, rate)
+        audio.write(arguments.out, samples, speaker.sample_rate)
     except OSError as error:
         raise UsageError(f"{arguments.out}: cannot be written ({error.strerror}).") from error
     print(printable(str(arguments.out)))
+    return 0
+
+
+def _speaker_index(name: str | None, speakers: Sequence[str]) -> int:
+    if name in speakers:
+        return speakers.index(name)
+    if name is not None:
+        raise UsageError(f'this voice has no speaker "{name}".{did_you_mean(name, speakers)}')
+    if len(speakers) > 1:
+        listed = ", ".join(first_few(speakers, 20))
+        raise UsageError(f"this voice has several speakers, so give --speaker: {listed}")
     return 0
 
 

@@ -24,7 +24,7 @@ steps:
       model:
         sample_rate: ${vars.sample_rate}
       optimizer: {name: adamw, betas: [0.8, 0.99], weight_decay: 0}
-      lr: 0.0002
+      lr: 0.0001
       schedule: linear
       warmup_steps: 10
       batch_size: 1

@@ -17,8 +17,8 @@ steps:
       task: token-lm
       checkpoint: ${vars.model}
       data: ${steps.tokens.tokens}
-      num_codebooks: 1          # Mimi's first codebook carries the words
-      lr: 0.003
+      lr: 0.001
+      warmup_steps: 5
       processes: 2
       batch_size: 2
       max_steps: 20             # sized for a CPU and the sample corpus

@@ -13,6 +13,7 @@ from typing import Any
 from voxrecipe.cpp_check import FileReport
 from voxrecipe.ops.checkpoint import locate_description, read_info, sibling_files
 from voxrecipe.ops.kinds import DATASET
+from voxrecipe.ops.scoring import Embedder, Scorer, Speaker, SpeakerOptions
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.runner.api import (
@@ -25,6 +26,7 @@ from voxrecipe.runner.api import (
     Step,
     UserError,
     WiringError,
+    did_you_mean,
 )
 
 
@@ -34,15 +36,6 @@ class ExportOptions:
     dtype: str
     name: str
     language: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class SpeakOptions:
-    checkpoint: str
-    text: str
-    speaker: str | None
-    language: str | None
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -94,8 +87,14 @@ class Family:
     """The parameter, if any, in which `train-ddp` also takes a model to start from."""
     formats: Mapping[str, Format] = field(default_factory=dict)
     """By the file's suffix, without its dot. The first is the default."""
-    speak: Callable[[SpeakOptions, Console], tuple[Any, int]] | None = None
-    """Returns the samples and their rate."""
+    best_by: tuple[str, ...] = ()
+    """The metrics of its training, so that a misspelt one is refused early. Empty allows any."""
+    speaker: Callable[[SpeakerOptions, Console, Step | None], Speaker] | None = None
+    """Loads a model to speak with. That gives it `speak`, and `evaluate` through a recognizer."""
+    embedder: Callable[[str, Step | None], Embedder] | None = None
+    """Loads a model that turns a clip into a voice vector."""
+    scorer: Scorer | None = None
+    """Its own way to `evaluate`, in place of a recognizer."""
     libraries: tuple[str, ...] = ()
     """Distributions whose versions go in the lock file."""
 
@@ -129,6 +128,12 @@ def files_beside(name: str | None) -> list[str]:
         return []
     found = (str(file) for each in installed() for file in each.side_files(path) if file.is_file())
     return list(dict.fromkeys([*sibling_files(name), *found]))
+
+
+def require_metric(family: Family, best_by: str | None) -> None:
+    if best_by and family.best_by and best_by not in family.best_by:
+        advice = did_you_mean(best_by, family.best_by)
+        raise WiringError(f'a {family.noun} has no metric "{best_by}".{advice}', "best_by")
 
 
 def family_of(checkpoint: str, step: Step | None = None) -> Family | None:

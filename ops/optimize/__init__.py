@@ -76,6 +76,7 @@ def _for_family(params: Any, family: Family) -> TrainingParams:
     if isinstance(params.data, Pending) and params.data.kind != family.data:
         needed = f"a {family.noun} trains on type {family.data.name}"
         raise WiringError(f'"data" has type {params.data.kind.name}, and {needed}.', "data")
+    families.require_metric(family, params.best_by)
     if family.base_model:
         given[family.base_model] = params.checkpoint
     return family.params(**given)
@@ -122,7 +123,7 @@ def _run(params: Any, step: Step) -> Outcome:
     own = _for_family(params, family)
     if problems := [problem.message for problem in own.problems()]:
         raise UserError("\n".join(problems))
-    return train(own, family.prepare(own, params.checkpoint, step), step)
+    return train(own, family.prepare(own, params.checkpoint, step), step, is_tuning=True)
 
 
 OP: Op[Any] = Op(

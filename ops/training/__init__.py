@@ -5,9 +5,31 @@ resume from, and starts an elastic agent on each machine. The agent starts the r
 runs `loop.train`.
 """
 
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
 from voxrecipe.ops.kinds import CHECKPOINT
+from voxrecipe.ops.training import snapshots
 from voxrecipe.runner.api import Output
 
+
+def _best_of_an_earlier_release(work: Path, outputs: Mapping[str, Path], target: Path) -> None:
+    """That release kept the best snapshot, and did not publish it."""
+    kept = snapshots.find(work / "training" / "checkpoints")
+    best = snapshots.best_of(kept)
+    is_earlier = best and best is not kept[0] and not best.damage()
+    source = best.folder if best and is_earlier else outputs["checkpoint"]
+    state = shutil.ignore_patterns(snapshots.STATE_FILE, snapshots.RECORD_FILE)
+    shutil.copytree(source, target, ignore=state)
+
+
 OUTPUTS = {
-    "checkpoint": Output(CHECKPOINT, "checkpoint", "The model as it is after the last step.")
+    "checkpoint": Output(CHECKPOINT, "checkpoint", "The model as it is after the last step."),
+    "best": Output(
+        CHECKPOINT,
+        "best",
+        "The model as it was at its best evaluation, by `best_by`.",
+        backfill=_best_of_an_earlier_release,
+    ),
 }

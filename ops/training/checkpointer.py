@@ -1,7 +1,7 @@
 """The ranks' side of snapshots: resuming from one, saving one, and publishing the result."""
 
-import math
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,17 @@ import torch
 
 from voxrecipe.ops.training import snapshots
 from voxrecipe.ops.training.job import Job, Warned
+from voxrecipe.ops.training.judging import Judge
 from voxrecipe.ops.training.metrics import MetricsLog
 from voxrecipe.ops.training.snapshots import Position, SnapshotRecord
 from voxrecipe.ops.training.updates import Stepper
 
 
 class Checkpointer:
-    def __init__(self, job: Job, stepper: Stepper, benchmark: str) -> None:
+    def __init__(self, job: Job, stepper: Stepper, judge: Judge, benchmark: str) -> None:
         """Read the newest snapshot on any machine, so that a machine with none can join."""
         self._job, self._stepper, self._benchmark = job, stepper, benchmark
-        self._task, self._ranks = stepper.task, stepper.ranks
+        self._task, self._ranks, self._judge = stepper.task, stepper.ranks, judge
         own = self._newest_intact() if self._ranks.writes else None
         steps = self._ranks.gather(own.step if own else 0)
         self._source = steps.index(max(steps))
@@ -30,7 +31,7 @@ class Checkpointer:
             state = torch.load(file, "cpu", weights_only=True)
             state["position"] = self._snapshot.record.position
         self._state = self._ranks.broadcast(state, self._source)
-        self._saved_step, self._best_score = max(steps), math.inf
+        self._saved_step = max(steps)
 
         # Evaluations on other data cannot be compared with the ones to come.
         self.needs_baseline = self._state.get("benchmark") != benchmark
@@ -48,43 +49,66 @@ class Checkpointer:
         self._ranks.copy_weights(self._task.model, self._source)
         for name, updater in self._stepper.updaters.items():
             updater.restore(state["parts"][name])
-        self._best_score = state["best_score"]
         position: Position = state["position"]
         return position
 
-    def save_if_best(self, position: Position, score: float | None) -> None:
-        if position.step and score is not None and score < self._best_score:
-            self._best_score, self._saved_step = score, -1
-            self.save(position, score)
+    def save_if_best(self, position: Position) -> None:
+        """Call it after each evaluation."""
+        trained = self._judge.scores(self.log.rows).keys() - {0}
+        if position.step == self._judge.best_step(self.log.rows, trained):
+            self._saved_step = -1
+            self.save(position)
+        elif not position.step and self._job.is_tuning and self._ranks.writes:
+            _write_anew(self._job.run.start, self._task.save)
 
-    def save(self, position: Position, score: float | None) -> None:
-        """`score` is that of this step's evaluation, if it had one."""
+    def save(self, position: Position) -> None:
         self.log.flush(position)
         if self._saved_step == position.step:
             return
-        self._saved_step, job = position.step, self._job
+        self._saved_step, job, rows = position.step, self._job, self.log.rows
         self._ranks.heartbeat()
         if self._ranks.writes:
+            score = self._judge.scores(rows).get(position.step)
             record = SnapshotRecord(
                 position=position, identity=job.identity, conditions=job.conditions, score=score
             )
             snapshots.write(job.run.checkpoints, record, self._fill)
-            snapshots.prune(job.run.checkpoints, job.params.keep_checkpoints)
+            kept = [snapshot.step for snapshot in snapshots.find(job.run.checkpoints)]
+            snapshots.prune(
+                job.run.checkpoints, job.params.keep_checkpoints, self._judge.best_step(rows, kept)
+            )
 
-    def publish(self) -> None:
+    def publish(self, last_step: int) -> int:
+        """Write the last weights and the best, and return the best's step. The model is used up."""
+        job, best_step = self._job, last_step
         if self._ranks.writes:
-            shutil.rmtree(self._job.output, ignore_errors=True)
-            self._job.output.mkdir(parents=True)
-            self._task.publish(self._job.output)
-            snapshots.obey_umask(self._job.output)
+            _write_anew(job.output, self._task.publish)
+            self._ranks.heartbeat()
+            best_step, folder = self._best_kept(last_step)
+            if best_step != last_step:
+                self._task.restore(folder)
+            _write_anew(job.best_output, self._task.publish)
         self._ranks.wait_for_all()
+        return best_step
+
+    def _best_kept(self, last_step: int) -> tuple[int, Path]:
+        run = self._job.run
+        kept = {snapshot.step: snapshot for snapshot in snapshots.find(run.checkpoints)}
+        steps = {*kept, last_step, *[0] * run.start.exists()}
+        while (step := self._judge.best_step(self.log.rows, steps)) not in (None, last_step):
+            if not step:
+                return 0, run.start
+            if not (damage := kept[step].damage()):
+                return step, kept[step].folder
+            self._ranks.tell(Warned(snapshots.set_aside(kept[step].folder, damage)))
+            steps.remove(step)
+        return last_step, self._job.output
 
     def _fill(self, folder: Path) -> None:
         self._task.save(folder)
         state = {
             "parts": {name: updater.state() for name, updater in self._stepper.updaters.items()},
             "metrics": msgspec.json.encode(self.log.rows).decode(),
-            "best_score": self._best_score,
             "benchmark": self._benchmark,
         }
         torch.save(state, folder / snapshots.STATE_FILE)
@@ -98,3 +122,10 @@ class Checkpointer:
                 return snapshot
             reject(snapshot.folder, damage)
         return None
+
+
+def _write_anew(folder: Path, fill: Callable[[Path], None]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    fill(folder)
+    snapshots.obey_umask(folder)

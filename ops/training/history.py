@@ -1,6 +1,6 @@
 """A training's metrics: the lines of `metrics.jsonl`, and what the step reports of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,21 +33,7 @@ def summarise(rows: Sequence[Row]) -> dict[str, Metric]:
     return metrics
 
 
-def describe(metrics: Mapping[str, Metric]) -> str:
-    """`loss 9.1 -> 2.3, accuracy 0.01 -> 0.62`, from what `summarise` gave."""
-    changes = {"loss": (metrics["loss_first"], metrics["loss_last"])}
-    for name in [name.removesuffix("_after") for name in metrics if name.endswith("_after")]:
-        changes[name] = metrics[f"{name}_before"], metrics[f"{name}_after"]
-    return ", ".join(
-        f"{name} stays {_short(last)}"
-        if first == last
-        else f"{name} {_short(first)} -> {_short(last)}"
-        for name, (first, last) in changes.items()
-        if first is not None and last is not None
-    )
-
-
-def _short(value: Any) -> str:
+def short(value: Any) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 

@@ -28,6 +28,11 @@ class RunFolder:
         return self.root / "checkpoints"
 
     @property
+    def start(self) -> Path:
+        """When tuning, the model before the first step."""
+        return self.root / "start"
+
+    @property
     def metrics(self) -> Path:
         return self.root / "metrics.jsonl"
 
@@ -56,7 +61,7 @@ class Advanced(msgspec.Struct, tag=True):
 
 
 class Evaluated(msgspec.Struct, tag=True):
-    pass
+    description: str
 
 
 class Said(msgspec.Struct, tag=True):
@@ -82,6 +87,7 @@ class Stopped(msgspec.Struct, tag=True):
 class Published(msgspec.Struct, tag=True):
     step: int
     metrics: dict[str, Metric]
+    description: str
 
 
 Event = Started | Advanced | Evaluated | Said | Warned | Fault | Stopped | Published
@@ -97,6 +103,9 @@ class Job:
     """Lasts for one launch. Under Slurm it is on the shared file system."""
     run: RunFolder
     output: Path
+    best_output: Path
+    is_tuning: bool = False
+    """Whether the weights start trained, and so may be the best before the first step."""
 
     def save(self, plan: TrainingPlan) -> None:
         """The plan has its own file, since an agent has no use for a million examples."""

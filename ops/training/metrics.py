@@ -46,13 +46,13 @@ class MetricsLog:
             self._sums.clear()
             self._steps = self._skipped = 0
 
-    def add_evaluation(self, position: Position, evaluation: Evaluation) -> None:
+    def add_evaluation(self, position: Position, evaluation: Evaluation, description: str) -> None:
         self.flush(position)
         self._write("eval", position, evaluation.metrics)
         if self._ranks.writes:
             with replacing(self._run.sections) as partial:
                 partial.write_bytes(_ENCODER.encode(evaluation.sections))
-        self._ranks.tell(Evaluated())
+        self._ranks.tell(Evaluated(description and f"step {position.step}: {description}"))
 
     def _write(self, kind: str, position: Position, values: Mapping[str, float]) -> None:
         finite = {name: value for name, value in values.items() if math.isfinite(value)}

@@ -78,6 +78,10 @@ class LoopParams(Params, kw_only=True, frozen=True):
     held_out: Annotated[
         float, Meta(ge=0, lt=1), param("The share of clips kept for evaluation, chosen by id.")
     ] = 0.1
+    best_by: Annotated[
+        str | None,
+        param("The evaluation metric that picks the output `best`. If null, the held-out loss."),
+    ] = None
     eval_every: Annotated[
         PositiveInt, param("Steps between evaluations.", affects_result=False)
     ] = 1000

@@ -39,6 +39,8 @@ class TrainingPlan:
     """A digest of any data that only `Task.review` reads."""
     repeatable: bool = False
     """Whether `load` is random enough for a batch to hold an example twice."""
+    baselines: Mapping[str, float] = field(default_factory=dict)
+    """What guessing scores on an evaluation metric. Ending no better gives a warning."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     """Reported beside the loop's own."""
 

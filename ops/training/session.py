@@ -18,7 +18,9 @@ from voxrecipe.ops.training.watch import Watch
 from voxrecipe.runner.api import Outcome, Step
 
 
-def train(params: TrainingParams, plan: TrainingPlan, step: Step) -> Outcome:
+def train(
+    params: TrainingParams, plan: TrainingPlan, step: Step, *, is_tuning: bool = False
+) -> Outcome:
     # Only the ranks can count the GPUs. Data that is too little even for the fewest fails now.
     fewest_ranks = params.nodes * (params.processes or 1)
     Sampler(plan, params.seed, params.batch_size * params.accumulate * fewest_ranks)
@@ -34,6 +36,8 @@ def train(params: TrainingParams, plan: TrainingPlan, step: Step) -> Outcome:
             folder=Path(folder),
             run=RunFolder(step.work / "training"),
             output=step.output("checkpoint"),
+            best_output=step.output("best"),
+            is_tuning=is_tuning,
         )
         resume.choose_snapshots(job, step)
         job.run.logs.mkdir(parents=True, exist_ok=True)

@@ -35,7 +35,7 @@ class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     conditions: dict[str, object]
     """The settings that affect the result, but may change in an unfinished training."""
     score: float | None = None
-    """The task's `best_by`, if this step was evaluated."""
+    """The metric `best_by`, if this step was evaluated. It is negated where higher is better."""
     files: dict[str, str] = {}
     """Each file's SHA-256."""
 
@@ -112,11 +112,9 @@ def obey_umask(folder: Path) -> None:
             (folder / name).chmod(folder.stat().st_mode & 0o666)
 
 
-def prune(root: Path, keep: int) -> None:
-    snapshots = find(root)
-    best = best_of(snapshots)
-    for snapshot in snapshots[keep:]:
-        if snapshot is not best:
+def prune(root: Path, keep: int, best_step: int | None) -> None:
+    for snapshot in find(root)[keep:]:
+        if snapshot.step != best_step:
             _delete(snapshot.folder)
 
 

@@ -32,12 +32,18 @@ class Part:
 
     It runs inside DistributedDataParallel and autocast. The last part names its first `loss`.
     """
+    rate_factors: Mapping[nn.Module, float] = field(default_factory=dict)
+    """Layers that learn at a multiple of `lr`."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
     metrics: Mapping[str, float] = field(default_factory=dict)
     sections: Sequence[Section] = ()
+    sizes: Mapping[str, str] = field(default_factory=dict)
+    """What a metric was measured on, if not the held-out examples: "100 clips of 10 speakers"."""
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """What else to say beside a metric, such as its interval."""
 
 
 class MapAcrossRanks(Protocol):
@@ -49,7 +55,13 @@ class Task(ABC):
     """A subclass sets `model` and `parts`, in float32 on `device`."""
 
     best_by: ClassVar[str] = "held_out_loss"
-    """The evaluation metric whose lowest value marks the best checkpoint."""
+    """The evaluation metric that picks the best checkpoint, unless the recipe names another."""
+    higher_is_better: ClassVar[tuple[str, ...]] = ("accuracy",)
+    baseline_of: ClassVar[Mapping[str, str]] = {}
+    """For a metric, another that gives what a trivial method scores."""
+
+    step = 0
+    """How many steps have been taken. The loop keeps it current."""
 
     model: nn.Module
     """All the weights. The loop switches its mode, and compares it across ranks."""

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,8 @@ class Updater:
                 self._optimizer.working_dtype = torch.float32
         for warning in (each.message for each in caught if each.category is UserWarning):
             ranks.tell(Warned(f"{name}: {warning}"))
+        for layers, factor in part.rate_factors.items():
+            _set_apart(self._optimizer, layers, factor)
         self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._autocast = torch.autocast(device.type, _DTYPES[precision], precision != "fp32")
@@ -127,6 +130,18 @@ class Updater:
         self._optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:  # Empty unless the earlier machine used fp16 too.
             self._scaler.load_state_dict(state["scaler"])
+
+
+def _set_apart(optimizer: torch.optim.Optimizer, layers: nn.Module, factor: float) -> None:
+    """Split each group, whose other settings, such as the hybrid's routing, must stay."""
+    chosen = set(layers.parameters())
+    for group in list(optimizer.param_groups):
+        moves = [weight in chosen for weight in group["params"]]
+        new = {**group, "lr": group["lr"] * factor}
+        for key in group.keys() & {"params", "param_names"}:
+            new[key] = list(compress(group[key], moves))
+            group[key] = list(compress(group[key], (not each for each in moves)))
+        optimizer.param_groups.append(new)
 
 
 class Stepper:

@@ -75,7 +75,9 @@ class Watch:
                 self._done = step
                 if time.monotonic() > self._refreshed + _REFRESH_SECONDS:
                     self._refresh()
-            case events.Evaluated():
+            case events.Evaluated(description):
+                if description:
+                    self._step.say(description)
                 self._refresh()
                 sections = self._job.run.sections.read_bytes()
                 self._step.show(*msgspec.json.decode(sections, type=list[Section]))
@@ -132,7 +134,7 @@ class Watch:
         if not metrics["ranks_in_sync"]:
             error = "the ranks ended with different weights, so no one of them is the result"
             return Outcome(metrics, error=error)
-        summary = f"{count(published.step, 'step')}, {history.describe(metrics)}"
+        summary = f"{count(published.step, 'step')}, {published.description}"
         finished = published.step == self._last_step
         if not finished:
             summary += f"; max_time is up, so run again to reach step {self._last_step}"

@@ -8,12 +8,13 @@ from voxrecipe import cpp_check
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
 from voxrecipe.ops.families import Family, Format, VerifyOptions, lazy
 from voxrecipe.ops.families.speaker_encoder.params import SpeakerEncoderParams
+from voxrecipe.ops.scoring import Scorer
 from voxrecipe.runner.api import Problem, Step
 
 
 def _recognises(path: Path) -> bool:
     is_qwen = "speaker_encoder_config" in read_foreign_config(path)
-    return is_qwen or holds_tensor(path, "mfa.conv.weight")
+    return is_qwen or path.suffix.lower() == ".gguf" or holds_tensor(path, "mfa.conv.weight")
 
 
 def _gguf_verifier(
@@ -42,5 +43,20 @@ FAMILY = Family(
             verify_problems=lambda: [] if cpp_check.is_built() else [Problem(cpp_check.NOT_BUILT)],
         )
     },
+    best_by=("held_out_loss", "accuracy", "eer"),
+    embedder=lazy(f"{__name__}.evaluate:load_embedder"),
+    scorer=Scorer(
+        score=lazy(f"{__name__}.evaluate:score"),
+        metrics=(
+            "eer",
+            "eer_low",
+            "eer_high",
+            "min_dcf",
+            "threshold",
+            "trials",
+            "clips",
+            "speakers",
+        ),
+    ),
     libraries=("gguf", "librosa", "safetensors"),
 )

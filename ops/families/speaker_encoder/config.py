@@ -58,6 +58,22 @@ class EcapaConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             se_channels=bottleneck,
         )
 
+    def at_rate(self, sample_rate: int) -> "EcapaConfig":
+        """Another rate gets the field's usual front end: 25 ms windows, every 10 ms."""
+        if sample_rate == self.sample_rate:
+            return self
+        win_size = sample_rate // 40
+        return msgspec.structs.replace(
+            self,
+            sample_rate=sample_rate,
+            # At 8 kHz, 80 bands would be narrower than the FFT's bins.
+            n_mels=80 if sample_rate >= 16000 else 64,
+            n_fft=1 << (win_size - 1).bit_length(),
+            win_size=win_size,
+            hop_size=sample_rate // 100,
+            fmax=min(self.fmax, sample_rate / 2),
+        )
+
     @property
     def n_blocks(self) -> int:
         """The number of Res2Net blocks."""

@@ -9,8 +9,13 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops.corpus import Corpus, read_corpus
+from voxrecipe.ops.families.speaker_encoder.augment import Augmenter, build_augmenter
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
-from voxrecipe.ops.families.speaker_encoder.params import SpeakerEncoderParams
+from voxrecipe.ops.families.speaker_encoder.params import (
+    EncoderSize,
+    MarginType,
+    SpeakerEncoderParams,
+)
 from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 from voxrecipe.ops.training.clips import Recording, Rejects, content_of, measure
 from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
@@ -33,6 +38,15 @@ class CropRange(Example, frozen=True, kw_only=True, gc=False):
     frames: int
 
 
+class TrainingCrop(CropRange, frozen=True, kw_only=True, gc=False):
+    """The only kind that is augmented."""
+
+    sample_rate: int
+    """The file's own."""
+    end: int
+    """Where the held-out part begins. A faster crop needs more frames, and must stop here."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class EncoderSetup:
     config: EcapaConfig
@@ -41,13 +55,19 @@ class EncoderSetup:
     speakers: dict[str, CropRange]
     """In the order of the head's rows, each with a sample of the voice."""
     benchmark: list[CropRange]
+    augmenter: Augmenter | None
     margin: float
+    margin_type: MarginType
+    margin_warmup_steps: int
     scale: float
 
 
 def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) -> TrainingPlan:
-    identity = params.values("crop_seconds", "margin", "scale")
+    identity = _identity(params)
     config, start, identity["checkpoint"] = _starting_point(params, checkpoint, step)
+    augmenter = None
+    if settings := params.augment_settings:
+        augmenter = build_augmenter(settings, config.sample_rate, params.on_error, step)
     recordings = _usable(params.read_data(), "Unusable clips", config, params.on_error, step)
     crop = round(params.crop_seconds * config.sample_rate)
     train: list[CropRange] = []
@@ -72,20 +92,41 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
         start=start,
         speakers=speakers,
         benchmark=benchmark,
+        augmenter=augmenter,
         margin=params.margin,
+        margin_type=params.margin_type,
+        margin_warmup_steps=params.margin_warmup_steps,
         scale=params.scale,
     )
+    files = [recording.clip.audio for recording in recordings]
     return TrainingPlan(
         task="voxrecipe.ops.families.speaker_encoder.task:SpeakerEncoderTask",
         setup=setup,
         train=train,
         held_out=held_out,
         identity=identity | {"model": msgspec.to_builtins(config), "speakers": digest(speakers)},
-        content=content_of((recording.clip.audio for recording in recordings), step),
+        content=content_of(files + (augmenter.files if augmenter else []), step),
         benchmark=content_of((crop.audio for crop in benchmark), step),
         repeatable=True,
+        baselines={"accuracy": 1 / len(speakers)},
         metrics={"speakers": len(speakers), "chance": 1 / len(speakers)},
     )
+
+
+def _identity(params: SpeakerEncoderParams) -> dict[str, object]:
+    """A key that a snapshot lacks counts as unchanged, so newer settings show in the old keys."""
+    identity = params.values("crop_seconds", "margin", "scale")
+    if params.margin_type != "cosine" or params.margin_warmup_steps:
+        warmup = f"{params.margin_warmup_steps} warm-up steps"
+        identity["margin"] = f"{params.margin} ({params.margin_type}, {warmup})"
+    if settings := params.augment_settings:
+        identity["task"] = "speaker-encoder with augment"
+        # The folders may move. What they hold is part of the plan's `content`.
+        identity["augment"] = msgspec.to_builtins(settings) | {
+            name: "recorded" if getattr(settings, name) else "synthetic"
+            for name in ("noise", "impulse_responses")
+        }
+    return identity
 
 
 def _starting_point(
@@ -93,9 +134,9 @@ def _starting_point(
 ) -> tuple[EcapaConfig, str | None, str | None]:
     """The encoder's shape, the local path of its initial weights, and their digest."""
     if checkpoint is None:
-        size = params.model
-        config = EcapaConfig.of_width(size.channels, size.embedding_dim) if size else EcapaConfig()
-        return config, None, None
+        size = params.model or EncoderSize()
+        config = EcapaConfig.of_width(size.channels, size.embedding_dim)
+        return config.at_rate(size.sample_rate), None, None
     weights = load_encoder(checkpoint, step)
     start = checkpoint if Path(checkpoint).exists() else str(weights.files[0].parent)
     return weights.config, start, content_of(map(str, weights.files), step)
@@ -152,7 +193,8 @@ def _crops(recording: Recording, end: int, crop: int, config: EcapaConfig) -> It
     count = round(end / frames)
     starts = [(end - frames) * index // count for index in range(count + 1)]
     for earliest, latest in pairwise(starts):
-        yield _crop_range(recording, earliest, latest, frames, crop)
+        fields = msgspec.structs.asdict(_crop_range(recording, earliest, latest, frames, crop))
+        yield TrainingCrop(**fields, sample_rate=recording.sample_rate, end=end)
 
 
 def _uncropped(recording: Recording, start: int, end: int, config: EcapaConfig) -> CropRange:

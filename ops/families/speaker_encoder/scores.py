@@ -1,6 +1,8 @@
 """How well cosine scores tell same-speaker pairs from the rest."""
 
+import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,45 @@ from numpy.typing import NDArray
 from voxrecipe.runner.api import Histogram
 
 Floats = NDArray[np.float32]
+Indices = NDArray[np.int32]
+
+_RESAMPLINGS = 200
+_MOST_RESAMPLED_TRIALS = 300_000
+"""Of each class. More would cost time, and hardly move an interval that speakers decide."""
+_MOST_CLIPS_IN_TRAINING_INTERVAL = 2000
+_TRIALS_AT_ONCE = 20_000
+
+
+class Trials(NamedTuple):
+    """Pairs of clips, by index."""
+
+    first: Indices
+    second: Indices
+    is_target: NDArray[np.bool_]
+
+    def select(self, chosen: NDArray[Any]) -> "Trials":
+        return Trials(self.first[chosen], self.second[chosen], self.is_target[chosen])
+
+
+def all_pairs(speakers: Sequence[str]) -> Trials:
+    labels = np.unique(speakers, return_inverse=True)[1]
+    first, second = (side.astype(np.int32) for side in np.triu_indices(len(labels), 1))
+    return Trials(first, second, labels[first] == labels[second])
+
+
+def cosines(vectors: Floats, trials: Trials) -> Floats:
+    """`vectors` are scaled to unit length in place, since they may fill a gigabyte."""
+    vectors /= np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)[:, None]
+    if len(vectors) ** 2 < 4 * len(trials.first):
+        every: Floats = vectors @ vectors.T
+        return every[trials.first, trials.second]
+    parts = (
+        slice(start, start + _TRIALS_AT_ONCE)
+        for start in range(0, len(trials.first), _TRIALS_AT_ONCE)
+    )
+    return np.concatenate(
+        [np.einsum("ij,ij->i", vectors[trials.first[p]], vectors[trials.second[p]]) for p in parts]
+    )
 
 
 def pair_scores(vectors: Sequence[Floats], speakers: Sequence[str]) -> tuple[Floats, Floats]:
@@ -19,11 +60,59 @@ def pair_scores(vectors: Sequence[Floats], speakers: Sequence[str]) -> tuple[Flo
     return np.sort(cosines[np.triu(is_same, 1)]), np.sort(cosines[np.triu(~is_same, 1)])
 
 
+def error_rates(same: Floats, different: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Misses and false accepts, with each of the sorted scores `same` as the lowest accepted.
+
+    No threshold between two of them is better than the higher one.
+    """
+    misses = np.searchsorted(same, same) / len(same)
+    return misses, 1 - np.searchsorted(different, same) / len(different)
+
+
 def equal_error_rate(same: Floats, different: Floats) -> float:
     """The lowest rate that misses and false accepts can both be held to, over sorted scores."""
-    misses = np.searchsorted(same, same) / len(same)
-    false_accepts = 1 - np.searchsorted(different, same) / len(different)
-    return float(np.maximum(misses, false_accepts).min())
+    return float(np.maximum(*error_rates(same, different)).min())
+
+
+def detection_costs(same: Floats, different: Floats, prior: float) -> NDArray[np.float64]:
+    """NIST's, with equal costs, where deciding without listening costs 1. As in `error_rates`."""
+    misses, false_accepts = error_rates(same, different)
+    return (prior * misses + (1 - prior) * false_accepts) / min(prior, 1 - prior)
+
+
+def interval(scores: Floats, trials: Trials, speakers: Sequence[str]) -> tuple[float, float]:
+    """The EER's 95% interval. Speakers are resampled, since one's trials fail together."""
+    rng = np.random.default_rng(0)
+    names, labels = np.unique(speakers, return_inverse=True)
+    sides = []
+    for side in (np.flatnonzero(trials.is_target), np.flatnonzero(~trials.is_target)):
+        kept = rng.choice(side, min(len(side), _MOST_RESAMPLED_TRIALS), replace=False)
+        sides.append(kept[np.argsort(scores[kept])])
+    same, different = sides
+    below_same, below_different = (np.searchsorted(scores[side], scores[same]) for side in sides)
+    owner, one, other = (
+        labels[trials.first[same]],
+        labels[trials.first[different]],
+        labels[trials.second[different]],
+    )
+    rates = []
+    for _ in range(_RESAMPLINGS):
+        drawn = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))
+        targets, others = (
+            np.append(0, np.cumsum(w)) for w in (drawn[owner], drawn[one] * drawn[other])
+        )
+        if targets[-1] and others[-1]:
+            errors = (targets[below_same] / targets[-1], 1 - others[below_different] / others[-1])
+            rates.append(np.maximum(*errors).min())
+    low, high = np.percentile(rates or [0, 1], [2.5, 97.5])
+    return float(low), float(high)
+
+
+def eer_interval(vectors: Sequence[Floats], speakers: Sequence[str]) -> tuple[float, float]:
+    """`interval` over all pairs of clips, of which a large set gives an even sample."""
+    stride = math.ceil(len(speakers) / _MOST_CLIPS_IN_TRAINING_INTERVAL)
+    trials = all_pairs(speakers[::stride])
+    return interval(cosines(np.stack(vectors[::stride]), trials), trials, speakers[::stride])
 
 
 def distributions(title: str, same: Floats, different: Floats) -> Histogram:

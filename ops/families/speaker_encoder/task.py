@@ -1,7 +1,9 @@
 """The speaker encoder on the loop."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,14 +16,27 @@ from torch.nn.utils.rnn import pad_sequence
 from voxrecipe.ops import checkpoint
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.speaker_encoder import scores
+from voxrecipe.ops.families.speaker_encoder.augment import Mask
 from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn, MelFrontEnd
-from voxrecipe.ops.families.speaker_encoder.prepare import CropRange, EncoderSetup
+from voxrecipe.ops.families.speaker_encoder.prepare import CropRange, EncoderSetup, TrainingCrop
 from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 from voxrecipe.ops.tensor_files import read_tensors
 from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task
 
 _FIRST_BIAS = "encoder.blocks.0.conv.bias"
 _MOST_VOICES_IN_CENTRE = 256
+_HEAD = "head.weight"
+_SPEED_HEAD = "speed_head.weight"
+"""The head's rows for the speakers at other speeds. Stored apart, so `_HEAD` is the real ones."""
+
+_Voice = tuple[str, float]
+"""One class of the head: a speaker at a speed."""
+
+
+class _Sample(NamedTuple):
+    wave: Tensor
+    label: int
+    mask: Mask = Mask()
 
 
 class SpeakerEncoderTask(Task):
@@ -31,10 +46,15 @@ class SpeakerEncoderTask(Task):
     80 speakers reach an accuracy of 8% with the offset left in.
     """
 
+    higher_is_better = ("accuracy",)
+    baseline_of: ClassVar[Mapping[str, str]] = {"eer": "mean_mel_eer"}
+
     def __init__(self, setup: EncoderSetup, device: torch.device) -> None:
         super().__init__(setup, device)
         self._setup = setup
-        self._labels = {speaker: label for label, speaker in enumerate(setup.speakers)}
+        self._speeds = setup.augmenter.speaker_speeds if setup.augmenter else []
+        voices = _voices(list(setup.speakers), self._speeds)
+        self._labels = {voice: label for label, voice in enumerate(voices)}
         self._mel = MelFrontEnd(setup.config).to(device)
         self._encoder = (
             load_encoder(setup.start).build() if setup.start else EcapaTdnn(setup.config)
@@ -55,25 +75,39 @@ class SpeakerEncoderTask(Task):
             self.model.get_parameter(_FIRST_BIAS).add_(self._shift())
             self._fit_head(_trained_rows(Path(self._setup.start)), map_across_ranks)
 
-    def load(self, example: CropRange, rng: np.random.Generator) -> tuple[Tensor, int]:
+    def load(self, example: CropRange, rng: np.random.Generator) -> _Sample:
         start = int(rng.integers(example.earliest, example.latest, endpoint=True))
-        return self._read(example, start), self._labels[example.speaker]
+        config, augmenter = self._setup.config, self._setup.augmenter
+        if not (augmenter and isinstance(example, TrainingCrop)):
+            return _Sample(self._read(example, start), self._labels[example.speaker, 1])
+        speed = augmenter.draw_speed(rng)
+        needed = math.ceil(example.length * speed * example.sample_rate / config.sample_rate)
+        crop = msgspec.structs.replace(example, frames=min(needed, example.end))
+        wave = self._read(crop, min(start, crop.end - crop.frames), speed)
+        return _Sample(
+            torch.from_numpy(augmenter.distort(wave.numpy(), rng)),
+            self._labels[crop.speaker, speed if speed in self._speeds else 1],
+            augmenter.draw_mask(crop.length // config.hop_size, config.n_mels, rng),
+        )
 
-    def collate(self, samples: Sequence[tuple[Tensor, int]]) -> Batch:
-        waves, labels = zip(*samples, strict=True)
+    def collate(self, samples: Sequence[_Sample]) -> Batch:
+        waves, labels, masks = zip(*samples, strict=True)
         return {
             "waves": pad_sequence(list(waves), batch_first=True),
             "lengths": torch.tensor([len(wave) for wave in waves]),
             "labels": torch.tensor(labels),
+            "masks": torch.tensor(masks),
         }
 
     def evaluate(self, batch: Batch) -> Mapping[str, tuple[float, float]]:
         # One at a time, since the encoder has no mask and would hear the padding.
         clips = zip(batch["waves"], batch["lengths"], strict=True)
-        cosines = torch.cat([self._cosines(wave[None, :length]) for wave, length in clips])
-        labels = batch["labels"]
+        cosines = torch.cat([self._cosines(self._mel(wave[None, :end])) for wave, end in clips])
+        # Only the real speakers, and the full margin, so that all evaluations are comparable.
+        cosines, labels = cosines[:, : len(self._setup.speakers)], batch["labels"]
+        loss = self._loss(cosines, labels, self._setup.margin)
         return {
-            "held_out_loss": (float(self._loss(cosines, labels)) * len(labels), len(labels)),
+            "held_out_loss": (float(loss) * len(labels), len(labels)),
             "accuracy": (float((cosines.argmax(dim=1) == labels).sum()), len(labels)),
         }
 
@@ -81,44 +115,58 @@ class SpeakerEncoderTask(Task):
         if not (benchmark := self._setup.benchmark):
             return Evaluation()
         speakers = [crop.speaker for crop in benchmark]
-        same, different = scores.pair_scores(
-            map_across_ranks(self._embed_whole, benchmark), speakers
-        )
+        vectors = map_across_ranks(self._embed_whole, benchmark)
+        same, different = scores.pair_scores(vectors, speakers)
         mel_scores = scores.pair_scores(map_across_ranks(self._mean_mel, benchmark), speakers)
         metrics = {
             "eer": scores.equal_error_rate(same, different),
             # Where each speaker has one recording setup, this alone tells them apart.
             "mean_mel_eer": scores.equal_error_rate(*mel_scores),
         }
-        return Evaluation(metrics, [scores.distributions("Speaker scores", same, different)])
+        low, high = scores.eer_interval(vectors, speakers)
+        return Evaluation(
+            metrics,
+            [scores.distributions("Speaker scores", same, different)],
+            sizes={"eer": f"{len(speakers):,} clips of {len(set(speakers)):,} speakers"},
+            notes={"eer": f"95% interval {low:.1%} to {high:.1%}"},
+        )
 
     def save(self, folder: Path) -> None:
         tensors = self.model.state_dict()
         # Kept as well, since unfolding would not give back the same bits.
         tensors["centred_bias"] = tensors[_FIRST_BIAS]
         tensors[_FIRST_BIAS] = tensors[_FIRST_BIAS] - self._shift()
+        extras: dict[str, Any] = {"speakers": list(self._setup.speakers)}
+        if self._speeds:
+            head, real = tensors[_HEAD], len(self._setup.speakers)
+            tensors |= {_HEAD: head[:real].clone(), _SPEED_HEAD: head[real:].clone()}
+            extras["speeds"] = self._speeds
         (folder / checkpoint.WEIGHTS_FILE).write_bytes(save(tensors))
         info = checkpoint.CheckpointInfo(
             task="speaker-encoder",
             model=msgspec.to_builtins(self._setup.config),
-            extras={"speakers": list(self._labels)},
+            extras=extras,
         )
         checkpoint.write_info(folder, info)
 
     def restore(self, folder: Path) -> None:
         tensors = load_file(folder / checkpoint.WEIGHTS_FILE)
         tensors[_FIRST_BIAS] = tensors.pop("centred_bias")
+        if self._speeds:
+            tensors[_HEAD] = torch.cat([tensors[_HEAD], tensors.pop(_SPEED_HEAD)])
         self.model.load_state_dict(tensors)
 
-    def _fit_head(self, known: dict[str, Tensor], map_across_ranks: MapAcrossRanks) -> None:
+    def _fit_head(self, known: dict[_Voice, Tensor], map_across_ranks: MapAcrossRanks) -> None:
         """A random head would pull a trained encoder apart."""
-        new = [speaker for speaker in self._labels if speaker not in known]
-        voices = map_across_ranks(
-            self._embed_whole, [self._setup.speakers[speaker] for speaker in new]
-        )
-        for speaker, voice in zip(new, voices, strict=True):
-            known[speaker] = functional.normalize(torch.from_numpy(voice), dim=0)
-        self._head.weight.copy_(torch.stack([known[speaker] for speaker in self._labels]))
+
+        def embed(voice: _Voice) -> scores.Floats:
+            speaker, speed = voice
+            return self._embed_whole(self._setup.speakers[speaker], speed)
+
+        new = [voice for voice in self._labels if voice not in known]
+        for voice, vector in zip(new, map_across_ranks(embed, new), strict=True):
+            known[voice] = functional.normalize(torch.from_numpy(vector), dim=0)
+        self._head.weight.copy_(torch.stack([known[voice] for voice in self._labels]))
 
     def _shift(self) -> Tensor:
         """What the first layer makes of the centre. Reflect padding keeps it constant in time."""
@@ -126,39 +174,73 @@ class SpeakerEncoderTask(Task):
         return (weight.double() * self._centre).sum(dim=(1, 2)).float()
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": self._loss(self._cosines(batch["waves"]), batch["labels"])}
+        mels, margin = self._mel(batch["waves"]), self._setup.margin
+        if self._setup.augmenter:
+            mels = masked(mels, batch["masks"])
+        if self._setup.margin_warmup_steps:
+            margin *= min(1, self.step / self._setup.margin_warmup_steps)
+        return {"loss": self._loss(self._cosines(mels), batch["labels"], margin)}
 
-    def _cosines(self, waves: Tensor) -> Tensor:
-        voices = self._encoder(self._mel(waves) - self._centre).float()
+    def _cosines(self, mels: Tensor) -> Tensor:
+        voices = self._encoder(mels - self._centre).float()
         # The scale would blow up half precision's rounding of a cosine.
         with torch.autocast(self.device.type, enabled=False):
             return functional.normalize(voices) @ functional.normalize(self._head.weight).T
 
-    def _loss(self, cosines: Tensor, labels: Tensor) -> Tensor:
-        margins = self._setup.margin * functional.one_hot(labels, len(self._labels))
-        return functional.cross_entropy(self._setup.scale * (cosines - margins), labels)
+    def _loss(self, cosines: Tensor, labels: Tensor, margin: float) -> Tensor:
+        is_angular = self._setup.margin_type == "angular"
+        handicapped = add_angle(cosines, margin) if is_angular else cosines - margin
+        is_true = functional.one_hot(labels, cosines.shape[1]).bool()
+        logits = self._setup.scale * torch.where(is_true, handicapped, cosines)
+        return functional.cross_entropy(logits, labels)
 
-    def _read(self, crop: CropRange, start: int) -> Tensor:
+    def _read(self, crop: CropRange, start: int, speed: float = 1) -> Tensor:
         """A clip shorter than its crop is repeated, so that silence tells nothing of a speaker."""
-        rate = self._setup.config.sample_rate
+        # Read at a lower rate and heard at the model's, a voice is faster and higher.
+        rate = round(self._setup.config.sample_rate / speed)
         samples = audio.load(crop.audio, rate, start=start, frames=crop.frames)
         return torch.from_numpy(np.resize(samples, crop.length))
 
-    def _mel_of(self, crop: CropRange) -> Tensor:
-        return self._mel.forward(self._read(crop, crop.earliest).to(self.device))
+    def _mel_of(self, crop: CropRange, speed: float = 1) -> Tensor:
+        return self._mel.forward(self._read(crop, crop.earliest, speed).to(self.device))
 
-    def _embed_whole(self, crop: CropRange) -> scores.Floats:
-        return self._encoder.forward(self._mel_of(crop)[None] - self._centre)[0].cpu().numpy()
+    def _embed_whole(self, crop: CropRange, speed: float = 1) -> scores.Floats:
+        mel = self._mel_of(crop, speed)
+        return self._encoder.forward(mel[None] - self._centre)[0].cpu().numpy()
 
     def _mean_mel(self, crop: CropRange) -> scores.Floats:
         return self._mel_of(crop).mean(dim=1).cpu().numpy()
 
 
-def _trained_rows(start: Path) -> dict[str, Tensor]:
-    """Each speaker's row of the head, if the checkpoint is ours."""
+def add_angle(cosines: Tensor, margin: float) -> Tensor:
+    """The cosine of each angle plus `margin`, as in ArcFace."""
+    # The root's gradient is infinite at zero.
+    sines = (1 - cosines.square()).clamp(min=1e-7).sqrt()
+    widened = cosines * math.cos(margin) - sines * math.sin(margin)
+    # Past pi the cosine rises again, which would reward moving away from the speaker.
+    return torch.where(cosines > -math.cos(margin), widened, cosines + math.cos(margin) - 1)
+
+
+def masked(mels: Tensor, masks: Tensor) -> Tensor:
+    """Fills each mel's `Mask` with the band's mean, since a constant would give away the gain."""
+    first_frame, frames, first_band, bands = masks.T[..., None, None]
+    frame = torch.arange(mels.shape[2], device=mels.device) - first_frame
+    band = torch.arange(mels.shape[1], device=mels.device)[:, None] - first_band
+    is_hidden = ((frame >= 0) & (frame < frames)) | ((band >= 0) & (band < bands))
+    return torch.where(is_hidden, mels.mean(dim=2, keepdim=True), mels)
+
+
+def _voices(speakers: Sequence[str], speeds: Sequence[float]) -> list[_Voice]:
+    """In the order of the head's rows."""
+    return [(speaker, speed) for speed in (1, *speeds) for speaker in speakers]
+
+
+def _trained_rows(start: Path) -> dict[_Voice, Tensor]:
+    """Each voice's row of the head, if the checkpoint is ours."""
     info = checkpoint.read_info(start)
     if info is None or "speakers" not in info.extras:
         return {}
     file = checkpoint.folder_of(start) / checkpoint.WEIGHTS_FILE
-    head = read_tensors(file, lambda name: name == "head.weight")["head.weight"]
-    return dict(zip(info.extras["speakers"], head, strict=True))
+    stored = read_tensors(file, lambda name: name in (_HEAD, _SPEED_HEAD))
+    voices = _voices(info.extras["speakers"], info.extras.get("speeds", ()))
+    return dict(zip(voices, [*stored[_HEAD], *stored.get(_SPEED_HEAD, ())], strict=True))

@@ -52,5 +52,7 @@ FAMILY = Family(
     recognises=_recognises,
     fixed_by_checkpoint=("model",),
     base_model="model",
+    best_by=("held_out_loss", "perplexity"),
+    speaker=lazy(f"{__name__}.speak:load_speaker"),
     libraries=("transformers",),
 )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
 
 from voxrecipe.ops.checkpoint import read_info
 from voxrecipe.ops.families.token_lm import PromptFormat, TokenLmParams
+from voxrecipe.ops.families.token_lm.generation import decoder_of, text_ids
 from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, TokenExample
 from voxrecipe.ops.families.token_lm.task import Pretrained, TokenLm, TokenLmSetup
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
@@ -19,6 +21,8 @@ from voxrecipe.runner.api import Step, UserError, first_few
 
 _USUAL_MAX_LENGTH = 2048
 _MOST_MARKERS = 5
+_LESSONS, _LESSON_TOKENS = 16, 64
+_SAMPLES = 2
 _TEXTS_AT_ONCE = 10_000
 _NEEDS = {"dialogue": "its other turn", "text-to-speech": "a transcript", "speech": "tokens"}
 
@@ -43,10 +47,13 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
         raise UserError(f"{params.data}: no clip has {_NEEDS[format]}, which {format} needs.")
     # Replies to one question stay on one side.
     train, held_out = split(examples, params.held_out, lambda e: (e.question or e.clip).id)
+    brief = replace(layout, max_length=min(max_length, max(_LESSON_TOKENS, 8 * layout.codebooks)))
+    lessons = [brief.fit(each.clip, each.question, each.text) for each in train[:_LESSONS]]
+    samples = held_out[:_SAMPLES] if format != "dialogue" and _is_audible(speech, step) else []
     files = sorted(str(file) for file in pretrained.folder.iterdir() if file.is_file())
     return TrainingPlan(
         task=f"{TokenLm.__module__}:{TokenLm.__name__}",
-        setup=TokenLmSetup(pretrained, layout, format),
+        setup=TokenLmSetup(pretrained, layout, format, lessons, samples),
         train=train,
         held_out=held_out,
         identity={
@@ -57,8 +64,18 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
             "max_length": max_length,
         },
         content=digest((clip.id, clip.digest, clip.text) for clip in clips),
+        baselines={"perplexity": speech.codebook_size},
         metrics={"format": format, **_report_left_out(clips, examples, format, layout, step)},
     )
+
+
+def _is_audible(speech: TokenizerInfo, step: Step) -> bool:
+    try:
+        decoder_of(speech)
+    except UserError as error:
+        step.say(f"the report will play no samples. {error}")
+        return False
+    return True
 
 
 def _require_same_speech(pretrained: Pretrained, speech: TokenizerInfo) -> None:
@@ -115,14 +132,7 @@ def _examples(
     examples = []
     for start in range(0, len(transcribed), _TEXTS_AT_ONCE):
         batch = transcribed[start : start + _TEXTS_AT_ONCE]
-        # A transcript that spells a special token stays text.
-        texts = tokenizer(
-            [clip.text for clip in batch],
-            add_special_tokens=False,
-            split_special_tokens=True,
-            verbose=False,
-        )
-        for clip, ids in zip(batch, texts["input_ids"], strict=True):
+        for clip, ids in zip(batch, text_ids(tokenizer, [str(c.text) for c in batch]), strict=True):
             examples.append(layout.fit(clip, text=tuple(ids)))
     return examples
 

@@ -7,6 +7,7 @@ The loss covers what follows `<|speech_start|>`. Codes go frame by frame, and co
 `q` is `<|speech_N|>` with `N = q * codebook_size + c`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,9 +79,16 @@ class Vocabulary:
         self._layout = layout
         count = layout.codebooks * layout.speech.codebook_size
         names = [*MARKERS, *(f"<|speech_{number}|>" for number in range(count))]
+        known = len(tokenizer)
         tokenizer.add_tokens(names, special_tokens=True)
         self._user, self._start, self.end, *codes = tokenizer.convert_tokens_to_ids(names)
-        self._codes = torch.tensor(codes).view(layout.codebooks, -1)
+        self.codes = torch.tensor(codes).view(layout.codebooks, -1)
+        groups = [*torch.tensor([[self._user], [self._start], [self.end]]), *self.codes]
+        self.new_groups = [group for group in groups if group[0] >= known]
+        """The ids that the model has yet to learn: each marker, and each codebook."""
+
+    def prompt(self, text: Sequence[int]) -> list[int]:
+        return [*([] if self._layout.bos is None else [self._layout.bos]), *text, self._start]
 
     def sequence(self, example: TokenExample) -> tuple[Tensor, Tensor]:
         """The ids, and the same with `IGNORED` where nothing is to be learned."""
@@ -100,4 +108,4 @@ class Vocabulary:
             raise UserError(f"{clip.tokens}: has changed since tokenize ran. Run that step again.")
         if reason := misfit(tokens, self._layout.speech):
             raise UserError(f"{clip.tokens}: {reason}. Run tokenize with overwrite: true.")
-        return self._codes.gather(1, tokens[: self._layout.codebooks, frames]).T.flatten().tolist()
+        return self.codes.gather(1, tokens[: self._layout.codebooks, frames]).T.flatten().tolist()

@@ -1,7 +1,9 @@
 """A pretrained language model, and next-token prediction on speech with it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,10 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from voxrecipe.ops.checkpoint import CheckpointInfo, write_info
+from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.token_lm import PromptFormat
+from voxrecipe.ops.families.token_lm.generation import decoder_of, generate
+from voxrecipe.ops.families.token_lm.new_tokens import fit_new_tokens
 from voxrecipe.ops.families.token_lm.sequences import (
     IGNORED,
     SequenceLayout,
@@ -23,10 +28,13 @@ from voxrecipe.ops.families.token_lm.sequences import (
     Vocabulary,
 )
 from voxrecipe.ops.hub import locate_model
-from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task
-from voxrecipe.runner.api import Step, UserError
+from voxrecipe.ops.speech_codecs.codec import Codec
+from voxrecipe.ops.speech_codecs.token_file import load_tokens
+from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task, on_device
+from voxrecipe.runner.api import Audio, Section, Step, UserError, count
 
 _HUB_FILES = ("*.jinja", "*.json", "*.model", "*.py", "*.safetensors", "*.tiktoken", "*.txt")
+_LONGEST_SAMPLE_SECONDS = 4
 _PICKLED_WEIGHTS = "pytorch_model*.bin"
 _TOKENIZER_FILES = ("tokenizer*", "vocab.*")
 
@@ -38,7 +46,7 @@ class Pretrained:
     trust_remote_code: bool
 
     @classmethod
-    def locate(cls, name: str, trust_remote_code: bool, step: Step) -> "Pretrained":
+    def locate(cls, name: str, trust_remote_code: bool, step: Step | None) -> "Pretrained":
         folder = locate_model(name, _HUB_FILES, step=step)
         if not any(folder.glob("*.safetensors")):
             folder = locate_model(name, [_PICKLED_WEIGHTS], folder.name, step)
@@ -75,6 +83,10 @@ class TokenLmSetup:
     pretrained: Pretrained
     layout: SequenceLayout
     format: PromptFormat
+    lessons: Sequence[TokenExample]
+    """Short examples, on which the new tokens' first embeddings are fitted."""
+    samples: Sequence[TokenExample]
+    """Those whose prompt is spoken at each evaluation."""
 
 
 class TokenLm(Task):
@@ -91,6 +103,16 @@ class TokenLm(Task):
         self.model.generation_config.eos_token_id = self._vocabulary.end
         self.model.to(device)
         self.parts = {"model": Part(self.model, self._losses)}
+
+    def initialise(self, map_across_ranks: MapAcrossRanks) -> None:
+        if groups := self._vocabulary.new_groups:
+            lessons = [self._vocabulary.sequence(example) for example in self._setup.lessons]
+            pairs = (
+                self.collate(lessons[start : start + 2]) for start in range(0, len(lessons), 2)
+            )
+            fit_new_tokens(
+                self.model, groups, [on_device(each, self.device) for each in pairs], _cross_entropy
+            )
 
     def load(self, example: TokenExample, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         return self._vocabulary.sequence(example)
@@ -115,7 +137,15 @@ class TokenLm(Task):
     def review(self, means: Mapping[str, float], map_across_ranks: MapAcrossRanks) -> Evaluation:
         if "held_out_loss" not in means:
             return Evaluation()
-        return Evaluation({"perplexity": float(np.exp(means["held_out_loss"]))})
+        is_worth_hearing = self.step and math.isfinite(means["held_out_loss"])
+        spoken = map_across_ranks(
+            self._speak, range(len(self._setup.samples) * bool(is_worth_hearing))
+        )
+        with np.errstate(over="ignore"):
+            perplexity = float(np.exp(means["held_out_loss"]))
+        return Evaluation(
+            {"perplexity": perplexity}, [section for each in spoken for section in each]
+        )
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
@@ -142,6 +172,33 @@ class TokenLm(Task):
         logits = self.model(
             input_ids=batch["input_ids"], attention_mask=batch["attention_mask"], use_cache=False
         ).logits
-        return functional.cross_entropy(
-            logits.flatten(end_dim=1).float(), batch["labels"].flatten(), ignore_index=IGNORED
-        )
+        return _cross_entropy(logits, batch)
+
+    @cached_property
+    def _codec(self) -> Codec:
+        layout = self._setup.layout
+        return decoder_of(msgspec.structs.replace(layout.speech, num_codebooks=layout.codebooks))
+
+    def _speak(self, index: int) -> list[Section]:
+        example, layout = self._setup.samples[index], self._setup.layout
+        room = (layout.max_length - len(self._vocabulary.prompt(example.text))) // layout.codebooks
+        frames = min(room, math.ceil(_LONGEST_SAMPLE_SECONDS * layout.speech.frame_rate))
+        made = generate(self.model, self._vocabulary, example.text, frames, seed=index)
+        real = load_tokens(example.clip.tokens)[: layout.codebooks, :frames]
+        title, rate = f"Sample {index + 1}", layout.speech.sample_rate
+        limit = f"The real clip from {count(layout.codebooks, 'codebook')}: the best it can sound."
+        return [
+            Audio(
+                title=name, caption=caption, data=audio.wav_bytes(self._codec.decode(codes), rate)
+            )
+            for name, caption, codes in (
+                (title, (example.clip.text or "") if example.text else "Without a prompt.", made),
+                (f"{title}: real", limit, real),
+            )
+        ]
+
+
+def _cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    return functional.cross_entropy(
+        logits.flatten(end_dim=1).float(), batch["labels"].flatten(), ignore_index=IGNORED
+    )

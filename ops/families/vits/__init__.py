@@ -103,6 +103,7 @@ FAMILY = Family(
             ][:1],
         )
     },
-    speak=lazy(f"{__name__}.speak:speak"),
+    best_by=("held_out_mel_loss", "held_out_kl_loss", "held_out_duration_loss"),
+    speaker=lazy(f"{__name__}.speak:load_speaker"),
     libraries=("coqui-tts", "onnx"),
 )

@@ -1,7 +1,8 @@
-"""The work of `voxrecipe speak`."""
+"""Speaking with a voice: a checkpoint through PyTorch, and an ONNX file through ONNX Runtime."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -9,73 +10,80 @@ import numpy as np
 from voxrecipe.ops.checkpoint import locate_description
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.corpus.text import normalise
-from voxrecipe.ops.families import SpeakOptions
 from voxrecipe.ops.families.vits import espeak, piper_file, piper_json
 from voxrecipe.ops.families.vits.alphabet import keep_known
+from voxrecipe.ops.scoring import Speaker, SpeakerOptions
 from voxrecipe.runner.api import (
     Console,
+    Step,
     UsageError,
     UserError,
-    did_you_mean,
-    first_few,
     missing_extra,
 )
 
 
-def speak(options: SpeakOptions, console: Console) -> tuple[Samples, int]:
-    file = piper_file(locate_description(options.checkpoint))
+def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -> Speaker:
+    file = piper_file(locate_description(options.model, step))
     onnx_file = file if file and file.suffix.lower() == ".onnx" else None
     for problem in missing_extra(*("onnxruntime", "onnx") if onnx_file else ("TTS", "vits")):
-        raise UsageError(f"speak {problem.message}")
+        raise UsageError(f"speaking with this voice {problem.message}")
     if onnx_file:
         return _with_onnx_runtime(onnx_file, options, console)
-    return _with_pytorch(options, console)
+    return _with_pytorch(options, console, step)
 
 
-def _with_pytorch(options: SpeakOptions, console: Console) -> tuple[Samples, int]:
+def _with_pytorch(options: SpeakerOptions, console: Console, step: Step | None) -> Speaker:
     import torch
 
     from voxrecipe.ops.families.vits import sources, voice
 
-    found = sources.find_voice(options.checkpoint)
-    speaker = _speaker_index(options.speaker, found.speakers)
-    model = found.for_speaking(options.language)
-    tokens = voice.spell(options.text, found.text_rules, model, console.warn)
-    torch.manual_seed(options.seed % 2**64)
-    samples, _ = voice.speak(model, tokens, speaker)
-    return samples.numpy(), model.config.audio.sample_rate
+    found = sources.find_voice(options.model, step)
+    has_choice = found.config.model_args.use_language_embedding
+    model = found.for_speaking(options.language if has_choice else None)
+
+    def say(text: str, speaker: int) -> Samples:
+        tokens = voice.spell(text, found.text_rules, model, console.warn)
+        torch.manual_seed(options.seed % 2**64)
+        return voice.speak(model, tokens, speaker)[0].numpy()
+
+    rate, language = model.config.audio.sample_rate, model.config.languages[0]
+    return Speaker(
+        say=say, sample_rate=rate, runtime="PyTorch", speakers=found.speakers, language=language
+    )
 
 
-def _with_onnx_runtime(path: Path, options: SpeakOptions, console: Console) -> tuple[Samples, int]:
+def _with_onnx_runtime(path: Path, options: SpeakerOptions, console: Console) -> Speaker:
     from voxrecipe.ops.families.vits.onnx_voice import GraphError, OnnxVoice
 
     config = piper_json.read(piper_json.beside(path))
     config.require_plain_symbols(path)
-    if options.language:
-        raise UsageError(f"{path}: an ONNX voice has one language, so leave out --language.")
-    speaker = _speaker_index(options.speaker, config.speakers)
-    text = normalise(options.text, config.voxrecipe.text_rules if config.voxrecipe else None)
-    sentences = [unicodedata.normalize("NFD", text)]
-    if config.phoneme_type == "espeak":
-        sentences = espeak.sentences(text, config.espeak.voice)
     alphabet = config.phoneme_id_map.keys() - {piper_json.BLANK, piper_json.BOS, piper_json.EOS}
-    keep_known(options.text, "".join(sentences), alphabet, console.warn)
     scales = (config.inference.noise_scale, config.inference.length_scale, config.inference.noise_w)
-    try:
+
+    @contextmanager
+    def naming_the_file() -> Iterator[None]:
+        try:
+            yield
+        except GraphError as error:
+            raise UserError(f"{path}: {error}. `voxrecipe verify` says more.") from error
+
+    with naming_the_file():
         voice = OnnxVoice(str(path), options.seed)
+
+    @naming_the_file()
+    def say(typed: str, speaker: int) -> Samples:
+        text = normalise(typed, config.voxrecipe.text_rules if config.voxrecipe else None)
+        sentences = [unicodedata.normalize("NFD", text)]
+        if config.phoneme_type == "espeak":
+            sentences = espeak.sentences(text, config.espeak.voice)
+        keep_known(typed, "".join(sentences), alphabet, console.warn)
         known = ([symbol for symbol in sentence if symbol in alphabet] for sentence in sentences)
-        spoken = [voice.run(config.ids(symbols), scales, speaker)[0] for symbols in known]
-    except GraphError as error:
-        raise UserError(f"{path}: {error}. `voxrecipe verify` says more.") from error
-    return np.concatenate(spoken), config.audio.sample_rate
+        return np.concatenate([voice.run(config.ids(each), scales, speaker)[0] for each in known])
 
-
-def _speaker_index(name: str | None, speakers: Sequence[str]) -> int:
-    if name in speakers:
-        return speakers.index(name)
-    if name is not None:
-        raise UsageError(f'this voice has no speaker "{name}".{did_you_mean(name, speakers)}')
-    if len(speakers) > 1:
-        listed = ", ".join(first_few(speakers, 20))
-        raise UsageError(f"this voice has several speakers, so give --speaker: {listed}")
-    return 0
+    return Speaker(
+        say=say,
+        sample_rate=config.audio.sample_rate,
+        runtime="ONNX Runtime",
+        speakers=config.speakers,
+        language=config.language.code,
+    )

@@ -8,9 +8,7 @@ ROWS = [
 ]
 
 
-def test_metric_that_never_moves_is_stated_once_and_not_drawn():
-    summary = history.describe(history.summarise(ROWS))
-    assert summary == "loss 3 -> 2, baseline stays 0.25, eer 0.4 -> 0.1"
+def test_metric_that_never_moves_is_not_drawn():
     assert [chart.title for chart in history.curves(ROWS)] == ["Training loss", "Evaluation: eer"]
 
 
@@ -25,5 +23,4 @@ def test_spike_in_a_long_training_reaches_the_report():
 
 
 def test_thousands_are_written_out():
-    summary = history.describe({"loss_first": 4.9e7, "loss_last": 1775.2})
-    assert summary == "loss 4.9e+07 -> 1,775"
+    assert [history.short(value) for value in (4.9e7, 1775.2)] == ["4.9e+07", "1,775"]

@@ -40,6 +40,7 @@ def job_in(folder, identity=IDENTITY, batch_size=2, **params):
         folder=folder,
         run=RunFolder(folder / "training"),
         output=folder,
+        best_output=folder,
     )
 
 
@@ -129,7 +130,7 @@ def test_resume_from_never_starts_over_in_silence(earlier, tmp_path):
 
 
 def test_pruning_keeps_the_newest_and_the_best(earlier):
-    snapshots.prune(earlier.run.checkpoints, keep=1)
+    snapshots.prune(earlier.run.checkpoints, keep=1, best_step=5)
     assert steps_in(earlier.folder) == [20, 5]
 
 

@@ -1,0 +1,48 @@
+"""The `evaluate` op: says how good a model is, and can fail a step on it."""
+
+from collections.abc import Iterable
+
+from voxrecipe.ops import families
+from voxrecipe.ops.corpus import named_files
+from voxrecipe.ops.evaluate.params import EvaluateParams, require_encoder, require_fit
+from voxrecipe.ops.kinds import REPORT
+from voxrecipe.runner.api import Op, Outcome, Output, Step
+
+
+def _variant(params: EvaluateParams) -> None:
+    if family := families.expected_family(params.model):
+        require_fit(params, family)
+    if params.speaker_encoder:
+        require_encoder(families.expected_family(params.speaker_encoder))
+
+
+def _reads(params: EvaluateParams) -> Iterable[str]:
+    yield from families.files_beside(params.model)
+    yield from families.files_beside(params.speaker_encoder)
+    if params.data:
+        yield from named_files(params.data, layout=params.layout, encoding=params.encoding)
+
+
+def _run(params: EvaluateParams, step: Step) -> Outcome:
+    from voxrecipe.ops.evaluate.work import evaluate
+
+    verdict = evaluate(params, step, step)
+    scores = verdict.scores
+    step.show(*verdict.sections)
+    step.output("report").write_bytes(verdict.to_json())
+    step.track([params.junit] if params.junit else [])
+    return Outcome(scores.metrics, scores.summary, error=verdict.failure)
+
+
+OP = Op(
+    summary="Score an encoder on trials, or a voice through a recognizer, and hold it to bounds.",
+    params=EvaluateParams,
+    outputs={
+        "report": Output(REPORT, "report.json", "The scores, as `evaluate --json` gives them.")
+    },
+    run=_run,
+    variant=_variant,
+    check=lambda params: params.corpus_problems(),
+    reads=_reads,
+    libraries=("jiwer", "onnxruntime", *families.libraries()),
+)

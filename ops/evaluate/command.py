@@ -1,0 +1,104 @@
+"""`voxrecipe evaluate`: score a model without a recipe."""
+
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+import msgspec
+
+from voxrecipe.ops.evaluate.params import EvaluateParams
+from voxrecipe.runner.api import (
+    Command,
+    Console,
+    UsageError,
+    WiringError,
+    is_hub_id,
+    printable,
+    require_paths,
+)
+
+_OPTIONS = {
+    "data": ("PATH", "clips of several speakers, or a voice's transcribed recordings"),
+    "trials": ("FILE", "for an encoder: a trial list; default: all pairs"),
+    "target_prior": ("P", "the share of same-speaker trials that min_dcf assumes; default: 0.01"),
+    "texts": ("FILE", "sentences to speak, one on each line; default: the transcripts"),
+    "max_sentences": ("N", "default: 100"),
+    "recognizer": ("MODEL", "a Whisper or a CTC model, as a hub id or a folder"),
+    "language": ("CODE", "default: the data's, or the voice's"),
+    "speaker": ("NAME", "one of the voice's speakers"),
+    "speaker_encoder": ("MODEL", "also measure the likeness to the real speaker"),
+    "seed": ("N", "decides the voice's noise"),
+    "layout": ("NAME", "how the corpus is arranged, if that is in doubt"),
+    "encoding": ("NAME", "of the transcripts and lists; default: utf-8"),
+    "on_error": ("fail|skip", "what to do about a bad clip; default: fail"),
+    "junit": ("FILE.xml", "also write the bounds as JUnit XML"),
+}
+
+
+def _bound(text: str) -> tuple[str, float]:
+    name, _, limit = text.partition("=")
+    try:
+        return name, float(limit)
+    except ValueError:
+        raise ArgumentTypeError(
+            f"write a metric and a number, such as wer=0.1, not {text}"
+        ) from None
+
+
+def _add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint, a .gguf or an .onnx")
+    for name, (metavar, text) in _OPTIONS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    for flag, text in (("--at-most", "above"), ("--at-least", "below")):
+        text = f"exit with 1 if the metric is {text} this; may be repeated"
+        parser.add_argument(
+            flag, type=_bound, action="append", default=[], metavar="METRIC=X", help=text
+        )
+    parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+
+
+def _run(args: Namespace, console: Console) -> int:
+    from voxrecipe.ops.evaluate.work import evaluate
+
+    given = {
+        name: value for name in ("model", *_OPTIONS) if (value := getattr(args, name)) is not None
+    }
+    # An unset variable in a CI script must not turn the gate into another, which passes.
+    if empty := [name for name, value in given.items() if not value]:
+        raise UsageError(f"{empty[0]} was given an empty value")
+    bounds = {"at_most": dict(args.at_most), "at_least": dict(args.at_least)}
+    try:
+        params = msgspec.convert(given | bounds, EvaluateParams, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error).replace("`$.", "`")) from error
+    for problem in params.corpus_problems():
+        raise UsageError(problem.message)
+    models = filter(None, [params.model, params.recognizer, params.speaker_encoder])
+    require_paths(
+        [
+            *(m for m in models if not is_hub_id(m)),
+            *filter(None, [params.data, params.trials, params.texts]),
+        ]
+    )
+    try:
+        verdict = evaluate(params, console, None)
+    except WiringError as error:
+        raise UsageError(str(error)) from error
+
+    results = [f"{'ok' if bound.ok else 'FAIL'}: {bound}" for bound in verdict.bounds]
+    text = printable("\n".join([verdict.scores.summary, *results]))
+    sys.stdout.write(verdict.to_json().decode() if args.json else f"{text}\n")
+    if summary_file := os.environ.get("GITHUB_STEP_SUMMARY"):
+        block = "".join(
+            f"    {line}\n" for line in f"{printable(params.model)}\n{text}".splitlines()
+        )
+        with open(summary_file, "a", encoding="utf-8") as file:
+            file.write(
+                f"### voxrecipe evaluate: {'failed' if verdict.failure else 'passed'}\n\n{block}\n"
+            )
+    return 1 if verdict.failure else 0
+
+
+COMMAND = Command(
+    "Score an encoder, a voice or a token model, and hold it to bounds.", _add_arguments, _run
+)

@@ -1,0 +1,105 @@
+"""The parameters of `evaluate`, and which of them suit a family."""
+
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from voxrecipe.ops import families
+from voxrecipe.ops.corpus import CorpusParams, OnError
+from voxrecipe.ops.families import Family
+from voxrecipe.ops.kinds import CHECKPOINT, DATASET, MODEL
+from voxrecipe.runner.api import (
+    NonNegativeInt,
+    PositiveInt,
+    WiringError,
+    did_you_mean,
+    location,
+    param,
+    source,
+)
+
+DEFAULT_RECOGNIZER = "openai/whisper-small"
+_SPEECH_METRICS = ("wer", "cer", "real_time_factor", "likeness", "sentences", "words")
+_FOR_SPEECH = ("recognizer", "texts", "language", "speaker", "speaker_encoder")
+
+
+class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
+    model: Annotated[str, source("A checkpoint, or an exported file.", CHECKPOINT, MODEL, hub=True)]
+    data: Annotated[
+        str | None,
+        source("Clips of several speakers, or for a voice, transcribed recordings.", DATASET),
+    ] = None
+    at_most: Annotated[
+        dict[str, float], param("The step fails if a metric is above its bound here.")
+    ] = field(default_factory=dict)
+    at_least: Annotated[
+        dict[str, float], param("The step fails if a metric is below its bound here.")
+    ] = field(default_factory=dict)
+    junit: Annotated[
+        str | None, location("An `.xml` file for the bounds as JUnit, also on failure.")
+    ] = None
+    on_error: OnError = "fail"
+
+    trials: Annotated[
+        str | None,
+        source("For an encoder: a trial list, as VoxCeleb's or Kaldi's. If null, all pairs."),
+    ] = None
+    target_prior: Annotated[
+        float, Meta(gt=0, lt=1), param("The share of same-speaker trials that `min_dcf` assumes.")
+    ] = 0.01
+
+    texts: Annotated[
+        str | None,
+        source("A file with a sentence to speak on each line. If null, the transcripts."),
+    ] = None
+    max_sentences: Annotated[PositiveInt, param("Of more, this many are taken, evenly spread.")] = (
+        100
+    )
+    recognizer: Annotated[
+        str | None,
+        source(f"A Whisper or a CTC model to listen. If null, {DEFAULT_RECOGNIZER}.", hub=True),
+    ] = None
+    language: Annotated[
+        str | None, param("The sentences' language. If null, the data's or the voice's.")
+    ] = None
+    speaker: Annotated[
+        str | None, param("Which of a voice's speakers. If null, each clip's own, or all in turn.")
+    ] = None
+    speaker_encoder: Annotated[
+        str | None,
+        source("Measures the likeness to the real speaker.", CHECKPOINT, MODEL, hub=True),
+    ] = None
+    seed: Annotated[NonNegativeInt, param("Decides the voice's noise.")] = 0
+
+
+def require_fit(params: EvaluateParams, family: Family) -> None:
+    able = [each for each in families.installed() if each.scorer or each.speaker]
+    families.require(family, able, "evaluate", "model")
+    if params.junit and not params.junit.lower().endswith(".xml"):
+        raise WiringError("junit names the report to write, such as scores.xml.", "junit")
+    for name in _FOR_SPEECH if family.scorer else ["trials"]:
+        if getattr(params, name):
+            raise WiringError(f"{name} does not apply to a {family.noun}.", name)
+    if not params.data and (family.scorer or params.speaker_encoder or not params.texts):
+        needs = (
+            "" if family.scorer or params.speaker_encoder else ", or a file of sentences as texts"
+        )
+        raise WiringError(f"give the real recordings as data{needs}.", "data")
+
+    known = family.scorer.metrics if family.scorer else _SPEECH_METRICS
+    for kind, bounds in (("at_most", params.at_most), ("at_least", params.at_least)):
+        for name in bounds:
+            if name not in known:
+                raise WiringError(
+                    f'a {family.noun} has no metric "{name}".{did_you_mean(name, known)}',
+                    f"{kind}.{name}",
+                )
+            if name == "likeness" and not params.speaker_encoder:
+                raise WiringError("likeness needs a speaker_encoder.", f"{kind}.{name}")
+            if name == "eer" and bounds[name] > 1:
+                raise WiringError("rates are fractions: write 5% as 0.05.", f"{kind}.{name}")
+
+
+def require_encoder(found: Family | None) -> None:
+    able = [family for family in families.installed() if family.embedder]
+    families.require(found, able, "likeness", "speaker_encoder")

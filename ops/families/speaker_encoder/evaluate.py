@@ -1,0 +1,221 @@
+"""Scores a speaker encoder on trials: a checkpoint through PyTorch, or a GGUF through ggml."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from voxrecipe import cpp_check
+from voxrecipe.ops.corpus import Clip, audio
+from voxrecipe.ops.families.speaker_encoder import scores
+from voxrecipe.ops.families.speaker_encoder.clips import read_start
+from voxrecipe.ops.families.speaker_encoder.scores import Floats, Trials
+from voxrecipe.ops.families.speaker_encoder.trial_lists import read_trials, require_both_classes
+from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.scoring import Embedder, Scores, ScoringJob
+from voxrecipe.ops.training.batches import prefetched
+from voxrecipe.runner.api import (
+    Cell,
+    Section,
+    Series,
+    Step,
+    Table,
+    UserError,
+    available_cores,
+    count,
+    thinned,
+)
+
+_MOST_CLIPS_IN_ALL_PAIRS = 5000
+_LONGEST_SECONDS = 180
+"""Above VoxCeleb's longest clip. The rest of a longer one is not read."""
+_MOST_THREADS = 8
+
+
+def load_embedder(model: str, step: Step | None) -> Embedder:
+    if model.lower().endswith(".gguf"):
+        return _with_ggml(locate_model(model, [], step=step))
+
+    import torch
+
+    from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
+    from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
+
+    weights, device = load_encoder(model, step), "cuda" if torch.cuda.is_available() else "cpu"
+    network, front_end = weights.build().to(device), MelFrontEnd(weights.config).to(device)
+
+    @torch.inference_mode()
+    def embed(samples: Floats) -> tuple[Floats, Floats]:
+        mel = front_end(torch.from_numpy(samples).to(device))
+        return network(mel[None])[0].cpu().numpy(), mel.mean(dim=1).cpu().numpy()
+
+    config = weights.config
+    return Embedder(
+        embed=embed,
+        sample_rate=config.sample_rate,
+        min_samples=config.min_samples,
+        runtime="PyTorch",
+    )
+
+
+def _with_ggml(file: Path) -> Embedder:
+    if not cpp_check.is_built():
+        raise UserError(f"{file}: running it {cpp_check.NOT_BUILT}")
+    try:
+        encoder = cpp_check.Encoder(file, threads=min(available_cores(), _MOST_THREADS))
+    except cpp_check.ModelError as error:
+        raise UserError(str(error)) from error
+
+    def embed(samples: Floats) -> tuple[Floats, Floats]:
+        try:
+            layers = encoder.trace(samples)
+        except ValueError as error:
+            raise UserError(f"{file}: {error}") from error
+        return layers["embedding"][:, 0], layers["mel"].mean(axis=1)
+
+    return Embedder(
+        embed=embed,
+        sample_rate=encoder.sample_rate,
+        min_samples=encoder.min_samples,
+        runtime="ggml",
+    )
+
+
+def score(job: ScoringJob) -> Scores:
+    clips, trials = _choose_trials(job)
+    embedder = load_embedder(job.model, job.step)
+    vectors, mean_mels, is_usable = _embed(clips, embedder, job)
+    trials = trials.select(is_usable[trials.first] & is_usable[trials.second])
+    require_both_classes(trials, f"{job.trials or 'data'}, without its bad clips")
+    if not np.isfinite(vectors).all():
+        raise UserError(f"{job.model}: its embeddings hold inf or NaN. Its training diverged.")
+
+    cosines = scores.cosines(vectors, trials)
+    same, different = _by_class(cosines, trials)
+    misses, false_accepts = scores.error_rates(same, different)
+    at_eer = int(np.maximum(misses, false_accepts).argmin())
+    costs = scores.detection_costs(same, different, job.target_prior)
+    speakers = [clip.speaker or clip.id for clip in clips]
+    low, high = scores.interval(cosines, trials, speakers)
+    eer = scores.equal_error_rate(same, different)
+    baseline = scores.equal_error_rate(*_by_class(scores.cosines(mean_mels, trials), trials))
+    min_dcf = min(float(costs.min()), 1.0)  # Refusing everyone, or no one, costs 1.
+    if eer >= baseline:
+        job.console.warn(
+            f"the EER, {eer:.1%}, is no better than that of each clip's mean mel, {baseline:.1%}"
+        )
+    if unnamed := sum(clip.speaker is None for clip in clips):
+        job.console.warn(
+            f"{count(unnamed, 'clip')} without a speaker: the EER's interval is too narrow"
+        )
+
+    size = f"{count(len(cosines), 'trial')} of {count(len(set(speakers)), 'speaker')}"
+    return Scores(
+        metrics={
+            "eer": eer,
+            "eer_low": low,
+            "eer_high": high,
+            "mean_mel_eer": baseline,
+            "threshold": float(same[at_eer]),
+            "min_dcf": min_dcf,
+            "min_dcf_threshold": float(same[costs.argmin()]),
+            "trials": len(cosines),
+            "target_trials": len(same),
+            "clips": int(is_usable.sum()),
+            "speakers": len(set(speakers)),
+        },
+        summary=(
+            f"EER {eer:.2%} (95% interval {low:.1%} to {high:.1%}; mean mel {baseline:.1%}), minDCF "
+            f"{min_dcf:.3f}, threshold {same[at_eer]:.3f}, on {size}, through {embedder.runtime}"
+        ),
+        sections=list(_sections(same, different)),
+    )
+
+
+def _choose_trials(job: ScoringJob) -> tuple[list[Clip], Trials]:
+    """Only the clips that a trial names."""
+    if (corpus := job.corpus) is None:
+        raise UserError("a speaker encoder is scored on clips. Give them as data.")
+    if job.trials:
+        listed = read_trials(job.trials, job.encoding, corpus)
+        used, places = np.unique(np.stack([listed.first, listed.second]), return_inverse=True)
+        first, second = places.reshape(2, -1).astype(np.int32)
+        return [corpus.clips[index] for index in used], Trials(first, second, listed.is_target)
+    if len(corpus.clips) > _MOST_CLIPS_IN_ALL_PAIRS:
+        raise UserError(
+            f"{corpus.root}: {len(corpus.clips):,} clips are too many to compare in all pairs. "
+            f"Give a list as trials, or at most {_MOST_CLIPS_IN_ALL_PAIRS:,} clips."
+        )
+    job.report_bad_clips(
+        [f"{clip.origin}: has no speaker" for clip in corpus.clips if not clip.speaker]
+    )
+    clips = [clip for clip in corpus.clips if clip.speaker]
+    trials = scores.all_pairs([str(clip.speaker) for clip in clips])
+    require_both_classes(trials, corpus.root)
+    return clips, trials
+
+
+def _embed(
+    clips: Sequence[Clip], embedder: Embedder, job: ScoringJob
+) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    def read(clip: Clip) -> Floats | str:
+        try:
+            samples = read_start(
+                clip.audio, embedder.sample_rate, _LONGEST_SECONDS * embedder.sample_rate
+            )
+        except audio.AudioError as error:
+            return error.reason
+        return samples if len(samples) >= embedder.min_samples else "too short for the encoder"
+
+    shapes = embedder.embed(np.zeros(embedder.min_samples, np.float32))
+    vectors, mean_mels = (np.zeros((len(clips), len(each)), np.float32) for each in shapes)
+    is_usable, faults = np.ones(len(clips), bool), []
+    with job.console.progress("embedding", len(clips)) as progress:
+        for index, samples in enumerate(prefetched(read, clips, workers=2)):
+            job.stop_if_asked()
+            if isinstance(samples, str):
+                is_usable[index] = False
+                faults.append(f"{clips[index].origin}: {samples}")
+            else:
+                vectors[index], mean_mels[index] = embedder.embed(samples)
+            progress.advance()
+    job.report_bad_clips(faults)
+    return vectors, mean_mels, is_usable
+
+
+def _by_class(cosines: Floats, trials: Trials) -> tuple[Floats, Floats]:
+    return np.sort(cosines[trials.is_target]), np.sort(cosines[~trials.is_target])
+
+
+def _sections(same: Floats, different: Floats) -> Iterator[Section]:
+    misses, false_accepts = scores.error_rates(same, different)
+    rows: list[list[Cell]] = []
+    for bound in (0.1, 0.01, 0.001, 0.0001):
+        # A rate needs several errors behind it to mean anything.
+        if bound * len(different) >= 4 and (false_accepts <= bound).any():
+            at = int((false_accepts <= bound).argmax())
+            rows.append(
+                [round(float(same[at]), 4), f"{false_accepts[at]:.2%}", f"{misses[at]:.2%}"]
+            )
+    caption = "Take two clips for one speaker when their cosine is at least the threshold."
+    yield Table(
+        title="Thresholds",
+        caption=caption,
+        columns=["threshold", "false accepts", "misses"],
+        rows=rows,
+    )
+    x, y = ndtri(false_accepts), ndtri(misses)
+    is_drawn = np.isfinite(x) & np.isfinite(y)
+    if points := sorted(
+        zip(x[is_drawn].tolist(), y[is_drawn].tolist(), strict=True), key=lambda p: (p[0], -p[1])
+    ):
+        yield Series(
+            title="DET curve",
+            caption="In normal deviates: 0 is 50%, -1.28 is 10%, -2.33 is 1%, -3.09 is 0.1%.",
+            x_label="false accepts",
+            y_label="misses",
+            lines={"DET": thinned(points)},
+        )
+    yield scores.distributions("Speaker scores", same, different)

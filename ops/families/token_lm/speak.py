@@ -1,0 +1,58 @@
+"""Speaking with a trained token model."""
+
+import math
+
+import msgspec
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from voxrecipe.ops.checkpoint import read_info
+from voxrecipe.ops.corpus.audio import Samples
+from voxrecipe.ops.families.token_lm.generation import decoder_of, generate, text_ids
+from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, Vocabulary
+from voxrecipe.ops.families.token_lm.task import Pretrained
+from voxrecipe.ops.scoring import Speaker, SpeakerOptions
+from voxrecipe.ops.speech_codecs.description import TokenizerInfo
+from voxrecipe.runner.api import Console, Step, UserError
+
+_LEAST_SECONDS, _SECONDS_A_CHARACTER = 3, 0.2
+"""A model that has not learnt to stop is cut off at three times the pace of slow speech."""
+
+
+def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -> Speaker:
+    pretrained = Pretrained.locate(options.model, False, step)
+    info = read_info(pretrained.folder)
+    if info is None:
+        raise UserError(
+            f"{options.model}: has learnt no speech tokens. Train it with optimize first."
+        )
+    if info.extras["format"] == "dialogue":
+        raise UserError(
+            f"{options.model}: has learnt to answer a spoken question, not to read a text."
+        )
+    if not (reads := info.extras["format"] == "text-to-speech"):
+        console.warn(f"{options.model} was trained without transcripts, so it ignores the text")
+    speech = msgspec.convert(info.extras["speech_tokenizer"], TokenizerInfo)
+    codec, tokenizer = decoder_of(speech, step), pretrained.load(AutoTokenizer)
+    model = pretrained.load(AutoModelForCausalLM, dtype=torch.float32)
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**20
+    vocabulary = Vocabulary(
+        tokenizer, SequenceLayout(speech, speech.num_codebooks, limit, tokenizer.bos_token_id)
+    )
+
+    def say(text: str, speaker: int) -> Samples:
+        ids = text_ids(tokenizer, [text])[0] if reads else []
+        room = (limit - len(vocabulary.prompt(ids))) // speech.num_codebooks
+        if room < 1:
+            raise UserError(f"the text has {len(ids)} tokens, and the model takes {limit} in all.")
+        seconds = _LEAST_SECONDS + _SECONDS_A_CHARACTER * len(text)
+        frames = min(room, math.ceil(seconds * speech.frame_rate))
+        codes = generate(model, vocabulary, ids, frames, options.seed)
+        if codes.shape[1] == frames:
+            console.say(
+                f"{text!r}: the model did not stop, and is cut at {frames / speech.frame_rate:.1f} s"
+            )
+        return codec.decode(codes)
+
+    return Speaker(say=say, sample_rate=speech.sample_rate, runtime="PyTorch")

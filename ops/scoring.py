@@ -1,0 +1,95 @@
+"""What `speak` and `evaluate` ask of a family, and what they get back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from voxrecipe.ops.corpus import Corpus
+from voxrecipe.runner.api import Console, Metric, Section, Step, UserError, count, first_few
+
+
+@dataclass(frozen=True)
+class SpeakerOptions:
+    model: str
+    language: str | None
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speaker:
+    """A model that is loaded, and ready to speak."""
+
+    say: Callable[[str, int], Any]
+    """From a text and the index of a speaker to mono float32 samples."""
+    sample_rate: int
+    runtime: str
+    """What runs it: "PyTorch"."""
+    speakers: Sequence[str] = ()
+    language: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedder:
+    """A speaker encoder that is loaded."""
+
+    embed: Callable[[Any], tuple[Any, Any]]
+    """From mono samples to their embedding, and their mean log mel, which is the baseline."""
+    sample_rate: int
+    min_samples: int
+    runtime: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringJob:
+    model: str
+    corpus: Corpus | None
+    trials: str | None
+    target_prior: float
+    encoding: str
+    on_error: str
+    console: Console
+    step: Step | None
+    """None in the command."""
+
+    def report_bad_clips(self, faults: Sequence[str]) -> None:
+        """Fail or warn, as `on_error` says."""
+        if faults and self.on_error == "fail":
+            heading = (
+                f"{count(len(faults), 'clip')} cannot be used. Fix them, or set on_error: skip."
+            )
+            raise UserError("\n  ".join([heading, *first_few(faults)]))
+        if faults:
+            self.console.warn(
+                "\n  ".join([f"{count(len(faults), 'clip')} left out:", *first_few(faults)])
+            )
+
+    def stop_if_asked(self) -> None:
+        if self.step and self.step.stop_requested:
+            raise KeyboardInterrupt
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    metrics: Mapping[str, Metric]
+    summary: str
+    sections: Sequence[Section] = ()
+    details: Mapping[str, object] = field(default_factory=dict)
+    """More for the JSON report."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorer:
+    score: Callable[[ScoringJob], Scores]
+    metrics: tuple[str, ...]
+    """Those that a bound may name."""
+
+
+def read_lines(file: str, encoding: str) -> list[str]:
+    """A list of trials or of sentences, as an editor may have saved it."""
+    try:
+        return Path(file).read_text(encoding).removeprefix("\ufeff").split("\n")
+    except UnicodeError as error:
+        raise UserError(
+            f"{file}: is not {encoding} text ({error}). Set encoding, or save it as UTF-8."
+        ) from error
