@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,26 +14,45 @@ from voxrecipe.ops.checkpoint import read_foreign_config, read_json
 from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.corpus.text import TextRules, normalise
 from voxrecipe.ops.hub import locate_model
-from voxrecipe.runner.api import Step, UserError, did_you_mean
+from voxrecipe.runner.api import Step, UserError, did_you_mean, first_few
 
 SAMPLE_RATE = 16000
 _BATCH_SIZE = 8
 _WINDOW_SECONDS = 30
+_LEAST_SAMPLES = SAMPLE_RATE // 4
 _MOST_TOKENS_A_SECOND = 14
 """Whisper can repeat itself without end on noise."""
+_MOST_UNKNOWN_LETTERS = 0.02
+"""As a share of the text. It leaves room for a foreign name."""
 _NOT_A_WORD = re.compile(r"(?<!\w)'|'(?!\w)|_")
 
 
-def check_recognizer(name: str, language: str | None, step: Step | None = None) -> None:
-    """Refuse a model that is no recognizer of `language`. This reads only its configuration."""
+def check_recognizer(
+    name: str, language: str | None, step: Step | None = None, texts: Sequence[str] = ()
+) -> None:
+    """Refuse a model that is no recognizer of `language` or of `texts`. It loads no weights."""
     folder = locate_model(name, ["config.json", "generation_config.json"], step=step)
     config = read_foreign_config(folder)
-    if config.get("model_type") != "whisper":
-        if "ForCTC" not in str(config.get("architectures")):
-            raise UserError(f"{name}: not a recognizer. Give a Whisper or a CTC model.")
-    elif language and base_code(language) not in (known := _whisper_languages(folder) or ["en"]):
-        advice = did_you_mean(language, known) or " Choose another recognizer."
-        raise UserError(f'{name} does not know the language "{language}".{advice}')
+    if config.get("model_type") == "whisper":
+        known = _whisper_languages(folder) or ["en"]
+        if language and base_code(language) not in known:
+            advice = did_you_mean(language, known) or " Choose another recognizer."
+            raise UserError(f'{name} does not know the language "{language}".{advice}')
+    elif "ForCTC" not in str(config.get("architectures")):
+        raise UserError(f"{name}: not a recognizer. Give a Whisper or a CTC model.")
+    elif (vocabulary := locate_model(name, ["vocab.json"], step=step) / "vocab.json").is_file():
+        _require_alphabet(name, "".join(read_json(vocabulary, dict[str, Any])), "".join(texts))
+
+
+def _require_alphabet(name: str, alphabet: str, text: str) -> None:
+    """A CTC model names no language, but it cannot write a letter that it lacks."""
+    letters, known = Counter(filter(str.isalpha, text.casefold())), set(alphabet.casefold())
+    unknown = [letter for letter, _ in letters.most_common() if letter not in known]
+    if sum(letters[letter] for letter in unknown) > _MOST_UNKNOWN_LETTERS * letters.total():
+        raise UserError(
+            f"{name} cannot write the letters {' '.join(first_few(unknown, 10))}. "
+            "Choose a recognizer of the sentences' language."
+        )
 
 
 def _whisper_languages(folder: Path) -> list[str]:
@@ -76,16 +96,10 @@ class Recognizer:
         """The text of each clip, which is mono at `SAMPLE_RATE`."""
         size = _BATCH_SIZE if self._is_whisper else 1  # Padding changes what a CTC model hears.
         for start in range(0, len(clips), size):
-            batch = [
-                np.pad(clip, (0, max(0, SAMPLE_RATE // 4 - len(clip))))
-                for clip in clips[start : start + size]
-            ]
-            yield from (
-                text.strip()
-                for text in self._processor.batch_decode(
-                    self._tokens(batch), skip_special_tokens=self._is_whisper
-                )
-            )
+            batch = clips[start : start + size]
+            tokens = self._tokens([np.pad(c, (0, max(0, _LEAST_SAMPLES - len(c)))) for c in batch])
+            texts = self._processor.batch_decode(tokens, skip_special_tokens=self._is_whisper)
+            yield from map(str.strip, texts)
 
     def _tokens(self, batch: list[NDArray[np.float32]]) -> Any:
         import torch

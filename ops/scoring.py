@@ -54,15 +54,12 @@ class ScoringJob:
 
     def report_bad_clips(self, faults: Sequence[str]) -> None:
         """Fail or warn, as `on_error` says."""
-        if faults and self.on_error == "fail":
-            heading = (
-                f"{count(len(faults), 'clip')} cannot be used. Fix them, or set on_error: skip."
-            )
-            raise UserError("\n  ".join([heading, *first_few(faults)]))
-        if faults:
-            self.console.warn(
-                "\n  ".join([f"{count(len(faults), 'clip')} left out:", *first_few(faults)])
-            )
+        if not faults:
+            return
+        clips, listed = count(len(faults), "clip"), "\n  ".join(first_few(faults))
+        if self.on_error == "fail":
+            raise UserError(f"{clips} cannot be used. Fix them, or set on_error: skip.\n  {listed}")
+        self.console.warn(f"{clips} left out:\n  {listed}")
 
     def stop_if_asked(self) -> None:
         if self.step and self.step.stop_requested:

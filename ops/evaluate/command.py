@@ -1,8 +1,8 @@
 """`voxrecipe evaluate`: score a model without a recipe."""
 
 import os
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from textwrap import indent
 
 import msgspec
 
@@ -40,9 +40,7 @@ def _bound(text: str) -> tuple[str, float]:
     try:
         return name, float(limit)
     except ValueError:
-        raise ArgumentTypeError(
-            f"write a metric and a number, such as wer=0.1, not {text}"
-        ) from None
+        raise ArgumentTypeError(f"expected METRIC=X, such as wer=0.1, not {text}") from None
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
@@ -60,11 +58,28 @@ def _add_arguments(parser: ArgumentParser) -> None:
 def _run(args: Namespace, console: Console) -> int:
     from voxrecipe.ops.evaluate.work import evaluate
 
-    given = {
-        name: value for name in ("model", *_OPTIONS) if (value := getattr(args, name)) is not None
-    }
+    params = _params(args)
+    try:
+        verdict = evaluate(params, console, None)
+    except WiringError as error:
+        raise UsageError(str(error)) from error
+    results = [f"{'ok' if bound.ok else 'FAIL'}: {bound}" for bound in verdict.bounds]
+    lines = [printable(line) for line in (verdict.scores.summary, *results)]
+    print(verdict.to_json().decode().rstrip() if args.json else "\n".join(lines))
+    if summary_file := os.environ.get("GITHUB_STEP_SUMMARY"):
+        heading = f"### voxrecipe evaluate: {'failed' if verdict.failure else 'passed'}"
+        # An indented block, in which no file's name is read as Markdown.
+        block = indent("\n".join([printable(params.model), *lines]), "    ")
+        with open(summary_file, "a", encoding="utf-8") as file:
+            file.write(f"{heading}\n\n{block}\n\n")
+    return 1 if verdict.failure else 0
+
+
+def _params(args: Namespace) -> EvaluateParams:
+    names = [name for name in ("model", *_OPTIONS) if getattr(args, name) is not None]
+    given = {name: getattr(args, name) for name in names}
     # An unset variable in a CI script must not turn the gate into another, which passes.
-    if empty := [name for name, value in given.items() if not value]:
+    if empty := [name for name in names if not given[name]]:
         raise UsageError(f"{empty[0]} was given an empty value")
     bounds = {"at_most": dict(args.at_most), "at_least": dict(args.at_least)}
     try:
@@ -74,29 +89,9 @@ def _run(args: Namespace, console: Console) -> int:
     for problem in params.corpus_problems():
         raise UsageError(problem.message)
     models = filter(None, [params.model, params.recognizer, params.speaker_encoder])
-    require_paths(
-        [
-            *(m for m in models if not is_hub_id(m)),
-            *filter(None, [params.data, params.trials, params.texts]),
-        ]
-    )
-    try:
-        verdict = evaluate(params, console, None)
-    except WiringError as error:
-        raise UsageError(str(error)) from error
-
-    results = [f"{'ok' if bound.ok else 'FAIL'}: {bound}" for bound in verdict.bounds]
-    text = printable("\n".join([verdict.scores.summary, *results]))
-    sys.stdout.write(verdict.to_json().decode() if args.json else f"{text}\n")
-    if summary_file := os.environ.get("GITHUB_STEP_SUMMARY"):
-        block = "".join(
-            f"    {line}\n" for line in f"{printable(params.model)}\n{text}".splitlines()
-        )
-        with open(summary_file, "a", encoding="utf-8") as file:
-            file.write(
-                f"### voxrecipe evaluate: {'failed' if verdict.failure else 'passed'}\n\n{block}\n"
-            )
-    return 1 if verdict.failure else 0
+    files = filter(None, [params.data, params.trials, params.texts])
+    require_paths([*(model for model in models if not is_hub_id(model)), *files])
+    return params
 
 
 COMMAND = Command(

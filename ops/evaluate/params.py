@@ -1,11 +1,14 @@
 """The parameters of `evaluate`, and which of them suit a family."""
 
+import math
+from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta, field
 
 from voxrecipe.ops import families
 from voxrecipe.ops.corpus import CorpusParams, OnError
+from voxrecipe.ops.evaluate.verdict import BoundKind
 from voxrecipe.ops.families import Family
 from voxrecipe.ops.kinds import CHECKPOINT, DATASET, MODEL
 from voxrecipe.runner.api import (
@@ -19,8 +22,8 @@ from voxrecipe.runner.api import (
 )
 
 DEFAULT_RECOGNIZER = "openai/whisper-small"
+RATES = ("eer", "eer_low", "eer_high", "wer", "cer")
 _SPEECH_METRICS = ("wer", "cer", "real_time_factor", "likeness", "sentences", "words")
-_FOR_SPEECH = ("recognizer", "texts", "language", "speaker", "speaker_encoder")
 
 
 class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
@@ -52,9 +55,9 @@ class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
         str | None,
         source("A file with a sentence to speak on each line. If null, the transcripts."),
     ] = None
-    max_sentences: Annotated[PositiveInt, param("Of more, this many are taken, evenly spread.")] = (
-        100
-    )
+    max_sentences: Annotated[
+        PositiveInt, param("If there are more sentences, an even sample of this many is spoken.")
+    ] = 100
     recognizer: Annotated[
         str | None,
         source(f"A Whisper or a CTC model to listen. If null, {DEFAULT_RECOGNIZER}.", hub=True),
@@ -71,33 +74,42 @@ class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
     ] = None
     seed: Annotated[NonNegativeInt, param("Decides the voice's noise.")] = 0
 
+    def bounds(self) -> Iterator[tuple[str, BoundKind, float]]:
+        yield from ((metric, "at_most", limit) for metric, limit in self.at_most.items())
+        yield from ((metric, "at_least", limit) for metric, limit in self.at_least.items())
+
+    def speech_settings(self) -> list[str]:
+        """Those that are given, of the parameters that only apply to a model that speaks."""
+        names = ("recognizer", "texts", "language", "speaker", "speaker_encoder")
+        return [name for name in names if getattr(self, name)]
+
 
 def require_fit(params: EvaluateParams, family: Family) -> None:
     able = [each for each in families.installed() if each.scorer or each.speaker]
     families.require(family, able, "evaluate", "model")
     if params.junit and not params.junit.lower().endswith(".xml"):
         raise WiringError("junit names the report to write, such as scores.xml.", "junit")
-    for name in _FOR_SPEECH if family.scorer else ["trials"]:
+    for name in params.speech_settings() if family.scorer else ["trials"]:
         if getattr(params, name):
             raise WiringError(f"{name} does not apply to a {family.noun}.", name)
-    if not params.data and (family.scorer or params.speaker_encoder or not params.texts):
-        needs = (
-            "" if family.scorer or params.speaker_encoder else ", or a file of sentences as texts"
-        )
-        raise WiringError(f"give the real recordings as data{needs}.", "data")
+    if not params.data and (family.scorer or params.speaker_encoder):
+        raise WiringError("give the real recordings as data.", "data")
+    if not params.data and not params.texts:
+        raise WiringError("give transcribed recordings as data, or sentences as texts.", "data")
 
     known = family.scorer.metrics if family.scorer else _SPEECH_METRICS
-    for kind, bounds in (("at_most", params.at_most), ("at_least", params.at_least)):
-        for name in bounds:
-            if name not in known:
-                raise WiringError(
-                    f'a {family.noun} has no metric "{name}".{did_you_mean(name, known)}',
-                    f"{kind}.{name}",
-                )
-            if name == "likeness" and not params.speaker_encoder:
-                raise WiringError("likeness needs a speaker_encoder.", f"{kind}.{name}")
-            if name == "eer" and bounds[name] > 1:
-                raise WiringError("rates are fractions: write 5% as 0.05.", f"{kind}.{name}")
+    for name, kind, limit in params.bounds():
+        place = f"{kind}.{name}"
+        if name not in known:
+            advice = did_you_mean(name, known) or f" It has {', '.join(known)}."
+            raise WiringError(f'a {family.noun} has no metric "{name}".{advice}', place)
+        if name == "likeness" and not params.speaker_encoder:
+            raise WiringError("likeness needs a speaker_encoder.", place)
+        if not math.isfinite(limit):
+            raise WiringError(f"the bound on {name} must be a finite number.", place)
+        # A WER can pass 1, so that only gets a warning.
+        if name.startswith("eer") and limit > 1:
+            raise WiringError("rates are fractions: write 5% as 0.05.", place)
 
 
 def require_encoder(found: Family | None) -> None:

@@ -40,9 +40,8 @@ class Judge:
                 continue
             text = f"{name} {short(value)}"
             if before and (first := before.get(name)) is not None:
-                text = (
-                    f"{name} {'stays' if first == value else f'{short(first)} ->'} {short(value)}"
-                )
+                change = "stays" if first == value else f"{short(first)} ->"
+                text = f"{name} {change} {short(value)}"
             baseline = self._baseline(name, evaluation.metrics)
             notes = [
                 f"{baseline[0]} {short(baseline[1])}" if baseline else "",
@@ -60,7 +59,10 @@ class Judge:
             value, cost = f"{name} {short(last[name])}", self._cost(name, last[name])
             if (baseline := self._baseline(name, last)) and cost >= self._bar(name, baseline[1]):
                 method, bar = baseline
-                yield f"the model ends no better than {method}: {value}, against {short(bar)}"
+                text = f"the model ends no better than {method}: {value}, against {short(bar)}"
+                is_within_luck = cost < self._cost(name, bar)
+                examples = count(self.held_out, "held-out example")
+                yield f"{text}. On {examples}, that gap may be luck" if is_within_luck else text
             # Only the deciding metric must move: an accuracy of 1 cannot.
             start = self._cost(name, first[name]) if name in first else math.inf
             if cost > start or (cost == start and name == self.best_by):

@@ -93,14 +93,14 @@ def score(job: ScoringJob) -> Scores:
         raise UserError(f"{job.model}: its embeddings hold inf or NaN. Its training diverged.")
 
     cosines = scores.cosines(vectors, trials)
-    same, different = _by_class(cosines, trials)
+    same, different = scores.by_class(cosines, trials)
     misses, false_accepts = scores.error_rates(same, different)
     at_eer = int(np.maximum(misses, false_accepts).argmin())
     costs = scores.detection_costs(same, different, job.target_prior)
     speakers = [clip.speaker or clip.id for clip in clips]
     low, high = scores.interval(cosines, trials, speakers)
     eer = scores.equal_error_rate(same, different)
-    baseline = scores.equal_error_rate(*_by_class(scores.cosines(mean_mels, trials), trials))
+    baseline = scores.equal_error_rate(*scores.by_class(scores.cosines(mean_mels, trials), trials))
     min_dcf = min(float(costs.min()), 1.0)  # Refusing everyone, or no one, costs 1.
     if eer >= baseline:
         job.console.warn(
@@ -127,8 +127,9 @@ def score(job: ScoringJob) -> Scores:
             "speakers": len(set(speakers)),
         },
         summary=(
-            f"EER {eer:.2%} (95% interval {low:.1%} to {high:.1%}; mean mel {baseline:.1%}), minDCF "
-            f"{min_dcf:.3f}, threshold {same[at_eer]:.3f}, on {size}, through {embedder.runtime}"
+            f"EER {eer:.2%} (95% interval {low:.1%} to {high:.1%}; mean mel {baseline:.1%}), "
+            f"minDCF {min_dcf:.3f}, threshold {same[at_eer]:.3f}, "
+            f"on {size}, through {embedder.runtime}"
         ),
         sections=list(_sections(same, different)),
     )
@@ -185,10 +186,6 @@ def _embed(
     return vectors, mean_mels, is_usable
 
 
-def _by_class(cosines: Floats, trials: Trials) -> tuple[Floats, Floats]:
-    return np.sort(cosines[trials.is_target]), np.sort(cosines[~trials.is_target])
-
-
 def _sections(same: Floats, different: Floats) -> Iterator[Section]:
     misses, false_accepts = scores.error_rates(same, different)
     rows: list[list[Cell]] = []
@@ -196,9 +193,8 @@ def _sections(same: Floats, different: Floats) -> Iterator[Section]:
         # A rate needs several errors behind it to mean anything.
         if bound * len(different) >= 4 and (false_accepts <= bound).any():
             at = int((false_accepts <= bound).argmax())
-            rows.append(
-                [round(float(same[at]), 4), f"{false_accepts[at]:.2%}", f"{misses[at]:.2%}"]
-            )
+            threshold = round(float(same[at]), 4)
+            rows.append([threshold, f"{false_accepts[at]:.2%}", f"{misses[at]:.2%}"])
     caption = "Take two clips for one speaker when their cosine is at least the threshold."
     yield Table(
         title="Thresholds",
@@ -208,9 +204,7 @@ def _sections(same: Floats, different: Floats) -> Iterator[Section]:
     )
     x, y = ndtri(false_accepts), ndtri(misses)
     is_drawn = np.isfinite(x) & np.isfinite(y)
-    if points := sorted(
-        zip(x[is_drawn].tolist(), y[is_drawn].tolist(), strict=True), key=lambda p: (p[0], -p[1])
-    ):
+    if points := list(zip(x[is_drawn].tolist(), y[is_drawn].tolist(), strict=True))[::-1]:
         yield Series(
             title="DET curve",
             caption="In normal deviates: 0 is 50%, -1.28 is 10%, -2.33 is 1%, -3.09 is 0.1%.",

@@ -16,7 +16,7 @@ _RESAMPLINGS = 200
 _MOST_RESAMPLED_TRIALS = 300_000
 """Of each class. More would cost time, and hardly move an interval that speakers decide."""
 _MOST_CLIPS_IN_TRAINING_INTERVAL = 2000
-_TRIALS_AT_ONCE = 20_000
+_TRIALS_AT_ONCE = 2000
 
 
 class Trials(NamedTuple):
@@ -31,8 +31,10 @@ class Trials(NamedTuple):
 
 
 def all_pairs(speakers: Sequence[str]) -> Trials:
-    labels = np.unique(speakers, return_inverse=True)[1]
-    first, second = (side.astype(np.int32) for side in np.triu_indices(len(labels), 1))
+    labels = np.unique(speakers, return_inverse=True)[1].astype(np.int32)
+    clips = np.arange(len(labels), dtype=np.int32)  # `triu_indices` would take four times the room.
+    first = np.repeat(clips, clips[::-1])
+    second = np.concatenate([clips[start:] for start in range(1, len(clips) + 2)])
     return Trials(first, second, labels[first] == labels[second])
 
 
@@ -42,22 +44,23 @@ def cosines(vectors: Floats, trials: Trials) -> Floats:
     if len(vectors) ** 2 < 4 * len(trials.first):
         every: Floats = vectors @ vectors.T
         return every[trials.first, trials.second]
-    parts = (
-        slice(start, start + _TRIALS_AT_ONCE)
-        for start in range(0, len(trials.first), _TRIALS_AT_ONCE)
-    )
-    return np.concatenate(
-        [np.einsum("ij,ij->i", vectors[trials.first[p]], vectors[trials.second[p]]) for p in parts]
-    )
+    found = np.empty(len(trials.first), np.float32)
+    for start in range(0, len(found), _TRIALS_AT_ONCE):
+        part = slice(start, start + _TRIALS_AT_ONCE)
+        first, second = vectors[trials.first[part]], vectors[trials.second[part]]
+        found[part] = np.einsum("ij,ij->i", first, second)
+    return found
+
+
+def by_class(scores: Floats, trials: Trials) -> tuple[Floats, Floats]:
+    """The scores of same-speaker trials and of the others, each sorted."""
+    return np.sort(scores[trials.is_target]), np.sort(scores[~trials.is_target])
 
 
 def pair_scores(vectors: Sequence[Floats], speakers: Sequence[str]) -> tuple[Floats, Floats]:
-    """The cosines of all same-speaker pairs and of all other pairs, each sorted."""
-    units = np.stack(vectors)
-    units /= np.maximum(np.linalg.norm(units, axis=1, keepdims=True), 1e-12)
-    labels = np.unique(speakers, return_inverse=True)[1]
-    cosines, is_same = units @ units.T, labels[:, None] == labels
-    return np.sort(cosines[np.triu(is_same, 1)]), np.sort(cosines[np.triu(~is_same, 1)])
+    """`by_class` of all pairs of clips."""
+    trials = all_pairs(speakers)
+    return by_class(cosines(np.stack(vectors), trials), trials)
 
 
 def error_rates(same: Floats, different: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -90,17 +93,14 @@ def interval(scores: Floats, trials: Trials, speakers: Sequence[str]) -> tuple[f
         sides.append(kept[np.argsort(scores[kept])])
     same, different = sides
     below_same, below_different = (np.searchsorted(scores[side], scores[same]) for side in sides)
-    owner, one, other = (
-        labels[trials.first[same]],
-        labels[trials.first[different]],
-        labels[trials.second[different]],
-    )
+    owner = labels[trials.first[same]]
+    one, other = labels[trials.first[different]], labels[trials.second[different]]
     rates = []
     for _ in range(_RESAMPLINGS):
         drawn = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))
-        targets, others = (
-            np.append(0, np.cumsum(w)) for w in (drawn[owner], drawn[one] * drawn[other])
-        )
+        # A trial counts as often as its speakers were drawn.
+        targets = np.append(0, np.cumsum(drawn[owner]))
+        others = np.append(0, np.cumsum(drawn[one] * drawn[other]))
         if targets[-1] and others[-1]:
             errors = (targets[below_same] / targets[-1], 1 - others[below_different] / others[-1])
             rates.append(np.maximum(*errors).min())

@@ -39,11 +39,8 @@ def read_trials(file: str, encoding: str, corpus: Corpus) -> Trials:
         else:
             faults.append(f'{file}:{number}: expected "1 CLIP CLIP" or "CLIP CLIP target"')
     if faults:
-        raise UserError(
-            "\n  ".join(
-                [f"{file}: {count(len(faults), 'fault')} in the trials.", *first_few(faults)]
-            )
-        )
+        heading = f"{file}: {count(len(faults), 'fault')} in the trials."
+        raise UserError("\n  ".join([heading, *first_few(faults)]))
     first, second, labels = np.array(rows, np.int32).reshape(-1, 3).T
     trials = Trials(first, second, labels.astype(bool))
     require_both_classes(trials, file)

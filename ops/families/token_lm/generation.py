@@ -38,11 +38,8 @@ def generate(
             allowed = torch.cat([allowed, torch.tensor([vocabulary.end])])
         logits = output.logits[0, -1].float().cpu()[allowed].nan_to_num() / _TEMPERATURE
         likeliest = logits.topk(min(_TOP_K, len(logits)))
-        code = int(
-            likeliest.indices[
-                torch.multinomial(likeliest.values.softmax(0), 1, generator=generator)
-            ]
-        )
+        drawn = torch.multinomial(likeliest.values.softmax(0), 1, generator=generator)
+        code = int(likeliest.indices[drawn])
         if code == size:
             break
         codes.append(code)

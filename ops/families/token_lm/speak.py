@@ -50,9 +50,8 @@ def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -
         frames = min(room, math.ceil(seconds * speech.frame_rate))
         codes = generate(model, vocabulary, ids, frames, options.seed)
         if codes.shape[1] == frames:
-            console.say(
-                f"{text!r}: the model did not stop, and is cut at {frames / speech.frame_rate:.1f} s"
-            )
+            seconds = frames / speech.frame_rate
+            console.say(f"{text!r}: the model did not stop, and is cut at {seconds:.1f} s")
         return codec.decode(codes)
 
     return Speaker(say=say, sample_rate=speech.sample_rate, runtime="PyTorch")
