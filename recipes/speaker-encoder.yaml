@@ -17,6 +17,9 @@ steps:
       processes: 2
       batch_size: 16
       crop_seconds: 1
+      augment: true # Random level, noise, room, speed and masks.
+      margin_type: angular
+      margin_warmup_steps: 100
       max_steps: 200
       warmup_steps: 20
       schedule: cosine
@@ -26,24 +29,27 @@ steps:
   - id: tune
     op: optimize
     with:
-      checkpoint: ${steps.train.checkpoint}
+      checkpoint: ${steps.train.best}
       data: ${steps.audio.dataset}
       processes: 2
       batch_size: 16
       crop_seconds: 1
+      augment: true
+      margin_type: angular
       max_steps: 50
       lr: 0.003
       schedule: cosine
       log_every: 10
+      eval_every: 25
 
   - id: gguf
     op: export
     with:
-      checkpoint: ${steps.tune.checkpoint}
+      checkpoint: ${steps.tune.best} # If tuning did not help, the model that it began with.
       dtype: f16
 
   - id: check
     op: verify
     with:
       model: ${steps.gguf.model}
-      checkpoint: ${steps.tune.checkpoint}
+      checkpoint: ${steps.tune.best}

@@ -1,4 +1,5 @@
 # Encode speech with Mimi, then teach a small language model to predict its tokens.
+# Hear it: voxrecipe speak runs/speech-lm/tune/best "Good morning."
 version: 1
 name: speech-lm
 vars:
@@ -23,3 +24,4 @@ steps:
       batch_size: 2
       max_steps: 20             # sized for a CPU and the sample corpus
       log_every: 5
+      eval_every: 10
