@@ -8,9 +8,10 @@ are the presets `medium` and `default`, trained for one step, since only their s
 
 import argparse
 import json
-import statistics
+import math
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -32,18 +33,13 @@ def load(file):
 
 
 def real_time_factors(voices, texts, rounds):
-    """The median CPU seconds for a second of speech."""
-    factors = {name: [] for name in voices}
-    for _ in range(rounds):
-        seconds, samples = dict.fromkeys(voices, 0.0), dict.fromkeys(voices, 0)
-        for text in texts:
-            for name, voice in voices.items():
-                started = time.process_time()
-                samples[name] += len(say(voice, text, QUIET))
-                seconds[name] += time.process_time() - started
-        for name, voice in voices.items():
-            factors[name].append(seconds[name] * voice.config.sample_rate / samples[name])
-    return {name: statistics.median(values) for name, values in factors.items()}
+    """CPU seconds for a second of speech, from each text's fastest round."""
+    fastest, lengths = {name: {} for name in voices}, {name: {} for name in voices}
+    for _, text, (name, voice) in product(range(rounds), texts, voices.items()):
+        started = time.process_time()
+        lengths[name][text] = len(say(voice, text, QUIET)) / voice.config.sample_rate
+        fastest[name][text] = min(time.process_time() - started, fastest[name].get(text, math.inf))
+    return {name: sum(fastest[name].values()) / sum(lengths[name].values()) for name in voices}
 
 
 def exports(source, folder):

@@ -68,12 +68,11 @@ def main():
 
     (recipe := args.out / RECIPE.name).write_bytes(RECIPE.read_bytes())
     changes = {name: yaml.safe_load(value) for name, value in (s.split("=", 1) for s in args.set)}
-    result = run_recipe(
-        recipe, variables={"corpus": str(manifest.absolute()), **changes}, out=args.out / "run"
-    )
-    steps = {step.id: step for step in result.steps}
-    if "model" not in steps["onnx"].outputs:
+    variables = {"corpus": str(manifest.absolute()), **changes}
+    result = run_recipe(recipe, variables=variables, out=args.out / "run", until="check")
+    if not result.ok:
         raise SystemExit("the recipe failed")
+    steps = {step.id: step for step in result.steps}
 
     frame_rate = steps["audio"].params["sample_rate"] / 256
     seconds = sum(map(len, real)) / SAMPLE_RATE

@@ -24,7 +24,7 @@ steps:
       model:
         sample_rate: ${vars.sample_rate}
       optimizer: {name: adamw, betas: [0.8, 0.99], weight_decay: 0}
-      lr: 0.0001
+      lr: 0.0001 # Higher rates cost an .onnx its words.
       schedule: linear
       warmup_steps: 10
       batch_size: 1
@@ -41,3 +41,10 @@ steps:
     with:
       model: ${steps.onnx.model}
       checkpoint: ${steps.tune.checkpoint}
+
+  - id: listen
+    op: evaluate
+    with:
+      model: ${steps.onnx.model}
+      data: ${steps.audio.dataset}
+      max_sentences: 20
