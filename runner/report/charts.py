@@ -15,6 +15,7 @@ sys.meta_path[:] = [hook for hook in sys.meta_path if type(hook).__module__ != "
 
 MAX_BARS = 200
 _FEW_POINTS = 25
+_LARGEST = 1e100
 _MOST_SLANTED_LABELS = 10
 _MOST_LABELS = 20
 
@@ -79,8 +80,11 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def _is_drawable(value: float | None, log: bool) -> bool:
-    return value is not None and math.isfinite(value) and (value > 0 or not log)
+def _drawable(value: float | None, log: bool) -> float | None:
+    """pygal's scale overflows on huge values, and never ends if values differ in the last bit."""
+    if value is None or not abs(value) < _LARGEST or (log and value < 1 / _LARGEST):
+        return None
+    return round(float(f"{value:.8g}"), 100)
 
 
 def _series(section: Series) -> Any:
@@ -93,7 +97,9 @@ def _series(section: Series) -> Any:
     )
     heights = []
     for name, line in section.lines.items():
-        points = thinned([(x, y) for x, y in line if _is_drawable(y, section.log_y)])
+        points = thinned(
+            [(x, y) for x, v in line if (y := _drawable(v, section.log_y)) is not None]
+        )
         if section.log_y:
             points = [(x, math.log10(y)) for x, y in points]
         heights += [y for _, y in points]
@@ -127,7 +133,7 @@ def _bars(section: Bars) -> Any:
         show_minor_x_labels=len(labels) <= _MOST_LABELS,
     )
     groups = {
-        name: [value if _is_drawable(value, section.log_y) else None for value in values[:MAX_BARS]]
+        name: [_drawable(value, section.log_y) for value in values[:MAX_BARS]]
         for name, values in section.groups.items()
     }
     drawn = [value for values in groups.values() for value in values if value is not None]
