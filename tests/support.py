@@ -10,6 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import yaml
 
 from voxrecipe.runner.cli import main
@@ -79,6 +80,16 @@ class Project:
         command = [sys.executable, "-m", "voxrecipe.runner", *map(str, args)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=self.folder, **pipes | options)
+
+
+def from_the_hub(name, patterns=("*.json", "*.txt", "*.safetensors")):
+    """The folder of a published model. Without a network, the test is skipped."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=list(patterns)))
+    except Exception as error:
+        pytest.skip(f"{name} cannot be fetched: {type(error).__name__}")
 
 
 def install_example(name, project):

@@ -6,12 +6,13 @@ import shutil
 import subprocess
 import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
 
 from tests.ops.families.token_lm.support import save_language_model
 from tests.ops.speech_codecs.support import save_codec
-from tests.ops.training.support import encoder_step, needs_coqui
+from tests.ops.training.support import encoder_step, logged, needs_coqui, saved
 from tests.support import ROOT, SAMPLE_CORPUS, step
 
 RELEASE = "0725f88"
@@ -59,7 +60,7 @@ def test_a_released_run_is_cached_resumes_and_verifies(project, released_python)
     steps = [
         step("audio", "resample", input="corpus/uz-male", sample_rate=22050, language="uz"),
         step("tokens", "tokenize", data="corpus/uz-female", tokenizer="codec"),
-        encoder_step("encoder", data="corpus", max_steps=2),
+        encoder_step("encoder", data="corpus", max_steps=2, eval_every=1, lr=0.3),
         step("tune", "optimize", **tuning | {"data": "corpus"}, **short),
         step("voice", "train-ddp", task="vits", data=audio, model={"preset": "tiny"}, **short),
         step("lm", "optimize", checkpoint="lm", data="${steps.tokens.tokens}", **short),
@@ -70,14 +71,26 @@ def test_a_released_run_is_cached_resumes_and_verifies(project, released_python)
     made = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
     assert made.returncode == 0, made.stderr
     lock = project.recipe.with_suffix(".lock").read_bytes()
+    project.run("--locked")
+    assert project.recipe.with_suffix(".lock").read_bytes() == lock
 
     for options in (["--locked"], []):
         found = project.run(*options).steps
         assert {
             id: each["reasons"] for id, each in found.items() if each["status"] != "cached"
         } == {}
-    assert project.recipe.with_suffix(".lock").read_bytes() == lock
     assert found["gguf"]["params"]["dtype"] == "f16"
+
+    best = Path(found["encoder"]["outputs"]["best"])
+    rows = [row for row in logged(project, "eval", "encoder") if row["step"]]
+    winner = min(rows, key=lambda row: row["held_out_loss"])["step"]
+    assert winner == 1  # Not the last step, whose weights the release published.
+    snapshot = saved(project, "encoder")[0]
+    assert (best / "model.safetensors").read_bytes() == (
+        snapshot / "model.safetensors"
+    ).read_bytes()
+    for id in ("voice", "lm"):
+        assert Path(found[id]["outputs"]["best"], "voxrecipe.json").is_file()
 
     model, checkpoint = found["gguf"]["outputs"]["model"], found["tune"]["outputs"]["checkpoint"]
     assert "through the stored probe" in project.cli("verify", model).stdout

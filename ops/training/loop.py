@@ -119,7 +119,7 @@ def train(job: Job, ranks: Ranks) -> None:
         evaluate_at(position)
     is_stuck = stepper.skips_in_a_row > 1 and stepper.precision != "fp16"
     if is_stuck or not math.isfinite(evaluations[position.step].metrics.get(task.best_by, 0)):
-        raise diverged(position.step)
+        raise diverged(position.step, stepper.precision)
     is_in_sync = not ranks.differing_weights(task.model)
     if is_in_sync:
         checkpoints.save(position)

@@ -138,7 +138,7 @@ def _set_apart(optimizer: torch.optim.Optimizer, layers: nn.Module, factor: floa
     for group in list(optimizer.param_groups):
         moves = [weight in chosen for weight in group["params"]]
         new = {**group, "lr": group["lr"] * factor}
-        for key in group.keys() & {"params", "param_names"}:
+        for key in group.keys() & {"params", "param_names", "reasons", "transposed"}:
             new[key] = list(compress(group[key], moves))
             group[key] = list(compress(group[key], (not each for each in moves)))
         optimizer.param_groups.append(new)
@@ -174,7 +174,7 @@ class Stepper:
             stepped &= updater.step()
         self.skips_in_a_row = 0 if stepped else self.skips_in_a_row + 1
         if self.skips_in_a_row >= _MOST_SKIPS_IN_A_ROW:
-            raise diverged(step + 1)
+            raise diverged(step + 1, self.precision)
         return {name: float(total) for name, total in totals.items()}
 
     def _weighted(self, batches: Sequence[Batch]) -> Sequence[Batch]:
@@ -187,9 +187,10 @@ class Stepper:
         return batches
 
 
-def diverged(step: int) -> UserError:
+def diverged(step: int, precision: str) -> UserError:
+    advice = "Lower lr" if precision == "fp32" else "Set precision: fp32 and run again, or lower lr"
     return UserError(
         f"training has diverged: by step {step} the loss or its gradient keeps coming out "
-        "non-finite. Set precision: fp32 and run again, or lower lr. That starts over, so to "
-        "keep what was learnt, give a checkpoint from before this to optimize."
+        f"non-finite. {advice}. Another lr starts over, so to keep what was learnt, give a "
+        "checkpoint from before this to optimize."
     )

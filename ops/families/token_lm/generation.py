@@ -12,7 +12,15 @@ from voxrecipe.ops.speech_codecs.codec import Codec, load_codec
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo, locate_tokenizer
 from voxrecipe.runner.api import Step, UserError
 
-_TEMPERATURE, _TOP_K = 0.8, 50
+_SAMPLING = {
+    "do_sample": True,
+    "temperature": 0.8,
+    "top_k": 50,
+    # What the text model was published with does not suit speech.
+    "top_p": 1.0,
+    "repetition_penalty": 1.0,
+}
+_LARGEST_LOGIT = 1e30
 
 
 def decoder_of(speech: TokenizerInfo, step: Step | None = None) -> Codec:
@@ -28,23 +36,31 @@ def generate(
     model: Any, vocabulary: Vocabulary, text: Sequence[int], most_frames: int, seed: int
 ) -> Tensor:
     """`[codebooks, frames]`. Each code is drawn from its own codebook, so all of them decode."""
-    device, generator = model.device, torch.Generator().manual_seed(seed % 2**64)
-    ids, cache, codes = torch.tensor([vocabulary.prompt(text)]), None, []
-    codebooks, size = vocabulary.codes.shape
-    for position in range(most_frames * codebooks):
-        output = model(input_ids=ids.to(device), past_key_values=cache, use_cache=True)
-        allowed = vocabulary.codes[position % codebooks]
+    prompt = torch.tensor([vocabulary.prompt(text)], device=model.device)
+    codebooks, codes = len(vocabulary.codes), vocabulary.codes.to(model.device)
+
+    def only_the_next_codebook(ids: Tensor, logits: Tensor) -> Tensor:
+        position = ids.shape[1] - prompt.shape[1]
+        allowed = codes[position % codebooks].tolist()
         if position and not position % codebooks:
-            allowed = torch.cat([allowed, torch.tensor([vocabulary.end])])
-        logits = output.logits[0, -1].float().cpu()[allowed].nan_to_num() / _TEMPERATURE
-        likeliest = logits.topk(min(_TOP_K, len(logits)))
-        drawn = torch.multinomial(likeliest.values.softmax(0), 1, generator=generator)
-        code = int(likeliest.indices[drawn])
-        if code == size:
-            break
-        codes.append(code)
-        ids, cache = allowed[code].view(1, 1), output.past_key_values
-    return torch.tensor(codes).view(-1, codebooks).T
+            allowed.append(vocabulary.end)
+        kept = torch.full_like(logits, -torch.inf)
+        kept[:, allowed] = logits[:, allowed].nan_to_num().clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        return kept
+
+    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+        torch.manual_seed(seed % 2**64)
+        ids = model.generate(
+            prompt,
+            attention_mask=torch.ones_like(prompt),
+            logits_processor=[only_the_next_codebook],
+            max_new_tokens=most_frames * codebooks,
+            eos_token_id=vocabulary.end,
+            pad_token_id=vocabulary.end,
+            **_SAMPLING,
+        )[0, prompt.shape[1] :]
+    frames = ids[ids != vocabulary.end].view(-1, codebooks).T
+    return (frames[..., None] == codes[:, None]).int().argmax(dim=-1).cpu()
 
 
 def text_ids(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:

@@ -70,7 +70,7 @@ def build(project, monkeypatch):
 
     plans = []
 
-    def keep(params, plan, step):
+    def keep(params, plan, step, **options):
         plans.append(plan)
         raise UserError("not launched")
 
@@ -397,30 +397,25 @@ def test_quieter_clips_raise_the_eer_unless_the_encoder_was_augmented(project, d
         write(project.folder / "quiet" / file.relative_to(clean), samples)
 
     def cost(augment):
-        from voxrecipe.ops.corpus import read_corpus
-        from voxrecipe.ops.families.speaker_encoder.scores import equal_error_rate, pair_scores
-
-        project.write(
-            tiny_step(
-                data=data / "librispeech" / "train",
-                model={"channels": 64, "embedding_dim": 128, "sample_rate": RATE},
-                augment=augment,
-                optimizer="aurora-adafactor",
-                crop_seconds=1,
-                batch_size=16,
-                max_steps=200,
-                warmup_steps=20,
-                schedule="cosine",
-            ),
-            step("gguf", "export", checkpoint="${steps.train.checkpoint}", dtype="f32"),
+        training = tiny_step(
+            data=data / "librispeech" / "train",
+            model={"channels": 64, "embedding_dim": 128, "sample_rate": RATE},
+            augment=augment,
+            optimizer="aurora-adafactor",
+            crop_seconds=1,
+            batch_size=16,
+            max_steps=200,
+            warmup_steps=20,
+            schedule="cosine",
         )
-        model, rates = project.run().steps["gguf"]["outputs"]["model"], []
-        for folder in (clean, project.folder / "quiet"):
-            clips = read_corpus(str(folder)).clips
-            rows = project.cli("embed", model, *(c.audio for c in clips), "--json", "--threads", 1)
-            vectors = [np.float32(row["embedding"]) for row in rows.json]
-            rates.append(equal_error_rate(*pair_scores(vectors, [c.speaker for c in clips])))
-        print("RATES", augment, rates)
-        return rates[1] - rates[0]
+        model = "${steps.train.checkpoint}"
+        project.write(
+            training,
+            step("clean", "evaluate", model=model, data=clean),
+            step("quiet", "evaluate", model=model, data="quiet"),
+        )
+        found = project.run().steps
+        return found["quiet"]["metrics"]["eer"] - found["clean"]["metrics"]["eer"]
 
-    assert cost(augment=True) < 0.01 and cost(augment=False) > 0.015
+    assert cost(augment=True) < 0.01
+    assert cost(augment=False) > 0.015

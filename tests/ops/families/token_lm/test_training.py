@@ -88,7 +88,7 @@ def test_the_shipped_recipe_runs_on_the_sample_corpus(project):
     assert f"{metrics['truncated']} of {metrics['examples']} examples are cut" in result.stderr
     folder = Path(result.steps["tune"]["outputs"]["checkpoint"])
     trained = AutoModelForCausalLM.from_pretrained(folder)
-    assert trained.config.vocab_size == 4 + 3 + 64
+    assert trained.config.vocab_size == 4 + 3 + 8 * 64
     stop = AutoTokenizer.from_pretrained(folder).decode(trained.generation_config.eos_token_id)
     assert stop == "<|speech_end|>"
 
@@ -125,3 +125,11 @@ def test_a_model_of_other_speech_tokens_is_refused(project, dialogues):
     write_info(project.folder / "lm", info)
     project.write(step("tune", "optimize", checkpoint="lm", data="tokens", max_steps=1))
     assert "another tokenizer" in project.run(expect=1).stderr
+
+
+def test_model_that_diverges_is_not_summed_up_as_progress(project, dialogues):
+    project.write(train(lr=3, max_steps=6, eval_every=2, held_out=0.25, processes=1))
+    found = project.run().steps["train"]
+    assert found["metrics"]["perplexity_after"] > SPEECH.codebook_size
+    assert any("no better than guessing: perplexity" in each for each in found["warnings"])
+    assert "(guessing 16) on" in found["summary"]
