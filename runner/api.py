@@ -2,13 +2,23 @@
 
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, Progress, printable
-from voxrecipe.runner.contract.errors import ItemError, UsageError, UserError, WiringError
+from voxrecipe.runner.contract.errors import (
+    ItemError,
+    Unreachable,
+    UsageError,
+    UserError,
+    WiringError,
+)
 from voxrecipe.runner.contract.files import (
     STATE_FOLDER,
+    Obstacle,
     available_cores,
+    file_if_part,
     file_sha256,
     list_files,
     replacing,
+    split_part,
+    walk_folder,
 )
 from voxrecipe.runner.contract.op import Metric, Op, Outcome, Output, Problem, missing_extra
 from voxrecipe.runner.contract.parameters import (
@@ -25,7 +35,13 @@ from voxrecipe.runner.contract.parameters import (
     param,
     source,
 )
-from voxrecipe.runner.contract.paths import is_hub_id, not_found, require_paths
+from voxrecipe.runner.contract.paths import (
+    is_hub_id,
+    is_url,
+    not_found,
+    require_paths,
+    without_secrets,
+)
 from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.contract.sections import (
     Audio,
@@ -61,6 +77,7 @@ __all__ = [
     "Metric",
     "NonNegativeFloat",
     "NonNegativeInt",
+    "Obstacle",
     "Op",
     "Outcome",
     "Output",
@@ -75,6 +92,7 @@ __all__ = [
     "Series",
     "Step",
     "Table",
+    "Unreachable",
     "UsageError",
     "UserError",
     "WiringError",
@@ -82,10 +100,12 @@ __all__ = [
     "count",
     "decode_versioned",
     "did_you_mean",
+    "file_if_part",
     "file_sha256",
     "first_few",
     "in_batches",
     "is_hub_id",
+    "is_url",
     "list_files",
     "location",
     "missing_extra",
@@ -96,5 +116,8 @@ __all__ = [
     "replacing",
     "require_paths",
     "source",
+    "split_part",
     "thinned",
+    "walk_folder",
+    "without_secrets",
 ]

@@ -3,7 +3,7 @@
 from voxrecipe.ops.corpus.findings import CHECKS, Finding
 from voxrecipe.ops.corpus.params import CorpusParams, OnError
 from voxrecipe.ops.corpus.reader import named_files, read_corpus
-from voxrecipe.ops.corpus.records import Clip, Corpus, Layout
+from voxrecipe.ops.corpus.records import Clip, Corpus, Layout, Microphone, Reading
 
 __all__ = [
     "CHECKS",
@@ -12,7 +12,9 @@ __all__ = [
     "CorpusParams",
     "Finding",
     "Layout",
+    "Microphone",
     "OnError",
+    "Reading",
     "named_files",
     "read_corpus",
 ]

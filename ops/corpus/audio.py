@@ -1,4 +1,7 @@
-"""Audio files as mono float32, with the samples that `librosa.load` gives."""
+"""Audio files as mono float32, with the samples that `librosa.load` gives.
+
+A path may name a part of a file, as `Clip.audio` does. The part then behaves as a whole file.
+"""
 
 import io
 import math
@@ -12,7 +15,8 @@ import soundfile
 import soxr
 from numpy.typing import ArrayLike, NDArray
 
-from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Samples, open_audio
+from voxrecipe.ops.corpus.cutting import open_audio
+from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Samples
 
 __all__ = ["AudioError", "AudioInfo", "Samples", "load", "probe", "stream", "wav_bytes", "write"]
 

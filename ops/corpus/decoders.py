@@ -11,8 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from voxrecipe.ops.corpus.paths import suffix
-from voxrecipe.ops.kinds import AUDIO_SUFFIXES, SNDFILE_SUFFIXES
+from voxrecipe.ops.corpus.paths import AUDIO_SUFFIXES, SNDFILE_SUFFIXES, read_bytes, suffix
 from voxrecipe.runner.api import ItemError
 
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ Samples = NDArray[np.float32]
 BLOCK_SAMPLES = 1 << 20
 """Samples in a block, over all channels. Most clips fit in one, and it takes only megabytes."""
 _FLAC_HEAD = 26
+_SPHERE_HEAD = 1024
 _RATES = range(1_000, 768_001)
 
 
@@ -43,20 +43,21 @@ class Decoder(Protocol):
     channels: int
     frames: int | None
     """None unless the header states it exactly."""
+    seeks: bool
+    """Whether `blocks` can reach `start` without decoding all that lies before it."""
 
     def blocks(self, start: int = 0, size: int = BLOCK_SAMPLES) -> Iterator[Samples]:
         """Arrays of [frames, channels] from frame `start` on, each of about `size` samples."""
 
 
 @contextmanager
-def open_audio(path: str | Path) -> Iterator[Decoder]:
+def open_file(path: str | Path) -> Iterator[Decoder]:
     kind = suffix(str(path))
     if kind not in AUDIO_SUFFIXES:
         known = ", ".join(sorted(AUDIO_SUFFIXES))
         raise AudioError(path, "undecodable", f"not a kind of audio that voxrecipe reads ({known})")
     try:
-        with open(path, "rb", buffering=0) as file:
-            head = file.read(_FLAC_HEAD)
+        head = read_bytes(path, _SPHERE_HEAD)
     except OSError as error:
         raise AudioError(path, "missing-audio", f"cannot be read ({error.strerror})") from error
     if not head:
@@ -64,6 +65,8 @@ def open_audio(path: str | Path) -> Iterator[Decoder]:
     if head.startswith(b"version https://git-lfs"):
         raise AudioError(path, "undecodable", "a Git LFS pointer, not audio. Run: git lfs pull")
     by_sndfile = kind in SNDFILE_SUFFIXES and (kind != ".flac" or _is_ordinary_flac(head))
+    if head.startswith(b"NIST_1A") and b"embedded-shorten" in head:
+        by_sndfile = False
     with (_open_sndfile if by_sndfile else _open_ffmpeg)(path) as decoder:
         if decoder.sample_rate not in _RATES:
             reason = f"its header claims {decoder.sample_rate} Hz, which is no audio rate"
@@ -104,6 +107,7 @@ class _Sndfile:
     _CUT_OGG = ("lacks an end-of-stream bit", "Junk after the last page")
     _UNSTATED = 0x7FFF0000
     """A recorder that writes to a pipe claims about as many bytes as the field holds."""
+    seeks = True
 
     def __init__(self, path: str | Path, file: soundfile.SoundFile) -> None:
         self._path, self._file = path, file
@@ -145,7 +149,7 @@ def _open_ffmpeg(path: str | Path) -> Iterator[Decoder]:
     import av
 
     # Left to itself, FFmpeg would follow a playlist that is named like audio to other files.
-    options = {"format_whitelist": "aac,flac,matroska,mov,mp3,ogg,wav"}
+    options = {"format_whitelist": "aac,amr,asf,flac,matroska,mov,mp3,nistsphere,ogg,wav"}
     # Before 19, PyAV refuses a file whose title is not UTF-8 unless it is told otherwise.
     tags: dict[str, Any] = {}
     if int(av.__version__.partition(".")[0]) < 19:
@@ -171,6 +175,7 @@ class _Ffmpeg:
     }
     _SLACK_SECONDS = 0.25
     """Lossy encoders pad both ends, and containers disagree about whether the padding counts."""
+    seeks = False
 
     def __init__(self, path: str | Path, container: "InputContainer") -> None:
         self._path, self._container = path, container

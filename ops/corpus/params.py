@@ -3,9 +3,14 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from voxrecipe.ops.corpus.records import Layout
+import msgspec
+
+from voxrecipe.ops.corpus.layouts.columns import require_roles
+from voxrecipe.ops.corpus.reader import named_files, read_corpus
+from voxrecipe.ops.corpus.records import Corpus, Layout, Microphone
 from voxrecipe.ops.corpus.scan import require_encoding
-from voxrecipe.runner.api import Params, Problem, UsageError, param
+from voxrecipe.ops.corpus.speakers import compile_pattern
+from voxrecipe.runner.api import Params, PositiveInt, Problem, UsageError, param
 
 OnError = Annotated[
     Literal["fail", "skip"],
@@ -13,6 +18,17 @@ OnError = Annotated[
         "Whether a bad clip fails the step or is only left out. Either way the good clips are "
         "finished and every bad one is listed."
     ),
+]
+SpeakerPattern = Annotated[
+    str | None,
+    param("Where a clip's path names its speaker: `{speaker}/*/*`, or `*_{speaker}_*.wav`."),
+]
+Columns = Annotated[
+    dict[str, str | PositiveInt | None],
+    param("The column for a role, by name or number: `{text: caption, speaker: 3}`."),
+]
+MicrophoneChoice = Annotated[
+    Microphone, param("Which of VCTK's two recordings of an utterance to take.")
 ]
 
 
@@ -23,10 +39,40 @@ class CorpusParams(Params, kw_only=True, frozen=True):
     encoding: Annotated[
         str, param("The encoding of the transcripts, such as cp1251 or utf-16. Never guessed.")
     ] = "utf-8"
+    speaker_pattern: SpeakerPattern = None
+    columns: Columns = msgspec.field(default_factory=dict)
+    microphone: MicrophoneChoice = "mic1"
+
+    def read_corpus(self, path: str, pairs_file: str | None = None) -> Corpus:
+        return read_corpus(
+            path,
+            layout=self.layout,
+            encoding=self.encoding,
+            pairs_file=pairs_file,
+            speaker_pattern=self.speaker_pattern,
+            columns=self.columns,
+            microphone=self.microphone,
+        )
+
+    def files_named_by(self, path: str, pairs_file: str | None = None) -> list[str]:
+        """For `Op.reads`."""
+        return named_files(
+            path,
+            layout=self.layout,
+            encoding=self.encoding,
+            pairs_file=pairs_file,
+            columns=self.columns,
+        )
 
     def corpus_problems(self) -> Iterator[Problem]:
         """For `Op.check`."""
-        try:
-            require_encoding(self.encoding)
-        except UsageError as error:
-            yield Problem(str(error), "encoding")
+        checks = {
+            "encoding": lambda: require_encoding(self.encoding),
+            "speaker_pattern": lambda: compile_pattern(self.speaker_pattern or "{speaker}"),
+            "columns": lambda: require_roles(self.columns),
+        }
+        for parameter, check in checks.items():
+            try:
+                check()
+            except UsageError as error:
+                yield Problem(str(error), parameter)

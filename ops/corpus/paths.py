@@ -1,8 +1,15 @@
 """Paths as plain strings with `/`, because a million `Path` objects cost seconds."""
 
+import errno
+import os
 import re
+import stat
+from pathlib import Path
 
-from voxrecipe.ops.kinds import AUDIO_SUFFIXES
+from voxrecipe.ops import kinds
+
+SNDFILE_SUFFIXES = kinds.SNDFILE_SUFFIXES | {".au", ".caf", ".sph", ".w64"}
+AUDIO_SUFFIXES = kinds.AUDIO_SUFFIXES | SNDFILE_SUFFIXES | {".amr", ".m4b", ".mka", ".wma"}
 
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
 """Names that say what a folder holds, not who speaks. An id leaves them out."""
@@ -14,6 +21,14 @@ _NO_SPEAKER = re.compile(
     re.IGNORECASE,
 )
 _AUDIO_PREFIXES = tuple(f"{name}/" for name in AUDIO_FOLDERS)
+
+
+def read_bytes(path: str | Path, most: int = -1) -> bytes:
+    """Refuses a FIFO or a device, where a plain `open` would wait for ever."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError(errno.EINVAL, "not a regular file")
+    with open(path, "rb", buffering=0) as file:
+        return file.read(most)
 
 
 def suffix(path: str) -> str:

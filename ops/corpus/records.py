@@ -5,10 +5,28 @@ from typing import Literal
 
 import msgspec
 
-from voxrecipe.ops.corpus.findings import Finding
+from voxrecipe.ops.corpus.findings import Finding, listed
 from voxrecipe.ops.corpus.text import TextRules
+from voxrecipe.runner.api import Console, Table, printable, split_part
 
-Layout = Literal["ljspeech", "speakers", "plain", "audiofolder", "manifest", "instructs2s"]
+Layout = Literal[
+    "ljspeech",
+    "speakers",
+    "plain",
+    "audiofolder",
+    "manifest",
+    "instructs2s",
+    "kaldi",
+    "lhotse",
+    "speechbrain",
+    "commonvoice",
+    "mls",
+    "fleurs",
+    "css10",
+]
+Microphone = Literal["mic1", "mic2", "both"]
+
+_MOST_WARNINGS = 5
 
 
 class Clip(msgspec.Struct, frozen=True, gc=False):
@@ -17,7 +35,10 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
     id: str
     """Unique in the corpus, and the same wherever the corpus lies. It may hold `/`."""
     audio: str
-    """Absolute path. A string, since a million `Path` objects cost seconds."""
+    """Absolute path. A string, since a million `Path` objects cost seconds.
+
+    For a part of a file, it ends like `talk.mp3#t=1.5,3.25`, which `audio.load` understands.
+    """
     speaker: str | None = None
     text: str | None = None
     original_text: str | None = None
@@ -29,6 +50,40 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
     reply_to: str | None = None
     """The id of the clip that this one answers."""
 
+    @property
+    def file(self) -> str:
+        """The file that the clip is, or is a part of."""
+        return split_part(self.audio)[0]
+
+
+class Reading(msgspec.Struct, frozen=True):
+    """How a corpus was understood, for a person to check. It holds no absolute path."""
+
+    layout: str = ""
+    text: str = ""
+    """Where the transcripts came from."""
+    speakers: str = ""
+    sample: str = ""
+    """The first clip."""
+    notes: list[str] = []
+    """Choices that the reader made, and the files and columns that it had no use for."""
+
+    def rows(self) -> list[tuple[str, str]]:
+        rows = [
+            ("layout", self.layout),
+            ("text from", self.text),
+            ("speakers from", self.speakers),
+            ("first clip", self.sample),
+            *(("note", note) for note in self.notes),
+        ]
+        return [(label, printable(value)) for label, value in rows if value]
+
+    def table(self, title: str = "How the corpus was read") -> Table:
+        return Table(title=title, columns=["what", "how"], rows=[[*row] for row in self.rows()])
+
+    def one_line(self) -> str:
+        return f"read as {self.layout}; text from {self.text}; speakers from {self.speakers}"
+
 
 class Corpus(msgspec.Struct, frozen=True):
     root: Path
@@ -38,7 +93,15 @@ class Corpus(msgspec.Struct, frozen=True):
     findings: list[Finding]
     text_rules: TextRules | None = None
     """The rules that `resample` has already applied to these transcripts."""
+    reading: Reading = msgspec.field(default_factory=Reading)
 
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
+
+    def announce(self, console: Console) -> None:
+        """Say how the corpus was read, and give its warnings. Its errors are the caller's."""
+        console.say(self.reading.one_line())
+        warnings = (finding for finding in self.findings if finding.severity == "warning")
+        for line in listed(warnings, _MOST_WARNINGS, "voxrecipe audit"):
+            console.warn(line)

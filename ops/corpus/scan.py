@@ -1,15 +1,25 @@
 """The files of one corpus: read them, find the audio that a row names, and collect findings."""
 
+import codecs
+import gzip
 import os
 import unicodedata
+import zlib
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 
 import msgspec
 
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.corpus.findings import Finding
+from voxrecipe.ops.corpus.parts import Part
 from voxrecipe.runner.api import UsageError, UserError, printable
+
+ColumnMap = Mapping[str, str | int | None]
+"""From a role, such as `text`, to a column's name or number. None turns the role off."""
+
+_HEAD_BYTES = 1 << 16
 
 
 class Row(msgspec.Struct, gc=False):
@@ -26,14 +36,27 @@ class Row(msgspec.Struct, gc=False):
     sample_rate: int | None = None
     reply_to: str | None = None
     """The id of the row that this one answers."""
+    part: Part | None = None
 
 
 class Scan:
-    def __init__(self, root: str, files: list[str], encoding: str) -> None:
+    def __init__(
+        self, root: str, files: list[str], encoding: str, columns: ColumnMap | None = None
+    ) -> None:
         require_encoding(encoding)
         self.prefix = os.path.join(root, "")
         self.encoding = encoding
+        self.columns = columns or {}
         self.findings: list[Finding] = []
+        self.speaker_doubts: list[Finding] = []
+        """Findings, unless a pattern goes on to name the speakers."""
+        self.used: set[str] = set()
+        """The files, other than audio, that were read or are otherwise accounted for."""
+        self.told: dict[str, dict[str, None]] = defaultdict(dict)
+        """By topic, the different things that were said about how the corpus was read."""
+        self._may_garble = not codecs.lookup(encoding).name.startswith("utf-8")
+        self._subfolders: dict[str, dict[str, str]] = {}
+        self._climbs: dict[str, str] = {}
         self.files = files if "".join(files).isascii() else self._without_bad_names(files)
         self._listings: dict[str, dict[str, list[str]]] = {}
 
@@ -41,21 +64,58 @@ class Scan:
     def audio(self) -> list[str]:
         return list(filter(paths.is_audio, self.files))
 
+    @cached_property
+    def others(self) -> list[str]:
+        return [path for path in self.files if path not in self._audio_set]
+
+    def tell(self, topic: str, statement: str) -> None:
+        """The topics are `text`, `speakers`, `times`, `columns` (those not read) and `notes`."""
+        self.told[topic][statement] = None
+
     def absolute(self, path: str) -> str:
         return path if path.startswith("/") else self.prefix + path
 
     def report(self, check: str, clip: str | None, origin: str, message: str) -> None:
         self.findings.append(Finding.of(check, clip, origin, message))
 
+    def read_bytes(self, path: str) -> bytes:
+        self.used.add(path)
+        try:
+            content = paths.read_bytes(self.absolute(path))
+            return gzip.decompress(content) if path.endswith(".gz") else content
+        except (OSError, EOFError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UserError(f"{path}: cannot be read ({reason})") from error
+
+    def head(self, path: str) -> str:
+        """The start of a file, to tell what it is. Empty if it cannot be read."""
+        try:
+            content = paths.read_bytes(self.absolute(path), _HEAD_BYTES)
+            if path.endswith(".gz"):
+                content = zlib.decompressobj(wbits=31).decompress(content, _HEAD_BYTES)
+        except (OSError, zlib.error):
+            return ""
+        return content.decode(self.encoding, "replace").lstrip("\ufeff \t\r\n")
+
+    def first_line(self, path: str) -> str:
+        return self.head(path).replace("\r", "\n").partition("\n")[0]
+
+    def exists(self, path: str) -> bool:
+        return os.path.isfile(self.absolute(path))
+
     def read(self, path: str) -> str:
         """The text of a file, without byte-order marks: concatenated files have several."""
+        content = self.read_bytes(path)
+        if self._may_garble and not content.isascii() and _is_utf8(content):
+            message = f'is UTF-8, so its text is garbled as {self.encoding}. Leave out "encoding"'
+            self.report("wrong-encoding", None, path, message)
         try:
-            with open(self.absolute(path), "rb", buffering=0) as file:
-                text = file.read().decode(self.encoding)
-        except OSError as error:
-            raise UserError(f"{path}: cannot be read ({error.strerror})") from error
+            text = content.decode(self.encoding)
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
+            if _is_utf8(content):
+                fault = f'{path}:{line}: UTF-8 text, not {self.encoding}. Leave out "encoding".'
+                raise UserError(fault) from error
             raise _not_text(f"{path}:{line}: not {self.encoding} text") from error
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
@@ -102,6 +162,17 @@ class Scan:
         self.findings.append(Finding.of(check, clip, origin, message, self.absolute(expected)))
         return None
 
+    def locate_above(self, name: str, base: str, origin: str) -> str | None:
+        """`locate`, for toolkits whose paths start where they were run: at `base` or above it."""
+        if not name.startswith("/"):
+            depth = self.absolute(base).count("/")
+            climbs = (self._climbs.get(base, ""), *("../" * count for count in range(depth)))
+            if climb := next((each for each in climbs if self.exists(base + each + name)), ""):
+                self._climbs[base] = climb
+                self.tell("notes", f"relative paths are taken to start at {climb} from their list")
+                name = climb + name
+        return self.locate(name, base, origin)
+
     @cached_property
     def _audio_set(self) -> frozenset[str]:
         return frozenset(self.audio)
@@ -120,7 +191,7 @@ class Scan:
     def _listing(self, folder: str) -> dict[str, list[str]]:
         if (listing := self._listings.get(folder)) is None:
             listing = self._listings[folder] = defaultdict(list)
-            place = self.absolute(folder)
+            place = self._existing(self.absolute(folder))
             try:
                 names = sorted(filter(paths.is_audio, os.listdir(place)))
             except (OSError, ValueError):
@@ -129,6 +200,21 @@ class Scan:
             for name in names:
                 listing[_loose(name)].append(prefix + name)
         return listing
+
+    def _existing(self, folder: str) -> str:
+        """`folder` as the disk spells it, whatever its case and however its accents are stored."""
+        if not folder.strip("/") or os.path.isdir(folder):
+            return folder
+        parent, name = os.path.split(folder.rstrip("/"))
+        parent = self._existing(os.path.join(parent, ""))
+        if (names := self._subfolders.get(parent)) is None:
+            try:
+                with os.scandir(parent) as entries:
+                    found = [entry.name for entry in entries if not entry.is_file()]
+            except (OSError, ValueError):
+                found = []
+            names = self._subfolders[parent] = {_folded(each): each for each in sorted(found)}
+        return f"{parent}{names.get(_folded(name), name)}/"
 
     def _tidy_folder(self, place: str) -> str:
         """A prefix that is relative if the folder lies inside the root, by whatever way."""
@@ -173,8 +259,20 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def _folded(name: str) -> str:
+    return _composed(name).casefold()
+
+
 def _loose(name: str) -> str:
-    return _composed(paths.stem(name)).casefold()
+    return _folded(paths.stem(name))
+
+
+def _is_utf8(content: bytes) -> bool:
+    """Text in another encoding almost never passes, unless it is ASCII."""
+    try:
+        return "\0" not in content.decode()
+    except UnicodeDecodeError:
+        return False
 
 
 def _means(typed: str, actual: str) -> bool:

@@ -1,6 +1,5 @@
 """`resample`: any corpus to mono clips at one rate, with a manifest and an audit."""
 
-from voxrecipe.ops.corpus import named_files
 from voxrecipe.ops.kinds import DATASET, REPORT
 from voxrecipe.ops.resample.params import ResampleParams, check
 from voxrecipe.runner.api import Op, Outcome, Output, Step
@@ -21,6 +20,6 @@ OP = Op(
     },
     run=_run,
     check=check,
-    reads=lambda params: named_files(params.input, layout=params.layout, encoding=params.encoding),
+    reads=lambda params: params.files_named_by(params.input),
     libraries=("av", "num2words", "numpy", "pyloudnorm", "soundfile", "soxr"),
 )

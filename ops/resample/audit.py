@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from voxrecipe.ops.corpus import CHECKS, Clip, Corpus, Finding
+from voxrecipe.ops.corpus import CHECKS, Clip, Corpus, Finding, Reading
 
 _VERSION = 1
 _CLIPPED_SHARE = 0.001
@@ -82,6 +82,7 @@ class Report(msgspec.Struct):
     layout: str
     summary: Summary
     findings: list[Finding]
+    reading: Reading = msgspec.field(default_factory=Reading)
 
     def split(self) -> tuple[list[Finding], list[Finding]]:
         """The errors, which come first, and the warnings."""
@@ -133,7 +134,7 @@ def audit(corpus: Corpus, results: list[Result]) -> Audit:
         speaking_rates=_min_median_max(rates),
         speakers=_speakers(kept),
     )
-    report = Report(_VERSION, not errors, corpus.layout, summary, findings)
+    report = Report(_VERSION, not errors, corpus.layout, summary, findings, corpus.reading)
     return Audit(report, kept, rates, odd_rates[:3] + clipped[:2])
 
 

@@ -5,12 +5,21 @@ from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
-from voxrecipe.ops.corpus import Clip, Layout, read_corpus
+from voxrecipe.ops.corpus import Clip, Layout, Microphone, read_corpus
 from voxrecipe.ops.corpus.findings import listed
 from voxrecipe.ops.resample.audit import Result, audit
 from voxrecipe.ops.resample.sections import figures
 from voxrecipe.ops.resample.transcripts import normalised
-from voxrecipe.runner.api import Command, Console, UsageError, available_cores, in_batches
+from voxrecipe.runner.api import (
+    Command,
+    Console,
+    UsageError,
+    available_cores,
+    file_if_part,
+    in_batches,
+    is_url,
+    require_paths,
+)
 
 _MOST_LISTED = 25
 
@@ -19,16 +28,38 @@ def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", help="a corpus's folder, or the file that lists its clips")
     parser.add_argument("--layout", choices=get_args(Layout), help="needed only if it is ambiguous")
     parser.add_argument("--encoding", default="utf-8", help="of the transcripts (default: utf-8)")
+    parser.add_argument(
+        "--speaker-pattern", metavar="PATTERN", help="where a path names its speaker: *_{speaker}_*"
+    )
+    parser.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="ROLE=COLUMN",
+        help="such as text=caption or speaker=3; start= turns a role off",
+    )
+    parser.add_argument(
+        "--microphone", choices=get_args(Microphone), default="mic1", help="of VCTK"
+    )
     parser.add_argument("--language", help="apply this language's text rules first: uz or en")
     parser.add_argument("--strict", action="store_true", help="exit 1 on warnings too")
     parser.add_argument("--json", action="store_true", help="print the whole audit as JSON")
 
 
 def _run(arguments: Namespace, console: Console) -> int:
+    if is_url(arguments.path):
+        require_paths([arguments.path])
     path = Path(arguments.path).expanduser()
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder.")
-    corpus = read_corpus(path, layout=arguments.layout, encoding=arguments.encoding)
+    corpus = read_corpus(
+        path,
+        layout=arguments.layout,
+        encoding=arguments.encoding,
+        speaker_pattern=arguments.speaker_pattern,
+        columns=dict(map(_column, arguments.column)),
+        microphone=arguments.microphone,
+    )
     corpus = normalised(corpus, arguments.language, None, console)
     report = audit(corpus, _measure_all(corpus.clips, console)).report
     report.ok = not (report.findings if arguments.strict else report.summary.errors)
@@ -36,14 +67,27 @@ def _run(arguments: Namespace, console: Console) -> int:
     if arguments.json:
         print(report.to_json().decode(), end="")
     else:
+        _print_rows(report.reading.rows())
+        print()
         for severity, findings in zip(("error", "warning"), report.split(), strict=True):
             for line in listed(findings, _MOST_LISTED, "--json"):
                 print(f"{severity}: {line}")
         if report.findings:
             print()
-        for label, value in figures(report):
-            print(f"{label:<16}{value}")
+        _print_rows(figures(report))
     return 0 if report.ok else 1
+
+
+def _column(argument: str) -> tuple[str, str | int | None]:
+    role, equals, column = argument.partition("=")
+    if not equals:
+        raise UsageError(f"--column {argument}: write it as ROLE=COLUMN, such as text=caption.")
+    return role, int(column) if column.isdecimal() else column or None
+
+
+def _print_rows(rows: list[tuple[str, str]]) -> None:
+    for label, value in rows:
+        print(f"{label:<16}{value}")
 
 
 def _measure_all(clips: list[Clip], console: Console) -> list[Result]:
@@ -53,7 +97,7 @@ def _measure_all(clips: list[Clip], console: Console) -> list[Result]:
     results: dict[str, Result] = {}
     with (
         console.progress("audit", len(paths)) as progress,
-        closing(in_batches(measure, paths, available_cores())) as batches,
+        closing(in_batches(measure, sorted(paths, key=file_if_part), available_cores())) as batches,
     ):
         for batch in batches:
             results.update(batch)

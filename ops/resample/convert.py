@@ -9,7 +9,8 @@ from typing import IO
 import numpy as np
 
 from voxrecipe.ops.corpus.audio import AudioError, Samples, headroom, resample, write_blocks
-from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, open_audio
+from voxrecipe.ops.corpus.cutting import open_audio
+from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES
 from voxrecipe.ops.resample.audit import Result
 from voxrecipe.ops.resample.meter import ClipMeter, loudness
 from voxrecipe.ops.resample.params import AudioSettings
@@ -79,8 +80,9 @@ def _convert(source: str, destination: Path, settings: AudioSettings, spool: _Sp
         start = math.floor(max((first - trim.margin) * rate, 0))
         end = math.ceil(min((last + trim.margin) * rate, end))
     duration = (end - start) / rate
-    if fault := _outside_limits(duration, settings):
-        return Result(measurement, fault)
+    if settings.format == "wav" and end - start > _MOST_WAV_FRAMES:
+        reason = f"left out, as {duration:.2f} s is more than a WAV file holds. Set format: flac"
+        return Result(measurement, ("too-long", reason))
 
     ranges = [(float(block.min()), float(block.max())) for block in spool.blocks(start, end)]
     lowest, highest = min(low for low, _ in ranges), max(high for _, high in ranges)
@@ -96,14 +98,3 @@ def _convert(source: str, destination: Path, settings: AudioSettings, spool: _Sp
         blocks = spool.blocks(start, end)
         write_blocks(file, blocks, rate, min(gain, most), flac=settings.format == "flac")
     return Result(measurement, duration=duration, scaled_down=gain > most)
-
-
-def _outside_limits(duration: float, settings: AudioSettings) -> tuple[str, str] | None:
-    left_out = f"left out, as {duration:.2f} s is"
-    if settings.min_duration is not None and duration < settings.min_duration:
-        return "too-short", f"{left_out} below min_duration ({settings.min_duration:g} s)"
-    if settings.max_duration is not None and duration > settings.max_duration:
-        return "too-long", f"{left_out} above max_duration ({settings.max_duration:g} s)"
-    if settings.format == "wav" and duration * settings.sample_rate > _MOST_WAV_FRAMES:
-        return "too-long", f"{left_out} more than a WAV file holds. Set format: flac"
-    return None

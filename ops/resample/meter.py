@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from voxrecipe.ops.corpus.audio import AudioError, Samples, finite_blocks, mix
-from voxrecipe.ops.corpus.decoders import Decoder, open_audio
+from voxrecipe.ops.corpus.cutting import open_audio
+from voxrecipe.ops.corpus.decoders import Decoder
 from voxrecipe.ops.resample.audit import Measurement, Result
 
 _WINDOWS_PER_SECOND = 50

@@ -36,7 +36,6 @@ def figures(report: Report) -> list[tuple[str, str]]:
     """Labelled figures, without those that the corpus lacks."""
     summary = report.summary
     rows = [
-        ("layout", report.layout),
         ("clips", f"{summary.clips:,}"),
         ("length", length(summary.hours)),
         ("speakers", f"{len(summary.speakers):,}" if summary.speakers else "not named"),
@@ -80,6 +79,7 @@ def _range(values: MinMedianMax | None, unit: str) -> str:
 
 def sections(audit: Audit) -> Iterator[Section]:
     report = audit.report
+    yield report.reading.table()
     if report.findings:
         yield _findings(report.findings)
     rows: list[list[Cell]] = [[label, value] for label, value in figures(report)]

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from voxrecipe.ops.corpus import Clip, read_corpus
+from msgspec.structs import replace
+
+from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.corpus.dataset import Entry, write_dataset
 from voxrecipe.ops.corpus.findings import listed
 from voxrecipe.ops.resample.audit import Audit, Report, Result, audit
@@ -16,11 +18,12 @@ _MOST_WARNINGS = 5
 
 
 def resample(params: ResampleParams, step: Step) -> Outcome:
-    corpus = read_corpus(params.input, layout=params.layout, encoding=params.encoding)
+    corpus = params.read_corpus(params.input)
     corpus = normalised(corpus, params.language, params.text_rules, step)
+    step.say(corpus.reading.one_line())
     outcomes = _convert_all(corpus.clips, params, step)
     results = [
-        done.result if isinstance(done, Done) else _unread(clip, done)
+        _within_limits(done.result, params) if isinstance(done, Done) else _unread(clip, done)
         for clip, done in zip(corpus.clips, outcomes, strict=True)
     ]
     audited = audit(corpus, results)
@@ -64,9 +67,8 @@ def _convert_all(
         trim=Trim() if params.trim_silence is True else params.trim_silence or None,
         peak=params.peak,
         loudness=params.loudness,
-        min_duration=params.min_duration,
-        max_duration=params.max_duration,
     )
+    limited = replace(settings, min_duration=params.min_duration, max_duration=params.max_duration)
 
     def work(source: str, destination: Path) -> Result:
         from voxrecipe.ops.resample.convert import convert
@@ -75,12 +77,32 @@ def _convert_all(
 
     items = [Item(clip.audio, f"audio/{clip.id}.{params.format}") for clip in clips]
     return step.map_items(
-        items, work, returns=Result, into="dataset", settings=settings, workers=params.workers
+        items,
+        work,
+        returns=Result,
+        into="dataset",
+        settings=settings,
+        workers=params.workers,
+        keep=lambda result: not _within_limits(result, params).fault,
+        former_settings=None if limited == settings else limited,
     )
 
 
+def _within_limits(result: Result, params: ResampleParams) -> Result:
+    """`result`, with a fault if the clip is too short or too long."""
+    if result.fault:
+        return result
+    if params.min_duration is not None and result.duration < params.min_duration:
+        check, limit = "too-short", f"below min_duration ({params.min_duration:g} s)"
+    elif params.max_duration is not None and result.duration > params.max_duration:
+        check, limit = "too-long", f"above max_duration ({params.max_duration:g} s)"
+    else:
+        return result
+    return Result(result.source, (check, f"left out, as {result.duration:.2f} s is {limit}"))
+
+
 def _unread(clip: Clip, failed: Failed) -> Result:
-    check = "undecodable" if Path(clip.audio).exists() else "missing-audio"
+    check = "undecodable" if Path(clip.file).exists() else "missing-audio"
     return Result(fault=(check, failed.reason))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from voxrecipe.ops.corpus import CorpusParams, OnError, named_files
+from voxrecipe.ops.corpus import CorpusParams, OnError
 from voxrecipe.ops.kinds import DATASET
 from voxrecipe.ops.speech_codecs.description import DEFAULT_TOKENIZER, TokenizerInfo, describe
 from voxrecipe.runner.api import (
@@ -78,9 +78,7 @@ class TokenizeParams(CorpusParams, kw_only=True, frozen=True):
     ] = 300.0
 
     def named_files(self) -> list[str]:
-        return named_files(
-            self.data, layout=self.layout, encoding=self.encoding, pairs_file=self.pairs_file
-        )
+        return self.files_named_by(self.data, self.pairs_file)
 
     def shard_numbers(self) -> tuple[int, int]:
         """The i and n of `shard`. Shard n is shard 0, so a job array may count from 0 or 1."""

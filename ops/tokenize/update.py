@@ -26,7 +26,7 @@ from voxrecipe.ops.tokenize.cache import (
     read_journals,
     token_name,
 )
-from voxrecipe.runner.api import ItemError, Step, UserError, count
+from voxrecipe.runner.api import ItemError, Step, UserError, count, file_if_part
 
 _History = list[tuple[Origin, TokenEntry]]
 
@@ -113,7 +113,7 @@ class CacheUpdate:
             tokenizer = open_tokenizer()
             run_all(
                 lambda targets: self._encode(targets, tokenizer),
-                list(self._missing.values()),
+                sorted(self._missing.values(), key=lambda targets: file_if_part(targets[0].path)),
                 step,
                 label="encoding",
                 threads=tokenizer.threads,

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from voxrecipe.ops.corpus import read_corpus
 from voxrecipe.ops.speech_codecs import description, emova
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.tokenizer import CodecTokenizer, Tokenizer, assign_devices
@@ -22,9 +21,9 @@ def tokenize(params: TokenizeParams, step: Step) -> Outcome:
     folder = description.locate_tokenizer(params.tokenizer, params.revision, step)
     info = description.identified(_describe(params, folder, step), folder, step, recorded)
 
-    corpus = read_corpus(
-        params.data, layout=params.layout, encoding=params.encoding, pairs_file=params.pairs_file
-    )
+    corpus = params.read_corpus(params.data, params.pairs_file)
+    step.say(corpus.reading.one_line())
+    step.show(corpus.reading.table())
     listed = [clip.audio for clip in corpus.clips]
     paths, digests = resolve_all(listed), step.digests(listed)
     # Shards divide the digests, not the clips, so that identical audio falls in one shard.

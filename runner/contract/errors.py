@@ -23,6 +23,10 @@ class WiringError(UserError):
         self.parameter = parameter
 
 
+class Unreachable(UserError):
+    """A server did not answer, so nothing is known about what it holds."""
+
+
 class ItemError(UserError):
     """One item of `Step.map_items` is bad. The others go on."""
 

@@ -2,37 +2,89 @@
 
 import hashlib
 import os
+import re
 import secrets
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 STATE_FOLDER = ".voxrecipe"
 """Holds the runner's records, and marks the folder around it as written by voxrecipe."""
 
 
-def list_files(root: str | Path) -> list[str]:
-    """The sorted relative paths of the files that count as the content of the folder `root`.
+Obstacle = Literal["unreadable folder", "repeated folder", "broken link", "special file"]
 
-    Hidden names, `__MACOSX`, `__pycache__` and voxrecipe's own output folders do not count.
-    Links are followed, unless they lead back to a folder above them.
+_PART = re.compile(r"[a-z]+=[0-9.,]+(&[a-z]+=[0-9.,]+)*")
+
+
+class FolderContent(NamedTuple):
+    files: list[str]
+    """Sorted relative paths. Broken links and special files, such as FIFOs, are among them."""
+    obstacles: dict[str, Obstacle]
+
+
+def list_files(root: str | Path) -> list[str]:
+    """The sorted relative paths of the files that count as the content of the folder `root`."""
+    return walk_folder(root).files
+
+
+def walk_folder(root: str | Path) -> FolderContent:
+    """Hidden names, `__MACOSX`, `__pycache__` and voxrecipe's own output folders do not count.
+
+    Links are followed, but each folder is listed once, under its own name where it has one.
     """
     files: list[str] = []
-    pending = [("", frozenset({os.path.realpath(root)}))]
+    obstacles: dict[str, Obstacle] = {}
+    real_root = Path(os.path.realpath(root))
+    seen = set(map(str, real_root.parents))
+    pending = deque([("", str(real_root))])
     while pending:
-        prefix, ancestors = pending.pop()
-        with os.scandir(os.path.join(root, prefix)) as scan:
-            entries = {entry.name: entry for entry in scan}
+        prefix, real = pending.popleft()
+        if real in seen:
+            obstacles[prefix[:-1]] = "repeated folder"
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(os.path.join(root, prefix)) as scan:
+                entries = {entry.name: entry for entry in scan}
+        except OSError:
+            if not prefix:
+                raise
+            obstacles[prefix[:-1]] = "unreadable folder"
+            continue
         if prefix and STATE_FOLDER in entries:
             continue
-        for name, entry in entries.items():
+        for name in sorted(entries):
             if name[0] == "." or name in ("__MACOSX", "__pycache__"):
                 continue
-            if not entry.is_dir():
+            entry = entries[name]
+            if entry.is_file(follow_symlinks=False):
                 files.append(prefix + name)
-            elif (target := os.path.realpath(entry.path)) not in ancestors:
-                pending.append((f"{prefix}{name}/", ancestors | {target}))
-    return sorted(files)
+            elif entry.is_dir(follow_symlinks=False):
+                pending.appendleft((f"{prefix}{name}/", os.path.join(real, name)))
+            elif os.path.isfile(entry):
+                files.append(prefix + name)
+            elif os.path.isdir(entry):
+                pending.append((f"{prefix}{name}/", os.path.realpath(entry)))
+            else:
+                files.append(prefix + name)
+                is_there = os.path.exists(entry)
+                obstacles[prefix + name] = "special file" if is_there else "broken link"
+    return FolderContent(sorted(files), dict(sorted(obstacles.items())))
+
+
+def split_part(source: str) -> tuple[str, str]:
+    """A file, and the part of it that `talk.mp3#t=1.5,3` names. That is empty for a whole file."""
+    file, mark, part = source.rpartition("#")
+    return (file, part) if mark and _PART.fullmatch(part) else (source, "")
+
+
+def file_if_part(source: str) -> str:
+    """A sort key that brings the parts of a file together, and leaves whole files in order."""
+    file, part = split_part(source)
+    return file if part else ""
 
 
 @contextmanager

@@ -81,6 +81,11 @@ class Op(Generic[P]):
     """
     upgrade: Callable[[Values, Values], Values] = lambda recorded, current: recorded
     """Rewrites the parameters that an earlier release recorded, where a default has moved."""
+    remote_versions: Callable[[P], Mapping[str, str]] = lambda params: {}
+    """For each input that is a URL, by parameter, a text that changes when its content does.
+
+    Asked before each run. If it raises `Unreachable`, the content is taken to be unchanged.
+    """
 
 
 def missing_extra(module: str, extra: str, parameter: str | None = None) -> Iterator[Problem]:

@@ -55,6 +55,7 @@ class Role:
     is_path: bool = False
     kinds: tuple[Kind, ...] = ()
     hub: bool = False
+    url: bool = False
     value_matters: bool = True
 
 
@@ -64,14 +65,17 @@ def param(description: str, *, affects_result: bool = True) -> msgspec.Meta:
 
 
 def source(
-    description: str, *kinds: Kind, hub: bool = False, path_matters: bool = False
+    description: str, *kinds: Kind, hub: bool = False, url: bool = False, path_matters: bool = False
 ) -> msgspec.Meta:
     """An input, typed `str` or `str | None`: a step's output of one of `kinds`, or a path.
 
     The op receives an absolute path. Its content decides whether the step reruns, and its place
     too with `path_matters`. With `hub`, an `owner/name` that is no existing path is passed as is.
+    So is a URL with `url`, and `Op.remote_versions` then says whether its content has changed.
     """
-    role = Role(is_input=True, is_path=True, kinds=kinds, hub=hub, value_matters=path_matters)
+    role = Role(
+        is_input=True, is_path=True, kinds=kinds, hub=hub, url=url, value_matters=path_matters
+    )
     return _meta(description, role)
 
 
@@ -88,5 +92,6 @@ def optional(declared: Any) -> Any:
 
 def _meta(description: str, role: Role) -> msgspec.Meta:
     forms = [*(f"a step's {kind.name}" for kind in role.kinds), "a path", *["a hub id"] * role.hub]
+    forms += ["a URL"] * role.url
     hint = {TAKES: " or ".join(forms)} if role.is_path else None
     return msgspec.Meta(description=description, extra={"role": role}, extra_json_schema=hint)

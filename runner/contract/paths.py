@@ -9,11 +9,30 @@ from pathlib import Path
 from voxrecipe.runner.contract.errors import UsageError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^?\s]*\?)\S*=\S*")
 _FILE_SUFFIXES = (".bin", ".ckpt", ".gguf", ".json", ".onnx", ".pt", ".pth", ".safetensors")
 
 
 def absolute(text: str, folder: Path) -> Path:
     return Path(os.path.abspath(folder / os.path.expanduser(text)))
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def without_secrets(text: str) -> str:
+    """Takes the login and the query, which may be a signature, out of each URL in `text`."""
+    return _QUERY.sub(r"\1...", _LOGIN.sub("", text)) if "://" in text else text
+
+
+def needs_fetching(url: str) -> str:
+    return (
+        f"{without_secrets(url)} is a URL, not a local path. Download it in a step with the op "
+        '"fetch", and give ${steps.ID.files} of that step.'
+    )
 
 
 def is_hub_id(text: str, folder: Path = Path()) -> bool:
@@ -44,5 +63,6 @@ def not_found(path: Path) -> str:
 
 def require_paths(paths: Iterable[str | Path]) -> None:
     """For a command: refuse to start unless all of its inputs exist."""
-    if missing := [path for path in paths if not os.path.exists(path)]:
-        raise UsageError("\n".join(not_found(Path(path)) for path in missing))
+    if missing := [str(path) for path in paths if not os.path.exists(path)]:
+        faults = (needs_fetching(p) if is_url(p) else not_found(Path(p)) for p in missing)
+        raise UsageError("\n".join(faults))

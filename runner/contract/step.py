@@ -16,7 +16,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
     """One file's worth of work. Paths are strings: a million `Path` objects cost seconds."""
 
     source: str
-    """Absolute path of the file whose content decides the result."""
+    """Absolute path of the file whose content decides the result, or a part of it."""
     name: str
     """The wanted place in the output folder, such as `audio/ann/clip.wav`.
 
@@ -28,7 +28,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 class Done(msgspec.Struct, Generic[R], frozen=True, gc=False):
     result: R
     file: str | None
-    """Relative to the output folder. None if the work chose to write nothing."""
+    """Relative to the output folder. None if the work wrote nothing, or it is not kept."""
     reused: bool
 
 
@@ -69,7 +69,10 @@ class Step(Console, Protocol):
         """
 
     def digests(self, paths: Sequence[str]) -> list[str | None]:
-        """Each file's SHA-256, or None if it is unreadable. Unchanged files are not read again."""
+        """Each file's SHA-256, or None if it is unreadable. Unchanged files are not read again.
+
+        A part of a file (see `split_part`) gets a digest of its own, made from the file's.
+        """
 
     def map_items(
         self,
@@ -80,6 +83,8 @@ class Step(Console, Protocol):
         into: str,
         settings: object,
         workers: int | None = None,
+        keep: Callable[[R], bool] | None = None,
+        former_settings: object = None,
     ) -> list[Done[R] | Failed]:
         """Call `work(source, destination)`, on threads, for each item that has no result yet.
 
@@ -88,6 +93,9 @@ class Step(Console, Protocol):
         joins the output folder `into` on success. It raises `ItemError` for a bad item; any other
         exception stops the step. Finished items survive both, and a kill. Results come back in
         the order of `items`, and `workers` defaults to the number of cores.
+
+        The file of a result that `keep` refuses stays out of the output, but is stored for a later
+        run. Files that an earlier release made under `former_settings` are reused.
         """
 
     def track(self, paths: Iterable[str]) -> None:
@@ -100,7 +108,7 @@ class Step(Console, Protocol):
         """Under `--locked`, the commit of `hub_id` that the lock file names."""
 
     def record_revision(self, hub_id: str, commit: str) -> None:
-        """Put the commit of a hub model that was used in the lock file."""
+        """Put the commit of a hub model, or the digest of a download, in the lock file."""
 
     def show(self, *sections: Section) -> None:
         """Add to the report at once, replacing any section of the same title."""

@@ -46,7 +46,7 @@ def publish(
         old = slot.snapshot(step.hasher) if name in moved else step.old_outputs[name]
         outputs[name] = slot.publish(items, old, step.hasher)
     step.forget_unused_items()
-    remove(folder.pending)
+    step.clear_pending()
     _keep_input_lists(step, inputs)
     listing.save(folder.tracked, sorted(step.tracked))
     step.show()

@@ -2,15 +2,18 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.contract.errors import Unreachable, UsageError
 from voxrecipe.runner.contract.files import list_files
+from voxrecipe.runner.engine import records
 from voxrecipe.runner.engine.hashing import Hasher, Snapshot
+from voxrecipe.runner.engine.layout import OutFolder
 from voxrecipe.runner.engine.outputs import WHOLE
-from voxrecipe.runner.engine.records import Fingerprint
+from voxrecipe.runner.engine.records import Fingerprint, StepRecord
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.plan import Plan
 
@@ -33,11 +36,13 @@ class StepInputs:
 class InputReader:
     """Takes one snapshot of each input in a run, however many steps use it."""
 
-    def __init__(self, plan: Plan, hasher: Hasher) -> None:
+    def __init__(self, plan: Plan, hasher: Hasher, console: Console) -> None:
+        self._console = console
         self._hasher, self._out = hasher, plan.out
         self._recipe_files = [str(path) for path in (*plan.files, plan.lock_file)]
         self._given: dict[Path, Snapshot] = {}
         self._made: dict[tuple[str, str], Snapshot] = {}
+        self._remote: dict[str, Mapping[str, str]] = {}
         self._candidates = {step.id: step.choice.candidates for step in plan.steps if step.choice}
         self._lock = threading.Lock()
 
@@ -59,13 +64,17 @@ class InputReader:
             snapshots[NAMED_FILES] = self._hasher.snapshot(f"files named by {step.id}", "", named)
 
         inputs = {name: digest_of(snapshot) for name, snapshot in snapshots.items()}
+        remote = self._remote_versions(step)
+        inputs |= remote
         params: dict[str, object] = {}
         places: dict[str, object] = {}
         for setting in step.settings:
             name, role = setting.name, setting.role
             if role.hub and setting.value and name not in step.paths and name not in step.wired:
                 inputs[name] = f"hub:{setting.value}"
-            if role.value_matters:
+            if name in remote:
+                params[name] = setting.value
+            elif role.value_matters:
                 (places if role.is_path else params)[name] = setting.value
         fingerprint = Fingerprint(
             op=step.op_name,
@@ -75,6 +84,20 @@ class InputReader:
             places={name: place for name, place in places.items() if place is not None},
         )
         return StepInputs(snapshots, fingerprint)
+
+    def _remote_versions(self, step: PlannedStep) -> Mapping[str, str]:
+        """Without a network, what was downloaded before still serves."""
+        if step.id not in self._remote:
+            try:
+                self._remote[step.id] = step.op.remote_versions(step.params)
+            except Unreachable as error:
+                record = records.load(OutFolder(self._out).step(step.id).record, StepRecord)
+                urls = {each.name: each.value for each in step.settings if each.role.url}
+                if record is None or not urls.items() <= record.fingerprint.params.items():
+                    raise
+                self._console.warn(f"{step.id}: {error} Going on with the earlier download.")
+                self._remote[step.id] = {name: record.fingerprint.inputs[name] for name in urls}
+        return self._remote[step.id]
 
     def _named_files(self, step: PlannedStep) -> list[str]:
         """What a step's output holds is all in its own digest, whether or not it exists yet."""

@@ -14,6 +14,7 @@ import msgspec
 
 from voxrecipe.runner.contract.console import Progress
 from voxrecipe.runner.contract.errors import ItemError
+from voxrecipe.runner.contract.files import file_if_part, split_part
 from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.contract.step import Done, Failed, Item
 from voxrecipe.runner.engine.hashing import Snapshot, file_digest
@@ -35,6 +36,8 @@ def keyed_name(name: str, key: str) -> str:
     """`name`, unable to leave its folder or to upset a Windows drive, with a piece of `key`."""
     folder, _, base = name.rpartition("/")
     stem, dot, suffix = _safe(base).rpartition(".")
+    if not dot and "." in base.rstrip(". "):  # The stem was only dots, or spaces.
+        dot = "."
     if not dot or len(suffix) > 12:
         stem, dot, suffix = stem + dot + suffix, "", ""
     stem = stem[:_NAME_CHARACTERS] or "_"
@@ -61,6 +64,7 @@ class ItemStore:
         self._added: dict[str, str] = {}
         self._by_digest: dict[str, str] | None = None
         self.files = ItemFiles()
+        self.withheld: set[str] = set()
 
     def destination(self, name: str) -> Path:
         path = Path(self._pending.root + name)
@@ -78,13 +82,23 @@ class ItemStore:
         if self._published.digests.get(name) == digest and name not in self._added:
             self.files.kept[name] = digest
             return True
+        if not self._make_pending(name, digest):
+            return False
+        self.files.kept.pop(name, None)
+        self.files.pending[name] = digest
+        return True
+
+    def withhold(self, name: str, digest: str) -> bool:
+        """Like `claim`, for a file that is to be stored but not published."""
+        self.withheld.add(name)
+        return self._make_pending(name, digest)
+
+    def _make_pending(self, name: str, digest: str) -> bool:
         if self._added.get(name, self._pending.digests.get(name)) != digest:
             if (twin := self._find(digest)) is None:
                 return False
             shutil.copyfile(twin, self.destination(name))
             self.add(name, digest)
-        self.files.kept.pop(name, None)
-        self.files.pending[name] = digest
         return True
 
     def _find(self, digest: str) -> str | None:
@@ -110,7 +124,9 @@ class ItemRun(Generic[R]):
         returns: type[R],
         index: ItemIndex,
         store: ItemStore,
+        keep: Callable[[R], bool] | None,
     ) -> None:
+        self._keep = keep
         self._items = items
         self._source_digests = [digest or "" for digest in source_digests]
         self._decode = msgspec.json.Decoder(returns).decode
@@ -119,6 +135,14 @@ class ItemRun(Generic[R]):
         self._results: list[Done[R] | Failed | None] = [None] * len(items)
         self._waiting: dict[str, list[int]] = {}
         self.keys = [item_key(recipe, digest) for digest in self._source_digests]
+
+    def adopt(self, former_recipe: bytes) -> None:
+        """File the results that wrote a file under another recipe under this one too."""
+        rows, adopted = self._index.rows, {}
+        for key, digest in zip(self.keys, self._source_digests, strict=True):
+            if key not in rows and (row := rows.get(item_key(former_recipe, digest))) and row[1]:
+                adopted[key] = row
+        self._index.add(adopted)
 
     def reuse(self, *, forced: bool) -> int:
         """Settle what needs no work, and return how many items do."""
@@ -151,6 +175,7 @@ class ItemRun(Generic[R]):
         # Items with the same content are done once. A failure is not passed on, since its
         # reason may name the file, or lie in its suffix.
         jobs = [positions[0] for positions in self._waiting.values()]
+        jobs.sort(key=lambda position: file_if_part(self._items[position].source))
         while jobs:
             again: list[int] = []
             for batch in in_batches(attempt, jobs, workers, stop):
@@ -178,15 +203,21 @@ class ItemRun(Generic[R]):
         if row is None:
             return False
         encoded, digest = row
+        result = self._decode(encoded)
         name = self._name(position) if digest else None
-        if name and digest and not self._store.claim(name, digest):
+        is_kept = self._keep is None or self._keep(result)
+        place = self._store.claim if is_kept else self._store.withhold
+        if name and digest and not place(name, digest):
             return False
-        self._results[position] = Done(self._decode(encoded), name, reused)
+        self._results[position] = Done(result, name if is_kept else None, reused)
         return True
 
     def _name(self, position: int) -> str:
         return keyed_name(self._items[position].name, self.keys[position])
 
 
-def _why_unreadable(path: str) -> str:
+def _why_unreadable(source: str) -> str:
+    path, _ = split_part(source)
+    if os.path.exists(path) and not os.path.isfile(path):
+        return "not a regular file"
     return "cannot be read; check its permissions" if os.path.exists(path) else "not found"

@@ -34,7 +34,7 @@ class Run:
         self._out = OutFolder(plan.out)
         self._stop = threading.Event()
         self._hasher = Hasher(self._out.digests, console, self._stop, remember=not dry)
-        self._inputs = InputReader(plan, self._hasher)
+        self._inputs = InputReader(plan, self._hasher, console)
         self._lock_file = LockFile(plan.lock_file)
         self._lock_entries = self._lock_file.read()
         self._records: dict[str, StepRecord] = {}

@@ -1,5 +1,6 @@
 """The `Step` that an op is given."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,14 +13,14 @@ from typing import TypeVar
 import msgspec
 
 from voxrecipe.runner.contract.console import Console, Progress, printable
-from voxrecipe.runner.contract.files import available_cores, replacing
+from voxrecipe.runner.contract.files import available_cores, replacing, split_part
 from voxrecipe.runner.contract.sections import Section
 from voxrecipe.runner.contract.step import Done, Failed, Item
 from voxrecipe.runner.engine.hashing import Hasher, Snapshot, stamp
 from voxrecipe.runner.engine.item_index import ItemIndex
 from voxrecipe.runner.engine.items import ItemRun, ItemStore
 from voxrecipe.runner.engine.layout import StepFolder
-from voxrecipe.runner.engine.outputs import OutputSlot, all_files
+from voxrecipe.runner.engine.outputs import OutputSlot, all_files, remove
 from voxrecipe.runner.recipe.binding import PlannedStep
 
 R = TypeVar("R")
@@ -89,6 +90,15 @@ class RunningStep:
         return self.console.progress(f"{self.id}: {label}", total, done)
 
     def digests(self, paths: Sequence[str]) -> list[str | None]:
+        if "#" not in "".join(paths):
+            return self._file_digests(paths)
+        files, parts = zip(*map(split_part, paths), strict=True)
+        return [
+            hashlib.sha256(f"{digest}#{part}".encode()).hexdigest() if digest and part else digest
+            for digest, part in zip(self._file_digests(files), parts, strict=True)
+        ]
+
+    def _file_digests(self, paths: Sequence[str]) -> list[str | None]:
         found: list[str | None] = [None] * len(paths)
         for snapshot in self.inputs:
             root, start, known = snapshot.root, len(snapshot.root), snapshot.digests
@@ -113,18 +123,23 @@ class RunningStep:
         into: str,
         settings: object,
         workers: int | None = None,
+        keep: Callable[[R], bool] | None = None,
+        former_settings: object = None,
     ) -> list[Done[R] | Failed]:
-        planned = self.planned
-        recipe = msgspec.json.encode(
-            [planned.op_name, planned.op.version, settings], order="deterministic"
-        )
         self._item_index = self._item_index or ItemIndex(self.folder.item_index)
         digests = self.digests([item.source for item in items])
-        run = ItemRun(items, digests, recipe, returns, self._item_index, self._item_store(into))
+        recipe, store = self._recipe(settings), self._item_store(into)
+        run = ItemRun(items, digests, recipe, returns, self._item_index, store, keep)
+        if former_settings is not None:
+            run.adopt(self._recipe(former_settings))
         self._item_keys.update(run.keys)
         with self.progress("processing", run.reuse(forced=self.forced)) as progress:
             workers = workers or available_cores()
             return run.process(work, self._is_unchanged, workers, self.stop, progress)
+
+    def _recipe(self, settings: object) -> bytes:
+        maker = [self.planned.op_name, self.planned.op.version, settings]
+        return msgspec.json.encode(maker, order="deterministic")
 
     def _item_store(self, output: str) -> ItemStore:
         if output not in self.item_stores:
@@ -139,6 +154,7 @@ class RunningStep:
 
     def _is_unchanged(self, path: str) -> bool:
         """Else the result of the new content would be filed under the digest of the old."""
+        path, _ = split_part(path)
         for snapshot in self.inputs:
             if path.startswith(snapshot.root):
                 taken = snapshot.stamps.get(path[len(snapshot.root) :])
@@ -149,6 +165,19 @@ class RunningStep:
     def forget_unused_items(self) -> None:
         if self._item_index is not None:
             self._item_index.keep_only(self._item_keys)
+
+    def clear_pending(self) -> None:
+        """After publishing, only the files that `keep` refused are worth their space."""
+        withheld = {
+            self.slot(output).pending / name
+            for output, store in self.item_stores.items()
+            for name in store.withheld
+        }
+        if not withheld:
+            remove(self.folder.pending)
+        for name in all_files(self.folder.pending):
+            if (path := self.folder.pending / name) not in withheld:
+                path.unlink()
 
     def close(self) -> None:
         if self._item_index is not None:

@@ -11,7 +11,7 @@ import msgspec
 from voxrecipe.runner.contract.errors import UserError, WiringError
 from voxrecipe.runner.contract.op import Metric, Op
 from voxrecipe.runner.contract.parameters import Kind, Pending, Role
-from voxrecipe.runner.contract.paths import absolute, is_hub_id, not_found
+from voxrecipe.runner.contract.paths import absolute, is_hub_id, is_url, needs_fetching, not_found
 from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.choice import Choice
 from voxrecipe.runner.recipe.diagnostics import Faults
@@ -120,6 +120,10 @@ class Binder:
             return None
         if role.hub and is_hub_id(text, node.place.folder):
             return text
+        if role.is_input and is_url(text):
+            if not role.url:
+                self._faults.add(node.place, needs_fetching(text))
+            return text if role.url else None
         path = absolute(text, node.place.folder)
         if role.is_input:
             self._paths[name] = path, next(iter(role.kinds), None)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.paths import without_secrets
 from voxrecipe.runner.recipe.nodes import Place
 
 _SNIPPET_WIDTH = 100
@@ -16,11 +17,11 @@ class Diagnostic:
 
     def __str__(self) -> str:
         place = self.place
-        heading = f"{place.source}:{place.line}:{place.column}: {self.message}"
+        heading = f"{place.source}:{place.line}:{place.column}: {without_secrets(self.message)}"
         if not place.snippet.strip():
             return heading
         start = max(0, place.column - _SNIPPET_WIDTH * 3 // 4)
-        snippet = place.snippet[start : start + _SNIPPET_WIDTH].replace("\t", " ")
+        snippet = without_secrets(place.snippet)[start : start + _SNIPPET_WIDTH].replace("\t", " ")
         return f"{heading}\n    {snippet}\n    {'^':>{place.column - start}}"
 
 

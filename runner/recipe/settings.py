@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from voxrecipe.runner.contract.parameters import Role
+from voxrecipe.runner.contract.paths import without_secrets
 from voxrecipe.runner.recipe.nodes import Node
 
 
@@ -34,6 +35,8 @@ def flatten(params: msgspec.Struct, prefix: str = "") -> Iterator[Setting]:
             factory = field.default_factory
             default = factory() if callable(factory) else field.default
             stored = msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
+            if role.url and stored:  # Settings go into records and reports.
+                stored = without_secrets(stored)
             yield Setting(name, stored, role, is_default=value == default)
 
 

@@ -21,10 +21,13 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 
 def split_rows(
-    lines: list[str], delimiter: str, names_audio: Callable[[str], object]
+    lines: list[str], delimiter: str, names_audio: Callable[[str], object], *, raw: bool = False
 ) -> list[NumberedRow]:
-    """Each row that is not blank, without the empty cells at its end."""
-    rows = [row for row in _split(lines, delimiter, names_audio) if "".join(row[1]).strip()]
+    """Each row that is not blank, without the empty cells at its end.
+
+    A `raw` table has no quoting, except in the lines that a CSV writer has evidently quoted.
+    """
+    rows = [row for row in _split(lines, delimiter, names_audio, raw) if "".join(row[1]).strip()]
     if delimiter in IN_PROSE and _is_typed([cells for _, cells in rows]):
         rows = [(number, _keep_final_marks(cells, delimiter)) for number, cells in rows]
     for _, cells in rows:
@@ -34,7 +37,7 @@ def split_rows(
 
 
 def _split(
-    lines: list[str], delimiter: str, names_audio: Callable[[str], object]
+    lines: list[str], delimiter: str, names_audio: Callable[[str], object], raw: bool
 ) -> Iterator[NumberedRow]:
     """A `"` is quoting only where it is well formed.
 
@@ -53,7 +56,7 @@ def _split(
     position = 0
     while position < len(lines):
         cells, length = lines[position].split(delimiter), 1
-        if quoted and '"' in lines[position]:
+        if quoted and ('""' if raw else '"') in lines[position]:
             reader = csv.reader(record_from(position), delimiter=delimiter, strict=True)
             with suppress(csv.Error):
                 cells, length = next(reader), reader.line_num

@@ -1,20 +1,42 @@
-"""What the columns of a table, or the keys of a JSON line, are called in the wild.
+"""What the columns of a table, or the keys of a JSON line, are called in the wild."""
 
-Each tuple is in order of preference.
-"""
+from collections.abc import Collection, Mapping, Sequence
 
-AUDIO = (
-    *("audio_filepath", "file_name", "filename", "audio", "audio_file", "audio_path", "path"),
-    *("file_path", "filepath", "wav_filename", "wav_path", "wav", "file"),
+from voxrecipe.ops.corpus.scan import ColumnMap, Scan
+from voxrecipe.runner.api import UsageError, did_you_mean
+
+ROLES: dict[str, tuple[str, ...]] = {
+    "audio": (
+        *("audio_filepath", "file_name", "filename", "audio", "audio_file", "audio_path", "path"),
+        *("file_path", "filepath", "wav_filename", "wav_path", "wav", "file"),
+    ),
+    "id": ("id", "audio_id", "file_id", "utt_id", "utterance_id", "clip_id", "clip", "name"),
+    "text": (
+        *("text", "transcription", "transcript", "sentence", "raw_text", "raw_transcription"),
+        *("text_original", "original_text", "wrd", "words", "word"),
+    ),
+    "normalised_text": tuple(
+        name
+        for word in ("normalized", "normalised")
+        for name in (f"{word}_text", f"text_{word}", f"{word}_transcription", word)
+    ),
+    "speaker": ("speaker", "speaker_id", "speaker_name", "client_id", "spk_id", "spk"),
+    "start": ("offset", "start", "start_time", "begin", "begin_time"),
+    "end": ("end", "end_time", "stop"),
+    "duration": ("duration",),
+    "start_ms": ("start_ms",),
+    "end_ms": ("end_ms",),
+    "start_sample": ("start_sample",),
+    "end_sample": ("end_sample",),
+}
+"""The names for each role, in order of preference."""
+
+NOT_TEXT = (
+    *("accent", "accents", "age", "author", "book", "category", "class", "date", "dialect"),
+    *("emotion", "gender", "label", "language", "lang", "license", "locale", "sex", "source"),
+    *("split", "style", "title", "url"),
 )
-ID = ("id", "audio_id", "file_id", "utt_id", "utterance_id", "clip_id", "clip", "name")
-TEXT = ("text", "transcription", "transcript", "sentence", "raw_text", "raw_transcription")
-NORMALISED = tuple(
-    name
-    for word in ("normalized", "normalised")
-    for name in (f"{word}_text", f"text_{word}", f"{word}_transcription", word)
-)
-SPEAKER = ("speaker", "speaker_id", "speaker_name", "client_id")
+"""Columns that are no transcript, however much their cells look like one."""
 
 
 def canonical(name: str) -> str:
@@ -22,6 +44,60 @@ def canonical(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
 
 
-def pick(names: list[str], wanted: tuple[str, ...]) -> int | None:
-    """The position among the canonical `names` of the most preferred one."""
-    return next((names.index(name) for name in wanted if name in names), None)
+def require_roles(chosen: ColumnMap) -> None:
+    for role, column in chosen.items():
+        if role not in ROLES:
+            raise UsageError(f'"columns" has no role "{role}".{did_you_mean(role, ROLES)}')
+        if column == 0 or (role == "audio" and column is None):
+            raise UsageError(f'"columns" needs a name for the {role}, or a number from 1.')
+
+
+def assign(
+    names: Sequence[str], chosen: ColumnMap, among: Collection[str] = ROLES
+) -> dict[str, int]:
+    """The position of each role's column. What the user has `chosen` comes first."""
+    known = list(map(canonical, names))
+    roles = {}
+    for role, column in chosen.items():
+        if role in among and isinstance(column, int) and column <= len(known):
+            roles[role] = column - 1
+        elif role in among and isinstance(column, str) and canonical(column) in known:
+            roles[role] = known.index(canonical(column))
+    # A text that the user chose must not lose to a normalised one.
+    settled = {*chosen, *(["normalised_text"] if "text" in chosen else [])}
+    for role in among:
+        free = (known.index(name) for name in ROLES[role] if name in known and role not in settled)
+        if (at := next((at for at in free if at not in roles.values()), None)) is not None:
+            roles[role] = at
+    return roles
+
+
+def tell(
+    scan: Scan,
+    where: str,
+    roles: Mapping[str, int],
+    everything: Sequence[str],
+    names: Sequence[str],
+) -> None:
+    """State which columns were read. `roles` holds positions in `names`."""
+    taken = {role: names[at] for role, at in roles.items() if at < len(names)}
+    if text := taken.get("normalised_text", taken.get("text")):
+        scan.tell("text", f"column {text} of {where}")
+    if speaker := taken.get("speaker"):
+        scan.tell("speakers", f"column {speaker} of {where}")
+    for role, name in taken.items():
+        if role.startswith(("start", "end")):
+            scan.tell("times", name)
+    for name in everything:
+        if name not in taken.values():
+            scan.tell("columns", name)
+
+
+def advice(column: str) -> str:
+    return f"To choose, set columns: {{text: {column}}}"
+
+
+def report_no_text(scan: Scan, origin: str, unread: Sequence[str]) -> None:
+    names = ", ".join(f'"{name}"' for name in unread)
+    message = f"no column is read as the transcript, not even {names}. {advice(unread[0])}"
+    scan.report("unused-transcript", None, origin, message)

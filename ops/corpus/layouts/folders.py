@@ -3,75 +3,141 @@
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
+
+import msgspec
 
 from voxrecipe.ops.corpus import paths
+from voxrecipe.ops.corpus.layouts import columns
+from voxrecipe.ops.corpus.layouts.timed_text import without_times
+from voxrecipe.ops.corpus.records import Microphone
 from voxrecipe.ops.corpus.scan import Row, Scan
-from voxrecipe.runner.api import UserError
+from voxrecipe.runner.api import UserError, count
 
-_BESIDE = (".normalized.txt", ".txt", ".lab")
+BESIDE = (".normalized.txt", ".txt", ".lab")
 """In order of preference. The first is LibriTTS's."""
 _CHAPTER = ".trans.txt"
-_TEXT_SUFFIXES = (".txt", ".lab", ".csv", ".tsv", ".xlsx", ".jsonl", "manifest.json")
-_NOT_TRANSCRIPTS = re.compile(
-    r"readme|licen[cs]e|copying|notice|books|chapters|speakers|\.(original|book|trans)\.", re.I
-)
+_TEXT_FOLDER = re.compile(r"(?<![^/])(?:txt|texts?|transcript(?:ion)?s?|labs?|labels)/", re.I)
+_MICROPHONE = re.compile(r"_(mic[12])(?=\.\w+$|$)")
 _TIMED_READS = 9
 _SLOW_READ_SECONDS = 0.001
 _READERS = 32
 _BATCH = 16
 
 
-def speakers_of(audio: list[str]) -> list[str | None]:
-    """The top folder of each file, looking through levels that hold only splits or the like."""
-    while True:
-        tops = [path[:slash] if (slash := path.find("/")) > 0 else None for path in audio]
-        folders = {top for top in tops if top}
-        if not folders or any(map(paths.may_be_speaker, folders)):
-            return tops
-        audio = [path[path.find("/") + 1 :] for path in audio]
+def one_microphone(scan: Scan, audio: list[str], wanted: Microphone) -> list[str]:
+    """VCTK has each utterance twice. One that a single microphone recorded is always kept."""
+    takes = [path for path in audio if "_mic" in path and _MICROPHONE.search(path)]
+    present = set(takes)
+    spare = {
+        path
+        for path in takes
+        if (twin := _MICROPHONE.sub(f"_{wanted}", path)) != path and twin in present
+    }
+    if not spare:
+        return audio
+    note = f'{count(len(spare), "file")} left out for their twins from {wanted}. See "microphone"'
+    scan.tell("notes", note)
+    return [path for path in audio if path not in spare]
 
 
-def read_folders(scan: Scan, *, with_speakers: bool) -> list[Row]:
-    speakers = speakers_of(scan.audio) if with_speakers else repeat(None)
-    return add_transcripts(scan, list(map(Row, scan.audio, scan.audio, speakers)))
+def add_transcripts(scan: Scan, rows: list[Row], texts: list[str]) -> list[Row]:
+    """Fill in the text from those of `texts` that belong to a clip.
 
-
-def add_transcripts(scan: Scan, rows: list[Row]) -> list[Row]:
-    """Fill in the text from the files beside the clips, and drop rows whose text is unreadable."""
-    texts = [path for path in scan.files if path.lower().endswith(_TEXT_SUFFIXES)]
+    Rows whose text is unreadable are dropped.
+    """
     if not texts:
         return rows
-    chapters = [path for path in texts if path.endswith(_CHAPTER)]
-    _add_chapters(scan, chapters, rows)
+    _add_chapters(scan, [path for path in texts if _is_chapter(scan, path)], rows)
+    _add_json(scan, texts, rows)
+    files = _text_files(scan, texts, rows)
+    contents = _read_all(scan, sorted({path for path in files if path}))
+    readable = []
+    for row, path in zip(rows, files, strict=True):
+        try:
+            if path:
+                row.text = _words(scan, path, contents[path])
+            readable.append(row)
+        except UserError as error:
+            scan.report("bad-transcript", paths.short_id(row.path), row.path, str(error))
+    return readable
 
+
+def _text_files(scan: Scan, texts: list[str], rows: list[Row]) -> list[str | None]:
+    """For each row, the text file beside it, or else at its place in a twin tree such as `txt/`."""
     by_stem = {
         path[: -len(ending)]: path
-        for ending in reversed(_BESIDE)
+        for ending in reversed(BESIDE)
         for path in texts
         if path[-len(ending) :].lower() == ending
     }
-    beside = [by_stem.get(paths.stem(row.path)) or by_stem.get(row.path) for row in rows]
-    used = {path for path in beside if path}
-    contents = _read_all(scan, list(used))
-    readable = []
-    for row, path in zip(rows, beside, strict=True):
-        text = contents[path] if path else row.text
-        if isinstance(text, UserError):
-            scan.report("bad-transcript", paths.short_id(row.path), row.path, str(text))
-        else:
-            row.text = text
-            readable.append(row)
+    trees = {
+        (stem[: match.start()], match[0])
+        for stem in by_stem
+        if (match := _TEXT_FOLDER.search(stem))
+    }
 
-    if unused := set(texts).difference(used, chapters):
-        _report_unused(scan, sorted(unused))
-    return readable
+    def find(audio: str) -> str | None:
+        stem = paths.stem(audio)
+        plain = _MICROPHONE.sub("", stem) if "_mic" in stem else stem
+        if path := by_stem.get(stem) or by_stem.get(audio) or by_stem.get(plain):
+            scan.tell("text", f"the {paths.suffix(path)} file beside each clip")
+            return path
+        for parent, folder in trees:
+            if plain.startswith(parent):
+                place = plain[len(parent) :].split("/", 1)[-1]
+                if path := by_stem.get(parent + folder + place):
+                    scan.tell("text", f"the {paths.suffix(path)} files under {folder}")
+                    return path
+        return None
+
+    return [find(row.path) for row in rows]
+
+
+def _words(scan: Scan, path: str, content: str | UserError) -> str:
+    if isinstance(content, UserError):
+        raise content
+    if (words := without_times(path, content)) is None:
+        return content
+    scan.tell("notes", f"the times in the {paths.suffix(path)} files are not read as words")
+    return words
+
+
+def _add_json(scan: Scan, texts: list[str], rows: list[Row]) -> None:
+    """WebDataset keeps a clip's text and speaker in a JSON object beside it."""
+    available = {path for path in texts if path.endswith(".json")}
+    if not available:
+        return
+    owners = [(row, path) for row in rows if (path := f"{paths.stem(row.path)}.json") in available]
+    contents = _read_all(scan, [path for _, path in owners])
+    for row, path in owners:
+        try:
+            if isinstance(content := contents[path], UserError):
+                raise content
+            fields = msgspec.json.decode(content, type=dict[str, object])
+        except (UserError, msgspec.DecodeError, RecursionError) as error:
+            scan.report("unused-transcript", None, path, f"not read ({error})")
+            continue
+        keys = [key for key, value in fields.items() if isinstance(value, str | int)]
+        roles = columns.assign(keys, scan.columns, among=("text", "normalised_text", "speaker"))
+        columns.tell(scan, "the .json files", roles, list(fields), keys)
+        values = {role: str(fields[keys[at]]) for role, at in roles.items()}
+        row.text = values.get("normalised_text") or values.get("text", row.text)
+        row.speaker = values.get("speaker", row.speaker)
+
+
+def _is_chapter(scan: Scan, path: str) -> bool:
+    """Kaldi's `text` has the same form, and is often found beside the audio with no `wav.scp`."""
+    if paths.name_of(path) == "text":
+        words = scan.first_line(path).split()
+        return bool(words and scan.find(words[0], paths.folder_of(path)))
+    return path.endswith(_CHAPTER)
 
 
 def _add_chapters(scan: Scan, chapters: list[str], rows: list[Row]) -> None:
     """LibriSpeech: one file of `id TEXT` lines in each chapter's folder."""
     by_path = {row.path: row for row in rows} if chapters else {}
     for chapter in chapters:
+        scan.tell("text", f"*{_CHAPTER}" if chapter.endswith(_CHAPTER) else chapter)
         for number, line in enumerate(scan.lines(chapter), 1):
             if not (words := line.split(None, 1)):
                 continue
@@ -105,15 +171,3 @@ def _read_all(scan: Scan, files: list[str]) -> dict[str, str | UserError]:
     else:
         read(rest)
     return contents
-
-
-def _report_unused(scan: Scan, unused: list[str]) -> None:
-    stems = set(map(paths.stem, scan.audio))
-    for path in unused:
-        name = paths.name_of(path)
-        if path.rpartition(".")[0] in stems or name == "pairs.txt" or _NOT_TRANSCRIPTS.search(name):
-            continue
-        message = "not read, as no audio file beside it has its name"
-        if "/" not in path:
-            message += ". If it lists the clips, give this file in place of the folder"
-        scan.report("unused-transcript", None, path, message)

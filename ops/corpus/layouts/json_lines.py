@@ -1,40 +1,88 @@
 """A JSON object on each line: our manifest, NeMo's, and an audiofolder's `metadata.jsonl`."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from voxrecipe.ops.corpus import paths
-from voxrecipe.ops.corpus.layouts import columns
+from voxrecipe.ops.corpus.layouts import columns, times
 from voxrecipe.ops.corpus.scan import Row, Scan
-from voxrecipe.runner.api import UserError
+from voxrecipe.runner.api import UsageError, UserError, missing_extra
 
-_KEYS = {
-    "audio": columns.AUDIO,
-    "text": columns.TEXT,
-    "normalised": columns.NORMALISED,
-    "speaker": columns.SPEAKER,
-}
+_Time = float | str | None
 
 
 class _Line(msgspec.Struct, gc=False):
     audio: str
     id: str | int | None = None
     text: str | int | None = None
-    normalised: str | None = None
+    normalised_text: str | None = None
     original_text: str | None = None
     speaker: str | int | None = None
     duration: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
     sample_rate: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    offset: float | None = None
     reply_to: str | int | None = None
+    start: _Time = None
+    end: _Time = None
+    start_ms: _Time = None
+    end_ms: _Time = None
+    start_sample: _Time = None
+    end_sample: _Time = None
+
+
+class _Shape(NamedTuple):
+    """How to read the lines that have one set of keys."""
+
+    decode: Callable[[str], _Line]
+    keys: dict[str, str]
+    """By role."""
+    unread: list[str]
+    has_times: bool
+    has_stop: bool
 
 
 def read_json_lines(scan: Scan, index: str) -> list[Row]:
     base = paths.folder_of(index)
     rows = []
+    shapes: dict[tuple[str, ...], _Shape] = {}
+    for number, text in enumerate(_lines(scan, index), 1):
+        if not text or text.isspace():
+            continue
+        origin = f"{index}:{number}"
+        try:
+            keys = tuple(_decode_keys(text))
+            if (shape := shapes.get(keys)) is None:
+                shape = shapes[keys] = _shape(scan, index, keys)
+            line = shape.decode(text)
+        except (msgspec.DecodeError, LookupError, RecursionError) as error:
+            scan.report("bad-row", None, origin, str(error))
+            continue
+        if (path := scan.locate(line.audio, base, origin)) is None:
+            continue
+        transcript, original = _string(line.text), line.original_text
+        if line.normalised_text:
+            transcript, original = line.normalised_text, original or transcript
+        clip = None if line.id in (None, "") else f"{base}{line.id}"
+        reply_to = None if line.reply_to is None else f"{base}{line.reply_to}"
+        row = Row(
+            *(path, origin, _string(line.speaker), transcript, original),
+            *(clip, line.duration, line.sample_rate, reply_to),
+        )
+        try:
+            if shape.has_times:
+                row.part = times.part_of(msgspec.structs.asdict(line), has_stop=shape.has_stop)
+        except ValueError as error:
+            scan.report("bad-segment", clip or paths.short_id(path), origin, str(error))
+        else:
+            rows.append(row)
+    _judge_keys(scan, index, list(shapes.values()), rows)
+    return rows
+
+
+def _lines(scan: Scan, index: str) -> list[str]:
+    if index.lower().endswith(".parquet"):
+        return _parquet_lines(scan, index)
     lines = scan.lines(index)
     opening = next(filter(None, map(str.strip, lines)), "")
     if opening == "{" or opening.startswith("["):
@@ -42,66 +90,83 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
             f"{index}:1: one JSON document, where JSON Lines has an object on each line. "
             'If this file does not list the clips, set "layout" to speakers or plain.'
         )
-    for number, text in enumerate(lines, 1):
-        if not text or text.isspace():
-            continue
-        origin = f"{index}:{number}"
-        try:
-            keys = tuple(_decode_keys(text))
-            line = _decoder_for(keys)(text)
-        except (msgspec.DecodeError, LookupError, RecursionError) as error:
-            scan.report("bad-row", None, origin, str(error))
-            continue
-        if line.offset:
-            raise UserError(
-                f'{origin}: "offset" makes this clip a part of a longer file, which voxrecipe does '
-                "not read. Cut the parts into files of their own."
-            )
-        if (path := scan.locate(line.audio, base, origin)) is None:
-            continue
-        transcript, original = _string(line.text), line.original_text
-        if line.normalised:
-            transcript, original = line.normalised, original or transcript
-        clip = None if line.id in (None, "") else f"{base}{line.id}"
-        reply_to = None if line.reply_to is None else f"{base}{line.reply_to}"
-        speaker = _string(line.speaker)
-        rows.append(
-            Row(
-                *(path, origin, speaker, transcript, original),
-                *(clip, line.duration, line.sample_rate, reply_to),
-            )
-        )
-    # NeMo's manifests of untranscribed speech fill the field with "" or "-".
-    if len(rows) > 1 and all(row.text in ("", "-") for row in rows):
-        scan.report("no-transcript", None, index, "every transcript is blank, so none is read")
-        for row in rows:
-            row.text = None
-    return rows
+    return lines
+
+
+def _parquet_lines(scan: Scan, index: str) -> list[str]:
+    advice = 'If this file does not list the clips, set "layout" to speakers or plain.'
+    for problem in missing_extra("pyarrow", "fetch"):
+        raise UserError(f"{index}: {problem.message}. {advice}")
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.read_table(pyarrow.BufferReader(scan.read_bytes(index)))
+    except (pyarrow.ArrowException, OSError) as error:
+        raise UserError(f"{index}: cannot be read as parquet ({error}). {advice}") from error
+    return [msgspec.json.encode(row, enc_hook=str).decode() for row in table.to_pylist()]
 
 
 _decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-@cache
-def _decoder_for(keys: tuple[str, ...]) -> Callable[[str], _Line]:
+def _shape(scan: Scan, index: str, keys: tuple[str, ...]) -> _Shape:
     """A typed decoder for lines with these keys, whatever they call the audio and the text."""
     names = list(map(columns.canonical, keys))
-    rename = {}
-    for field in msgspec.structs.fields(_Line):
-        wanted = _KEYS.get(field.name, (field.name,))
-        if field.name == "speaker" and "audio_filepath" in names:
-            wanted += ("label",)  # NeMo's name for the speaker.
-        if (position := columns.pick(names, wanted)) is not None:
-            rename[field.name] = keys[position]
-    if "audio" not in rename:
-        raise LookupError('no key names the audio file: expected "audio" or "audio_filepath"')
+    roles = columns.assign(keys, scan.columns)
+    if "audio" not in roles:
+        raise LookupError('no key names the audio file. Call it "audio", or set "columns"')
+    if "id" in roles and "id" not in scan.columns and names[roles["id"]] != "id":
+        del roles["id"]  # A `name` or a `file_id` need not be unique.
+    own = {name: name for name in ("original_text", "sample_rate", "reply_to")}
+    if "audio_filepath" in names and "speaker" not in {*roles, *scan.columns}:
+        own["speaker"] = "label"  # NeMo's name for it.
+    for role, name in own.items():
+        if name in names and names.index(name) not in roles.values():
+            roles[role] = names.index(name)
+    columns.tell(scan, paths.name_of(index), roles, keys, keys)
+
+    taken = {role: keys[at] for role, at in roles.items()}
     fields: list[Any] = [
         (field.name, field.type) if field.required else (field.name, field.type, field.default)
         for field in msgspec.structs.fields(_Line)
     ]
+    # A role with no key must not find one under its own name, which another role may have taken.
+    rename = {field[0]: taken.get(field[0], f"no {field[0]}") for field in fields}
     line = msgspec.defstruct("Line", fields, bases=(_Line,), rename=rename)
     decoder: msgspec.json.Decoder[_Line] = msgspec.json.Decoder(line, strict=False)
-    return decoder.decode
+    unread = [key for key in keys if key not in taken.values()]
+    has_times = not times.ROLES.isdisjoint(roles)
+    return _Shape(decoder.decode, taken, unread, has_times, times.has_stop(scan, keys, roles))
+
+
+def _judge_keys(scan: Scan, index: str, shapes: list[_Shape], rows: list[Row]) -> None:
+    """What shows only once all lines are read."""
+    unread = list(dict.fromkeys(key for shape in shapes for key in shape.unread))
+    for role, key in scan.columns.items():
+        if key is not None and shapes and not any(role in shape.keys for shape in shapes):
+            known = dict.fromkeys([*unread, *shapes[0].keys.values()])
+            raise UsageError(
+                f'{index}: "columns" takes the {role} from {key}, but the keys here are '
+                f"{', '.join(known)}."
+            )
+    if unread and "text" not in scan.columns and all(row.text is None for row in rows):
+        columns.report_no_text(scan, index, unread)
+    # NeMo's manifests of untranscribed speech fill the field with "" or "-".
+    if len(rows) > 1 and all(row.text in ("", "-") for row in rows):
+        scan.report("no-transcript", None, index, "every transcript is blank, so none is read")
+        for row in rows:
+            row.text = None
+    # And those of whole files give each an offset of 0, with a rounded duration.
+    timed = [shape.keys for shape in shapes if shape.has_times]
+    if (
+        timed
+        and all(keys.get("start") == "offset" and "end" not in keys for keys in timed)
+        and not any(row.part and row.part.start for row in rows)
+        and len({row.path for row in rows}) == len(rows)
+    ):
+        scan.tell("notes", "every offset is 0, so the files are read whole")
+        for row in rows:
+            row.part = None
 
 
 def _string(value: str | int | None) -> str | None:

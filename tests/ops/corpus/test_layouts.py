@@ -219,7 +219,6 @@ def test_a_name_typed_with_composed_accents_finds_a_file_saved_without(tmp_path)
         ({"a.wav": ""}, {"layout": "ljspeech"}, "needs metadata.csv"),
         ({"a.wav": ""}, {"encoding": "utf-9"}, 'unknown encoding "utf-9"'),
         ({"a.wav": "", "manifest.json": '[{"audio": "a.wav"}]'}, {}, "JSON Lines"),
-        ({"a.wav": "", "manifest.json": '{"audio": "a.wav", "offset": 3}'}, {}, '"offset"'),
         (
             {"dataset.json": '{"format": "voxrecipe-dataset", "version": 2}'},
             {},
