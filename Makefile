@@ -52,5 +52,5 @@ $(VENV)/.installed: $(BUILD_FILES) $(CPP_SOURCES) | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: $(BUILD_FILES) $(CPP_SOURCES) | $(BIN)/pip
-	$(INSTALL) --config-settings=cmake.define.VOXRECIPE_WERROR=ON --editable ".[vits,slurm,test,lint]"
+	$(INSTALL) --config-settings=cmake.define.VOXRECIPE_WERROR=ON --editable ".[vits,slurm,fetch,s3,gcs,test,lint]"
 	touch $@ $(VENV)/.installed

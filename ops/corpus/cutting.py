@@ -120,7 +120,7 @@ class _DecodedFiles:
         key = (file, status.st_ino, status.st_size, status.st_ctime_ns)
         with self._lock:
             held = self._held
-            wanted = held[key] = held.pop(key, None) or _Decoded(decoder)
+            wanted = held[key] = held.pop(key) if key in held else _Decoded(decoder)
             # Two always stay, since threads finish one file while others begin the next.
             while len(held) > _MOST_DECODED_FILES or (
                 len(held) > 2 and sum(each.size for each in held.values()) > _MOST_DECODED_BYTES

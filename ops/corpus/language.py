@@ -68,7 +68,8 @@ class Spoken:
             return digits
         is_code = len(digits) > _MOST_DIGITS or (digits.startswith("0") and form == "cardinal")
         if form == "digits" or is_code:
-            return " ".join(self._say(int(digit), "cardinal") for digit in digits)
+            names = {digit: self._say(int(digit), "cardinal") for digit in set(digits)}
+            return " ".join(names[digit] for digit in digits)
         return self._say(int(digits), "cardinal" if form == "count" else form)
 
     def _say(self, number: int, form: str) -> str:

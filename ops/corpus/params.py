@@ -1,6 +1,6 @@
 """The parameters of every op that reads a corpus."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -66,7 +66,7 @@ class CorpusParams(Params, kw_only=True, frozen=True):
 
     def corpus_problems(self) -> Iterator[Problem]:
         """For `Op.check`."""
-        checks = {
+        checks: dict[str, Callable[[], object]] = {
             "encoding": lambda: require_encoding(self.encoding),
             "speaker_pattern": lambda: compile_pattern(self.speaker_pattern or "{speaker}"),
             "columns": lambda: require_roles(self.columns),

@@ -1,10 +1,10 @@
 """File handling that the runner and its ops must agree on."""
 
 import hashlib
+import heapq
 import os
 import re
 import secrets
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,9 +39,9 @@ def walk_folder(root: str | Path) -> FolderContent:
     obstacles: dict[str, Obstacle] = {}
     real_root = Path(os.path.realpath(root))
     seen = set(map(str, real_root.parents))
-    pending = deque([("", str(real_root))])
+    pending = [(0, "", str(real_root))]  # By the number of links on the way.
     while pending:
-        prefix, real = pending.popleft()
+        links, prefix, real = heapq.heappop(pending)
         if real in seen:
             obstacles[prefix[:-1]] = "repeated folder"
             continue
@@ -56,18 +56,17 @@ def walk_folder(root: str | Path) -> FolderContent:
             continue
         if prefix and STATE_FOLDER in entries:
             continue
-        for name in sorted(entries):
+        for name, entry in entries.items():
             if name[0] == "." or name in ("__MACOSX", "__pycache__"):
                 continue
-            entry = entries[name]
             if entry.is_file(follow_symlinks=False):
                 files.append(prefix + name)
             elif entry.is_dir(follow_symlinks=False):
-                pending.appendleft((f"{prefix}{name}/", os.path.join(real, name)))
+                heapq.heappush(pending, (links, f"{prefix}{name}/", os.path.join(real, name)))
             elif os.path.isfile(entry):
                 files.append(prefix + name)
             elif os.path.isdir(entry):
-                pending.append((f"{prefix}{name}/", os.path.realpath(entry)))
+                heapq.heappush(pending, (links + 1, f"{prefix}{name}/", os.path.realpath(entry)))
             else:
                 files.append(prefix + name)
                 is_there = os.path.exists(entry)

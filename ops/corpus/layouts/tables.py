@@ -31,7 +31,7 @@ class _Columns(NamedTuple):
 
 
 class _Table(NamedTuple):
-    index: str
+    path: str
     layout: Layout
     delimiter: str
     columns: _Columns
@@ -235,7 +235,7 @@ def _unnamed_columns(scan: Scan, origin: str, body: list[NumberedRow], delimiter
 
 def _row(scan: Scan, table: _Table, numbered: NumberedRow) -> Row | None:
     number, cells = numbered
-    origin, base = f"{table.index}:{number}", paths.folder_of(table.index)
+    origin, base = f"{table.path}:{number}", paths.folder_of(table.path)
     delimiter, (width, roles, doubt) = table.delimiter, table.columns
     if len(cells) > width:
         cells = rejoin_prose(cells, delimiter)

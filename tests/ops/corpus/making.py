@@ -26,7 +26,7 @@ def encode(path, samples, codec, rate=48000, **options):
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, rate=rate, layout="mono")
+        stream = container.add_stream(codec, rate=rate, layout="mono", bit_rate=96000)
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
         frame.sample_rate, frame.pts = rate, 0
         container.mux(stream.encode(frame) + stream.encode(None))
@@ -53,3 +53,7 @@ def json_lines(*records):
 
 def faults(corpus):
     return [(finding.check, finding.clip, finding.origin) for finding in corpus.findings]
+
+
+def said(corpus):
+    return [(clip.speaker, clip.text) for clip in corpus.clips]

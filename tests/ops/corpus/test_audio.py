@@ -49,6 +49,21 @@ def test_each_format_is_read_whole_or_in_part_and_refused_when_cut(tmp_path, nam
     assert caught.value.check == "truncated"
 
 
+@pytest.mark.parametrize("name", ["a.sph", "a.au", "a.caf", "a.w64", "timit.WAV"])
+def test_older_containers_give_their_samples(tmp_path, name):
+    samples = (voice() * 32767).astype(np.int16)
+    path = save(tmp_path / name, samples, format="NIST" if name[-3:] in ("sph", "WAV") else None)
+    assert np.array_equal(audio.load(path) * 32768, samples)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.wma", "wmav2"), ("a.mka", "flac")])
+def test_more_of_ffmpegs_containers(tmp_path, name, codec):
+    samples = voice(2, 44100)
+    loaded = audio.load(encode(tmp_path / name, samples, codec, 44100))
+    assert len(loaded) == pytest.approx(len(samples), abs=4096)
+    assert loaded.std() == pytest.approx(samples.std(), rel=0.05)
+
+
 def test_a_crop_may_start_anywhere():
     for path in sorted(SAMPLE_CORPUS.glob("en-gb-female/*.flac")):
         whole = audio.load(path)

@@ -121,3 +121,10 @@ def test_an_uzbek_number_reads_back_as_itself(number):
 @pytest.mark.parametrize("rules", [UZ, EN])
 def test_an_absurdly_long_number_is_read_digit_by_digit(rules):
     assert len(normalise("7" * 5000, rules).split()) == 5000
+
+
+@pytest.mark.timeout(60)  # For a pattern whose time grows with the square of the length.
+@pytest.mark.parametrize(("language", "zero"), [("en", "zero"), ("uz", "nol")])
+def test_an_endless_grouped_number_is_read(language, zero):
+    spoken = normalise("1" + ",000" * 100_000 + "x", TextRules(language=language))
+    assert spoken.count(zero) == 300_000

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import re
 from pathlib import Path
 
@@ -124,6 +126,52 @@ def test_a_broken_link_is_missing_audio(corpus, resample):
     (corpus / "b.wav").symlink_to("gone.wav")
     audit = resample(corpus, on_error="skip").audit
     assert found(audit) == {("missing-audio", "error", "b", "b.wav")}
+
+
+def test_odd_files_are_skipped_and_named(corpus, project, resample, monkeypatch):
+    save(corpus / "ann/a.wav")
+    save(corpus / "ann/b.wav", voice(seed=1))
+    (corpus / "ann/loop.wav").symlink_to("loop.wav")
+    (corpus / "bob").symlink_to("unmounted/bob")
+    for name in ("ann/pipe.wav", "ann/b.txt", "pipe"):
+        os.mkfifo(corpus / name)
+    tree(corpus, "lost+found/1", "cy/c.wav")
+    scandir = os.scandir
+
+    def guarded(path):  # The tests may run as root, whom no permission stops.
+        if str(path).endswith(("lost+found/", "cy/")):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    result = resample(corpus, on_error="skip")
+    assert list(result.clips) == ["ann/a"]
+    assert {(check, origin) for check, _, _, origin in found(result.audit)} == {
+        ("missing-audio", "ann/loop.wav"),
+        ("missing-audio", "bob"),
+        ("missing-audio", "cy"),
+        ("undecodable", "ann/pipe.wav"),
+        ("bad-transcript", "ann/b.wav"),
+        ("unused-file", "pipe"),
+    }
+    assert "lost+found cannot be opened" in project.cli("audit", corpus, expect=1).stdout
+
+
+def test_the_audit_opens_with_how_the_corpus_was_read(corpus, project, resample):
+    save(corpus / "7_jackson_3.wav")
+    tree(corpus, "README", **{"metadata.csv": "file_name,caption,age\n7_jackson_3.wav,Seven,30\n"})
+    options = "--column", "text=caption", "--speaker-pattern", "*_{speaker}_*"
+    assert project.cli("audit", corpus, "--strict", *options).stdout.splitlines()[:6] == [
+        "layout          audiofolder (metadata.csv)",
+        "text from       column caption of metadata.csv",
+        "speakers from   the paths, by the pattern *_{speaker}_*",
+        'first clip      7_jackson_3: 7_jackson_3.wav, speaker jackson, "Seven"',
+        "note            files not read: README",
+        "note            columns not read: age",
+    ]
+    result = resample(corpus, columns={"text": "caption"}, speaker_pattern="*_{speaker}_*")
+    assert result.audit == project.cli("audit", corpus, "--json", *options).json
+    assert "text from column caption" in result.stderr
 
 
 def test_a_missing_path_is_a_usage_error(project):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.ops.corpus.making import save, tree, voice
+from tests.ops.corpus.making import json_lines, save, tree, voice
 from tests.support import SAMPLE_CORPUS, step
 from voxrecipe.ops.corpus import read_corpus
 from voxrecipe.ops.corpus.text import TextRules
@@ -117,6 +117,27 @@ def test_duration_limits_leave_clips_out_with_a_warning(corpus, resample):
     assert "no clip is left" in resample(corpus, min_duration=5, expect=1).stderr
 
 
+def test_changing_a_duration_limit_converts_nothing_again(project, corpus, resample):
+    for seconds in (0.2, 1, 3):
+        save(corpus / f"{seconds}.wav", voice(seconds))
+    resample(corpus, min_duration=0.5, max_duration=2)
+    for limits, kept in [({"min_duration": 2}, ["3"]), ({}, ["0.2", "1", "3"])]:
+        result = resample(corpus, **limits)
+        assert (list(result.clips), result.metrics["processed"]) == (kept, 0)
+        assert len(list(result.folder.rglob("*.wav"))) == len(kept)
+        assert len(list(project.out.rglob("*.wav"))) == 3
+        assert [len(result.samples(clip)) for clip in kept] == [float(s) * 22050 for s in kept]
+
+
+def test_an_id_of_dots_keeps_its_suffix_and_its_folder(corpus, resample):
+    ids = ["..", " ", "../../x"]
+    for seed in range(len(ids)):
+        save(corpus / f"{seed}.wav", voice(seed=seed))
+    lines = ({"id": clip, "audio": f"{seed}.wav"} for seed, clip in enumerate(ids))
+    result = resample(tree(corpus, **{"manifest.jsonl": json_lines(*lines)}))
+    assert len(list(result.folder.glob("audio/**/[!.]*.wav"))) == len(result.clips) == 3
+
+
 @pytest.mark.slow
 def test_a_long_file_streams_in_bounded_memory(corpus, resample):
     minutes, minute = 60, voice(60, 8000)
@@ -201,6 +222,8 @@ def test_the_result_is_the_same_wherever_the_corpus_lies(tmp_path, project, resa
         ({"peak": -1, "loudness": -23}, "Keep one"),
         ({"min_duration": 3, "max_duration": 2}, "no clip fits"),
         ({"encoding": "ansi8"}, 'unknown encoding "ansi8"'),
+        ({"speaker_pattern": "*/x"}, "must hold {speaker} once"),
+        ({"columns": {"txt": "a"}}, 'Did you mean "text"?'),
         ({"sample_rate": 16}, "sample_rate"),
     ],
 )

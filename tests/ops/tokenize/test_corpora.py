@@ -1,6 +1,7 @@
 """Layouts, bad clips and bad settings."""
 
 import pytest
+import soundfile
 import torch
 
 from tests.ops.speech_codecs.support import save_codec
@@ -42,6 +43,17 @@ def test_a_pairs_file_decides_the_pairs_and_a_missing_file_is_logged(dialogue):
     write_clip(missing, seed=9)
     assert dialogue.counts(pairs_file="mine.txt", on_error="skip") == (1, 2, 0)
     assert dialogue.failed() == []
+
+
+def test_a_part_of_a_file_gets_the_tokens_of_the_same_samples_in_a_file(job):
+    samples, rate = soundfile.read(job.corpus / "0.wav", dtype="int16")
+    soundfile.write(job.corpus / "half.wav", samples[rate // 2 :], rate)
+    rows = "file,start,end\n0.wav,0,0.5\n0.wav,0.5,1\nhalf.wav,,\n"
+    (job.corpus / "metadata.csv").write_text(rows)
+    assert job.counts() == (3, 0, 0)
+    first, second, half = (row["digest"] for row in job.manifest())
+    assert first != second == half
+    assert "read as ljspeech (metadata.csv)" in job.stderr
 
 
 def test_a_resampled_dataset_keeps_its_text_and_is_named_by_its_published_path(job, mimi):

@@ -1,0 +1,117 @@
+"""Write out the audio inside a parquet file, as Hugging Face's datasets store it."""
+
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow
+import pyarrow.parquet
+
+from voxrecipe.ops.corpus import paths
+from voxrecipe.ops.fetch.unpacking import Unpacking
+from voxrecipe.runner.api import UserError, count, did_you_mean
+
+_BUFFER_BYTES = 1 << 20
+_BATCH_BYTES = 8 << 20
+_MOST_ROWS = 256
+_SIGNATURES = {
+    ".wav": re.compile(rb"(RIFF|RIFX|RF64)....WAVE|NIST_1A", re.DOTALL),
+    ".flac": re.compile(rb"fLaC"),
+    ".ogg": re.compile(rb"OggS"),
+    ".m4a": re.compile(rb"....ftyp", re.DOTALL),
+    ".webm": re.compile(rb"\x1a\x45\xdf\xa3"),
+    ".mp3": re.compile(rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]"),
+}
+"""A row's path may name the format that the audio had before it was stored."""
+_UNSAFE = re.compile(r'^[. ]+|[\x00-\x1f:*?"<>|]')
+_LONGEST_STEM = 56
+
+
+def unpack(path: Path, into: Unpacking, rows_file: Path, wanted: str | None) -> bool:
+    """Write each clip, and its other columns as a line of `rows_file`. False if it has no audio."""
+    try:
+        # With pyarrow's defaults, a whole row group would be read at once.
+        with pyarrow.parquet.ParquetFile(
+            path, buffer_size=_BUFFER_BYTES, pre_buffer=False
+        ) as table:
+            if not (column := _audio_column(table, into, wanted)):
+                return False
+            with rows_file.open("wb") as lines:
+                lines.writelines(_write_clips(table, column, into))
+    except (pyarrow.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise UserError(f"{into.name}: cannot be read as parquet ({error}).") from error
+    return True
+
+
+def _audio_column(table: Any, into: Unpacking, wanted: str | None) -> str | None:
+    candidates = [field.name for field in table.schema_arrow if _may_hold_audio(field.type)]
+    if wanted and candidates and wanted not in candidates:
+        hint = did_you_mean(wanted, candidates)
+        raise UserError(f'{into.name}: has no audio column "{wanted}".{hint}')
+    if wanted or not candidates:
+        return wanted if candidates else None
+    column = next((name for name in candidates if "audio" in name.lower()), candidates[0])
+    if others := [name for name in candidates if name != column]:
+        into.warn(
+            f'"{column}" is unpacked, and not {", ".join(others)}. To choose, set audio_column'
+        )
+    return str(column)
+
+
+def _may_hold_audio(kind: Any) -> bool:
+    if pyarrow.types.is_struct(kind):
+        names = {field.name for field in kind}
+        return "bytes" in names or {"array", "sampling_rate"} <= names
+    return bool(pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind))
+
+
+def _write_clips(table: Any, column: str, into: Unpacking) -> Iterator[bytes]:
+    others = [field.name for field in table.schema_arrow if not _may_hold_audio(field.type)]
+    taken: set[str] = set()
+    empty = []
+    for number, row in enumerate(_rows(table, [column, *others]), 1):
+        cell = row.pop(column)
+        if not (content := _content(cell)):
+            empty.append(number)
+            continue
+        given = (cell.get("path") if isinstance(cell, dict) else None) or ""
+        given = paths.name_of(given.replace("\\", "/"))
+        stem = _UNSAFE.sub("_", paths.stem(given))[:_LONGEST_STEM] or f"{number:06d}"
+        while stem.casefold() in taken:
+            stem += f"-{number}"
+        taken.add(stem.casefold())
+        known = (suffix for suffix, signature in _SIGNATURES.items() if signature.match(content))
+        name = stem + next(known, paths.suffix(given) if paths.is_audio(given) else ".wav")
+        into.write(name, io.BytesIO(content))
+        line = msgspec.json.encode([name, row], enc_hook=str) + b"\n"
+        into.spend(len(line))
+        yield line
+    if empty:
+        into.warn(f"{count(len(empty), 'row')} left out for holding no audio, first row {empty[0]}")
+
+
+def _rows(table: Any, columns: list[str]) -> Iterator[dict[str, Any]]:
+    for number in range(table.num_row_groups):
+        group = table.metadata.row_group(number)
+        size = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        size = min(max(size, 1), _MOST_ROWS)
+        for batch in table.iter_batches(size, [number], columns, use_threads=False):
+            yield from batch.to_pylist()
+        pyarrow.default_memory_pool().release_unused()
+
+
+def _content(cell: Any) -> bytes | None:
+    if not isinstance(cell, dict):
+        return bytes(cell or b"")
+    if cell.get("bytes") or not (cell.get("array") and cell.get("sampling_rate")):
+        return bytes(cell.get("bytes") or b"")
+    import soundfile
+
+    buffer = io.BytesIO()
+    soundfile.write(buffer, cell["array"], cell["sampling_rate"], "FLOAT", format="WAV")
+    return buffer.getvalue()
