@@ -20,16 +20,13 @@ from voxrecipe.ops.training.task import Batch, MapAcrossRanks, Part
 _TEACHING_BATCH, _TEACHING_FRAMES, _TEACHING_RATE = 12, 64, 2e-3
 _PITCH_WEIGHT, _BUZZ_WEIGHT = 400, 100
 _POSTERIOR_RATE = 5
-"""Times `lr`. It has still to learn real speech, and the rest has much to lose."""
+"""Times AdamW's `lr`. It has still to learn real speech, and the rest has much to lose."""
 
 
 class OnnxTuningTask(VitsTask):
     def make_parts(self) -> Mapping[str, Part]:
-        return {
-            "generator": Part(
-                self.vits, self.generator_losses, {self.vits.posterior_encoder: _POSTERIOR_RATE}
-            )
-        }
+        rates = {self.vits.posterior_encoder: _POSTERIOR_RATE} if self.setup.uses_adamw else {}
+        return {"generator": Part(self.vits, self.generator_losses, rates)}
 
     def initialise(self, map_across_ranks: MapAcrossRanks) -> None:
         if self.setup.lessons:

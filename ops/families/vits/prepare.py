@@ -1,6 +1,6 @@
 """From transcribed speech, and perhaps a trained voice, to a configuration and tokenized clips."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -24,11 +24,14 @@ from voxrecipe.ops.families.vits.settings import (
 from voxrecipe.ops.families.vits.sources import find_voice
 from voxrecipe.ops.families.vits.voice import Voice, build_model, spell
 from voxrecipe.ops.families.vits.weights import DURATION_POSTERIOR, POSTERIOR_ENCODER
+from voxrecipe.ops.optim.settings import AdamWSettings, settings_of
 from voxrecipe.ops.training.clips import Rejects, content_of, measure
 from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
 from voxrecipe.runner.api import Step, UserError
 
 _LESSONS, _LONGEST_LESSON = 32, 400
+_ONNX_LR = 0.0001
+"""The highest rate at which a voice from an ONNX file is known to keep its words."""
 
 
 class Utterance(Example, frozen=True, kw_only=True, gc=False):
@@ -49,6 +52,7 @@ class VitsSetup:
     lessons: Sequence[list[int]] = ()
     """The texts on which a new posterior encoder is taught, for `teach_steps`."""
     teach_steps: int = 0
+    uses_adamw: bool = False
 
 
 def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingPlan:
@@ -95,6 +99,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         untrained=DURATION_POSTERIOR if untrained and config.model_args.freeze_DP else (),
         lessons=lessons,
         teach_steps=params.teach_steps,
+        uses_adamw=_uses_adamw(params),
     )
     task = "task:VitsTask" if config.model_args.init_discriminator else "onnx_tuning:OnnxTuningTask"
     return TrainingPlan(
@@ -134,23 +139,34 @@ def _configure(params: VitsParams, start: Voice | None, step: Step) -> VitsConfi
     if start and args.freeze_DP and is_from_onnx and "length_scale" not in given:
         # At a lower rate a frame lasts longer, and the frozen durations are counted in frames.
         args.length_scale *= config.audio.sample_rate / start.config.audio.sample_rate
-    if is_from_onnx:
-        step.warn(_warning_for_onnx(config))
+    for warning in _warnings_for_onnx(params, config) if is_from_onnx else ():
+        step.warn(warning)
     return config
 
 
-def _warning_for_onnx(config: VitsConfig) -> str:
-    args = config.model_args
-    if args.init_discriminator or not args.freeze_encoder:
-        return (
-            "this voice came from an ONNX file, which lacks layers that training needs. With "
-            "adversarial or an unfrozen text encoder, a short training can ruin it. Listen to the "
-            "samples, or start from its .ckpt"
-        )
-    return (
+def _uses_adamw(params: VitsParams) -> bool:
+    return isinstance(settings_of(params.optimizer), AdamWSettings)
+
+
+def _warnings_for_onnx(params: VitsParams, config: VitsConfig) -> Iterator[str]:
+    yield (
         "tuning from an ONNX file is experimental: the voice moves towards the speaker, but keeps "
         "its own timing and sounds rougher. Its .ckpt, if published, is the better start"
     )
+    args = config.model_args
+    is_gentle = _uses_adamw(params) and (params.lr or AdamWSettings.default_lr) <= _ONNX_LR
+    changes = {
+        "optimizer: adamw": not _uses_adamw(params),
+        f"lr: {_ONNX_LR}": not is_gentle,
+        "adversarial: false": args.init_discriminator,
+        "model.freeze_encoder: true": not args.freeze_encoder,
+    }
+    if advised := [change for change, is_needed in changes.items() if is_needed]:
+        yield (
+            "an ONNX file lacks layers that training needs. With these settings a short training "
+            f"can ruin it, even as the losses fall. Set {' and '.join(advised)}, as the recipe "
+            "piper-voice does, or check the result with evaluate"
+        )
 
 
 def _read_lines(
