@@ -21,7 +21,9 @@ from voxrecipe.ops.families.vits.voice import rows_of
 from voxrecipe.runner.api import Step
 
 TOLERANCES = {"f32": 1e-3, "f16": 2e-2, "int8": 3e-1}
-"""For each stage, by the file's coarsest weights. docs/benchmarks.md has correct files' errors."""
+"""For each stage, by the file's coarsest weights. docs/voices.md has correct files' errors."""
+SAMPLES_TOLERANCES = {"f32": 3e-3, "f16": 1e-1, "int8": 5e-1}
+"""Wider, because the decoder magnifies the small errors of the stages before it."""
 _MOST_SYMBOLS_AT_ONCE = 200
 
 
@@ -62,7 +64,8 @@ class Reference:
             tokens = coqui.tokens_of(text, model.tokenizer)
             for stage, distance in _stage_errors(model, tokens, speaker, outputs, dtype == "f32"):
                 worst[stage] = max(worst.get(stage, 0), distance)
-        layers = [LayerError(stage, error, TOLERANCES[dtype]) for stage, error in worst.items()]
+        limits = dict.fromkeys(worst, TOLERANCES[dtype]) | {"samples": SAMPLES_TOLERANCES[dtype]}
+        layers = [LayerError(stage, error, limits[stage]) for stage, error in worst.items()]
         if wrong := next((layer for layer in layers if layer.error > layer.tolerance), None):
             cause = ". The ids may be another alphabet's" if wrong.layer == "text_encoder" else ""
             message = f"relative L2 {wrong.error:.1e}, tolerance {wrong.tolerance:.1e}{cause}"
