@@ -163,9 +163,9 @@ def _warnings_for_onnx(params: VitsParams, config: VitsConfig) -> Iterator[str]:
     }
     if advised := [change for change, is_needed in changes.items() if is_needed]:
         yield (
-            "an ONNX file lacks layers that training needs. With these settings a short training "
-            f"can ruin it, even as the losses fall. Set {' and '.join(advised)}, as the recipe "
-            "piper-voice does, or check the result with evaluate"
+            "an ONNX file lacks layers that training needs. With these settings the voice may not "
+            f"learn the speaker, or may be ruined. Set {' and '.join(advised)}, as in the recipe "
+            "piper-voice, or check the result with evaluate"
         )
 
 

@@ -141,7 +141,7 @@ def test_a_piper_onnx_with_two_speakers_is_exported_again_and_tuned(project):
     (project.folder / "clips.jsonl").write_text("\n".join(map(json.dumps, rows)))
     said, tuned = tune(project, "voice.onnx", "clips.jsonl", teach_steps=2, processes=2)
     assert "experimental" in said
-    assert "can ruin it, even as the losses fall. Set optimizer: adamw and lr: 0.0001," in said
+    assert "may be ruined. Set optimizer: adamw and lr: 0.0001," in said
     assert "non-commercial use only (CC BY-NC-SA 4.0)" in said
     weights = load_file(tuned / "model.safetensors")
     assert torch.equal(weights["duration_predictor.pre.weight"], model.dp.pre.weight)
@@ -152,7 +152,7 @@ def test_a_piper_onnx_with_two_speakers_is_exported_again_and_tuned(project):
     gentle = {"optimizer": "adamw", "lr": 0.0001, "batch_size": 9}  # It stops before the launch.
     assert "ruin" not in tune(project, "tuned", "clips.jsonl", 1, **gentle)[0]
     said, _ = tune(project, "tuned", "clips.jsonl", 1, adversarial=True, **gentle)
-    assert "can ruin it, even as the losses fall. Set adversarial: false," in said
+    assert "may be ruined. Set adversarial: false," in said
     card = export("tuned", project.folder).with_name("MODEL_CARD").read_text()
     assert "* Base voice: voice.onnx\n* License: CC BY-NC-SA 4.0" in card
 
