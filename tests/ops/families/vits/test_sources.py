@@ -192,7 +192,12 @@ def test_a_transformers_model_and_its_licence(project, speakers):
     config = transformers.VitsConfig(
         **sizes, noise_scale=0.0, noise_scale_duration=0.0, speaking_rate=0.8
     )
+    torch.manual_seed(0)
     model = randomise(transformers.VitsModel(config))
+    # As initialised, the decoder clips every sample, and a rounding error can then flip one.
+    for layer in model.decoder.modules():
+        if isinstance(layer, torch.nn.Conv1d):
+            layer.reset_parameters()
     model.save_pretrained(folder)
     (folder / "vocab.json").write_text(json.dumps({s: id for id, s in enumerate("аўзй б")}))
     options = {"pad_token": "а", "phonemize": False, "language": "uzb"}
