@@ -77,7 +77,7 @@ def _chart(kind: Any, groups: int, **options: Any) -> Any:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _drawable(value: float | None, log: bool) -> float | None:
@@ -97,9 +97,8 @@ def _series(section: Series) -> Any:
     )
     heights = []
     for name, line in section.lines.items():
-        points = thinned(
-            [(x, y) for x, v in line if (y := _drawable(v, section.log_y)) is not None]
-        )
+        drawn = ((x, _drawable(y, section.log_y)) for x, y in line)
+        points = thinned([(x, y) for x, y in drawn if y is not None])
         if section.log_y:
             points = [(x, math.log10(y)) for x, y in points]
         heights += [y for _, y in points]

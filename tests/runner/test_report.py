@@ -107,7 +107,14 @@ def test_long_curve_is_thinned_but_keeps_its_spike():
     "values",
     [
         *([], [0.0], [1.0, 1.0], [math.nan, math.inf, -1.0, 1e-30, 1e30]),
-        *([1.0, 1e300], [1e308, 1e308], [5e-324, 0.0], [0.3, 0.1 + 0.2], [1e20, 1e20 + 2e4]),
+        *(
+            [1.0, 1e90],
+            [1.0, 1e300],
+            [1e308, 1e308],
+            [5e-324, 0.0],
+            [0.3, 0.1 + 0.2],
+            [1e20, 1e20 + 2e4],
+        ),
     ],
 )
 def test_awkward_values_and_names_make_a_well_formed_chart(values, log_y):
