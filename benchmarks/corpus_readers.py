@@ -2,9 +2,9 @@
 
     python benchmarks/corpus_readers.py LIBRISPEECH_SPLIT [--fixtures LHOTSE_CLONE]
 
-The split's clips are laid out as each corpus is released. Lhotse's recipe reads the tree, and we read
-both the tree and the manifests that the recipe wrote. Counts, speakers, texts and durations must be
-equal, and for parts of files the samples too.
+The split's clips are laid out as each corpus is released. Lhotse's recipe reads the tree, and we
+read both the tree and the manifests that the recipe wrote. Counts, speakers, texts and durations
+must be equal, and for parts of files the samples too.
 """
 
 import argparse
@@ -16,7 +16,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import av
 import lhotse
 import numpy as np
 import soundfile
@@ -35,15 +34,6 @@ def write(path, content, **options):
             file.write(content + "\n")
     else:
         soundfile.write(path, content, RATE, **options)
-
-
-def write_m4a(path, samples):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("aac", rate=RATE, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-        frame.sample_rate, frame.pts = RATE, 0
-        container.mux(stream.encode(frame) + stream.encode(None))
 
 
 def librispeech(root, out, speech):
@@ -91,10 +81,10 @@ def mls(root, out, speech):
 def fleurs(root, out, speech):
     for n, _, text, samples in speech:
         split = ("train", "dev", "test")[n % 3]
-        write(root / f"fleurs/uz_uz/{split}/{n}.wav", samples)
+        write(root / f"uz_uz/{split}/{n}.wav", samples)
         cells = (n // 2, f"{n}.wav", text, text.lower(), "a |", len(samples), "MALE")
         write(root / f"metadata/uz_uz/{split}.tsv", "\t".join(map(str, cells)))
-    recipes.prepare_fleurs(root / "fleurs", out, "uz_uz")
+    recipes.prepare_fleurs(root, out, "uz_uz")
 
 
 def common_voice(root, out, speech):
@@ -103,16 +93,21 @@ def common_voice(root, out, speech):
         write(root / f"uz/clips/{n}.mp3", samples)
         sentence = (text, f'"{text}', f'"{text}"')[n % 3]
         write(root / "uz/validated.tsv", f"{who}\t{n}.mp3\t{sentence}\t\t\t\t")
-    recipes.prepare_commonvoice(root, out, "uz", "validated")
+    recipes.prepare_commonvoice(root, out, "uz", ["validated"])
 
 
 def voxceleb(root, out, speech):
-    write(root / "vox2_meta.csv", "VoxCeleb2 ID ,VGGFace2 ID ,Gender ,Set")
-    for who in sorted({who for _, who, _, _ in speech}):
-        write(root / "vox2_meta.csv", f"id{int(who):05} ,n1 ,f ,dev")
+    write(root / "vox1_meta.csv", "VoxCeleb1 ID\tVGGFace1 ID\tGender\tNationality\tSet")
+    for number, who in enumerate(sorted({who for _, who, _, _ in speech})):
+        write(
+            root / "vox1_meta.csv", f"id{int(who):05}\tname\tf\tUK\t{('dev', 'test')[number % 2]}"
+        )
     for n, who, _, samples in speech:
-        write_m4a(root / f"dev/aac/id{int(who):05}/video/{n}.m4a", samples)
-    recipes.prepare_voxceleb(voxceleb2_root=root, output_dir=out)
+        write(root / f"wav/id{int(who):05}/video/{n}.wav", samples)
+    # Not `prepare_voxceleb`, which goes on to download the trial list.
+    for split, manifests in recipes.voxceleb._prepare_voxceleb_v1(root, 1).items():
+        for kind, manifest in manifests.items():
+            manifest.to_file(out / f"{kind}_{split}.jsonl.gz")
 
 
 def kaldi_folder(root, out, speech):
@@ -213,7 +208,10 @@ def main():
     arguments = parser.parse_args()
     clips = read_corpus(arguments.speech).clips
     clips = clips[:: max(len(clips) // arguments.clips, 1)][: arguments.clips]
-    speech = [(n, c.speaker, c.text, audio.load(c.audio, RATE)) for n, c in enumerate(clips)]
+    speech = [
+        (n, clip.speaker, clip.text or f"CLIP {n}", audio.load(clip.audio, RATE))
+        for n, clip in enumerate(clips)
+    ]
 
     print(f"Lhotse {lhotse.__version__}\n| corpus | our clips | its clips | differs in |")
     print("|---|---|---|---|")

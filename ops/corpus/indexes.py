@@ -46,7 +46,7 @@ FORMATS: dict[Layout, _Format] = {
         "validated.tsv", (".tsv",), releases.is_common_voice, _table_rows, releases.choose_validated
     ),
     "speechbrain": _Format(
-        "a CSV file that starts ID,duration,wav", (".csv",), releases.is_speechbrain, _table_rows
+        "a CSV file with ID, duration and wav", (".csv",), releases.is_speechbrain, _table_rows
     ),
     "fleurs": _Format("train.tsv", (".tsv",), releases.is_fleurs, releases.read_fleurs),
     "mls": _Format("transcripts.txt", ("transcripts.txt",), releases.is_mls, releases.read_mls),

@@ -38,6 +38,8 @@ NOT_TEXT = (
 )
 """Columns that are no transcript, however much their cells look like one."""
 
+ADVICE = "To choose one, set columns: {text: NAME}"
+
 
 def canonical(name: str) -> str:
     """`File Name` and `file-name` are `file_name`."""
@@ -93,11 +95,7 @@ def tell(
             scan.tell("columns", name)
 
 
-def advice(column: str) -> str:
-    return f"To choose, set columns: {{text: {column}}}"
-
-
 def report_no_text(scan: Scan, origin: str, unread: Sequence[str]) -> None:
     names = ", ".join(f'"{name}"' for name in unread)
-    message = f"no column is read as the transcript, not even {names}. {advice(unread[0])}"
+    message = f"no column is read as the transcript, and {names} goes unused. {ADVICE}"
     scan.report("unused-transcript", None, origin, message)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 
 from voxrecipe.ops.corpus import paths, speakers
+from voxrecipe.ops.corpus.layouts.columns import canonical
+from voxrecipe.ops.corpus.layouts.tables import layout_of
 from voxrecipe.ops.corpus.scan import Row, Scan
 
 _SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
@@ -13,11 +15,15 @@ _CSS10_ROW = re.compile(r"[^|]+\.wav\|[^|]*\|[^|]*\|[\d.]+")
 
 
 def is_speechbrain(scan: Scan, path: str) -> bool:
-    return bool(re.match(r"id\W+duration\W+wav\b", scan.first_line(path).lstrip('"').lower()))
+    return layout_of(path, _first_names(scan, path)) == "speechbrain"
 
 
 def is_common_voice(scan: Scan, path: str) -> bool:
-    return scan.first_line(path).startswith("client_id\tpath\t")
+    return layout_of(path, _first_names(scan, path)) == "commonvoice"
+
+
+def _first_names(scan: Scan, path: str) -> list[str]:
+    return [canonical(cell.strip('"')) for cell in re.split("[\t,;|]", scan.first_line(path))]
 
 
 def choose_validated(scan: Scan, indexes: list[str]) -> list[str]:

@@ -38,10 +38,12 @@ class _Table(NamedTuple):
     has_stop: bool
 
 
-def layout_of(header: list[str]) -> Layout:
-    if header[:3] == ["id", "duration", "wav"]:
+def layout_of(index: str, header: list[str]) -> Layout:
+    """A table named `metadata` is somebody's own, even with a toolkit's columns among its own."""
+    is_own = paths.name_of(index).lower().startswith("metadata.")
+    if {"id", "duration", "wav"} <= set(header) and not (is_own and "text" in header):
         return "speechbrain"
-    if header[:2] == ["client_id", "path"]:
+    if {"client_id", "path"} <= set(header) and not is_own:
         return "commonvoice"
     return "audiofolder" if "file_name" in header else "ljspeech"
 
@@ -50,11 +52,11 @@ def read_table(scan: Scan, index: str) -> tuple[Layout, list[Row]]:
     base = paths.folder_of(index)
     lines = scan.lines(index)
     first, delimiter, header = _first_row(scan, index, lines)
-    layout, origin = layout_of(header), f"{index}:{first}"
+    layout, origin = layout_of(index, header), f"{index}:{first}"
     example = None if header else split_line(lines[first - 1], delimiter)[0]
 
     body = []
-    is_raw = layout == "commonvoice" and delimiter == "\t"
+    is_raw = layout == "commonvoice" and delimiter == "\t" and '"' not in lines[first - 1]
     for number, cells in split_rows(lines, delimiter, partial(scan.find, base=base), raw=is_raw):
         if header and _is_header_again(cells, header):
             continue
@@ -158,7 +160,7 @@ def _named_columns(
     is_pair = len(spoken) == 2 and contents.are_forms(_pairs(rows, *spoken))
     if (len(spoken) == 1 or is_pair) and "file_name" not in header:
         roles |= dict(zip(("text", "normalised_text"), spoken, strict=False))
-        message = f'"{header[spoken[-1]]}" is taken for the transcript. {columns.advice("NAME")}'
+        message = f'"{header[spoken[-1]]}" is taken for the transcript. {columns.ADVICE}'
         scan.report("guess", None, origin, message)
     elif unread := [name for at, name in enumerate(header) if at in others or name == "duration"]:
         columns.report_no_text(scan, origin, unread)

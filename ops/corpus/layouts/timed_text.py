@@ -6,7 +6,7 @@ from itertools import pairwise
 from voxrecipe.runner.api import UserError
 
 _NUMBER = r"\d{1,15}(?:\.\d+)?"
-_LINE = re.compile(rf"({_NUMBER})([ \t]+)({_NUMBER})[ \t]+(\S.*)")
+_LINE = re.compile(rf"({_NUMBER})(\s+)({_NUMBER})\s+(\S.*)")
 _SCORE = re.compile(r"\s+-?\d+\.\d+(?:\s.*)?$")
 _SILENCES = frozenset({"sil", "sp", "pau", "h#", "<s>", "</s>", "!enter", "!exit", "<sil>"})
 _FULL_CONTEXT = re.compile(r"\^.*-.*\+.*=")

@@ -1,6 +1,7 @@
 """The part of a file that a row's times mean."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 from voxrecipe.ops.corpus.layouts.columns import canonical
@@ -9,6 +10,8 @@ from voxrecipe.ops.corpus.scan import Scan
 
 ROLES = frozenset({"start", "end", "start_ms", "end_ms", "start_sample", "end_sample"})
 
+_ENDS = ("start", "end")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,\s]\d{3})+")
 _FEWEST_SAMPLES = 400
 _MOST = 1e12
 
@@ -22,28 +25,28 @@ def has_stop(scan: Scan, names: Sequence[str], roles: Mapping[str, int]) -> bool
 def part_of(values: Mapping[str, object], *, has_stop: bool = False) -> Part | None:
     """None for the whole file. Raises ValueError, with a message, for times that make no sense."""
 
-    def times(*roles: str) -> list[float | None]:
-        return [number(values.get(role), role) for role in roles]
+    def span(unit: str, *, is_count: bool) -> tuple[float, float | None] | None:
+        start, end = (number(values.get(role + unit), role + unit, is_count) for role in _ENDS)
+        if values.get(f"start{unit}") == "" and end is not None:
+            raise ValueError("has an end, but no start")
+        return None if start is None and end is None else (start or 0.0, end)
 
-    start, end = times("start_sample", "end_sample")
-    if start is not None or end is not None:
-        return between(start or 0, end, in_samples=True)
-    start, end = times("start_ms", "end_ms")
-    if start is not None or end is not None:
-        return between((start or 0) / 1000, None if end is None else end / 1000)
-
-    start, end = times("start", "end")
-    if start is None and end is None:
+    if found := span("_sample", is_count=True):
+        return between(*found, in_samples=True)
+    if found := span("_ms", is_count=True):
+        return between(found[0] / 1000, None if found[1] is None else found[1] / 1000)
+    if not (found := span("", is_count=False)):
         return None
-    start, [duration] = start or 0.0, times("duration")
+    (start, end), duration = found, number(values.get("duration"), "duration")
     if end is None:
         return between(start, start + duration if duration else None)
+    if has_stop and start == end:
+        return None  # SpeechBrain's way to say the whole file.
     if has_stop and start.is_integer() and end.is_integer():
-        if start == end:
-            return None
-        length = end - start
-        if length > duration + 1 if duration else length >= _FEWEST_SAMPLES:
-            return between(start, end, in_samples=True)
+        # Its duration is the part's or the whole file's.
+        fits_seconds = duration and (end <= duration + 1 or abs(end - start - duration) <= 1)
+        if not fits_seconds and (duration or end - start >= _FEWEST_SAMPLES):
+            return between(*(span("", is_count=True) or found), in_samples=True)
     return between(start, end)
 
 
@@ -57,8 +60,10 @@ def between(
     return Part(abs(start), end, in_samples, channel)
 
 
-def number(value: object, role: str) -> float | None:
-    """Also takes `1,5` and `01:02.5`."""
+def number(value: object, role: str, is_count: bool = False) -> float | None:
+    """Also takes `1,5` and `01:02.5`, and in a count the marks between thousands."""
+    if is_count and isinstance(value, str) and _GROUPED.fullmatch(value):
+        value = re.sub(r"\D", "", value)
     if value is None or value == "":
         return None
     try:

@@ -107,7 +107,7 @@ def test_kaldis_text_is_read_without_the_rest_of_its_folder(read):
     ("name", "content", "text"),
     [
         ("a.lab", "0 100000 sil\n100000 5000000 good -12.5\n5000000 9000000 day\n", "good day"),
-        ("a.lab", "0 9000000 good day\n", "good day"),
+        ("a.lab", "0\u00a09000000 good day\n", "good day"),
         ("a.txt", "0.500000\t1.250000\tgood day\n", "good day"),
         ("a.txt", "1914 1918 were the years\n", "1914 1918 were the years"),
         ("a.txt", "0 1 2 3\n", "0 1 2 3"),

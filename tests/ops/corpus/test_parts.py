@@ -77,6 +77,13 @@ LISTS = {
             lambda n, a, b: f"u{n},3.0,$data_root/talk.wav,{a * RATE:.0f},{b * RATE:.0f},ann,Hi",
         )
     },
+    "speechbrain from a spreadsheet": {
+        "train.csv": table(
+            "wav;ID;duration;start;stop;spk_id;wrd",
+            lambda n, a, b: f"talk.wav;u{n};3;{a * RATE:,.0f};{b * RATE:,.0f};ann;Hi",
+        )
+    },
+    "stop in seconds": {"manifest.jsonl": lines(lambda a, b: {"start": a, "stop": b})},
     "kaldi": KALDI,
     "supervisions": LHOTSE,
     "cuts": {"cuts.json": json.dumps(CUTS, indent=2)},

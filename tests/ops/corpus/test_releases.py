@@ -68,7 +68,7 @@ TREES = {
     ),
     "fleurs": ({"dev.tsv": FLEURS, "audio/dev/101.wav": None}, [(None, "two 2")]),
     "fleurs from lhotse": (
-        {"metadata/uz_uz/dev.tsv": FLEURS, "fleurs/uz_uz/dev/101.wav": None},
+        {"metadata/uz_uz/dev.tsv": FLEURS, "uz_uz/dev/101.wav": None},
         [(None, "two 2")],
     ),
     "css10": (
