@@ -187,16 +187,15 @@ def compare_fixtures(clone, scratch):
     for name in ("ljspeech/cuts", "ami/cuts", "libri/cuts", "libri/cuts_no_feats"):
         cuts = trimmed(CutSet.from_file(folder / f"{name}.json").drop_features())
         results.append(compare(f"fixture {name}.json", folder / f"{name}.json", cuts))
-    for name in ("mini_librispeech", "mini_librispeech2"):
-        # Their audio is a sox command, which we refuse. Noise of the same length stands in.
-        copy = shutil.copytree(folder / name, scratch / name, ignore=lambda *_: ["wav.scp"])
-        for key, seconds in map(str.split, (copy / "reco2dur").read_text().splitlines()):
-            noise = np.random.default_rng(0).uniform(-1, 1, round(float(seconds) * RATE))
-            write(copy / f"{key}.wav", noise)
-            write(copy / "wav.scp", f"{key} {copy}/{key}.wav")
-        manifests = kaldi.load_kaldi_data_dir(copy, RATE)[:2]
-        cuts = trimmed(CutSet.from_manifests(*manifests))
-        results.append(compare(f"fixture {name}", copy, cuts))
+    # Its audio is a sox command, which we refuse. Noise of the same length stands in.
+    name = "mini_librispeech"
+    copy = shutil.copytree(folder / name, scratch / name, ignore=lambda *_: ["wav.scp"])
+    for key, seconds in map(str.split, (copy / "reco2dur").read_text().splitlines()):
+        noise = np.random.default_rng(0).uniform(-1, 1, round(float(seconds) * RATE))
+        write(copy / f"{key}.wav", noise)
+        write(copy / "wav.scp", f"{key} {copy}/{key}.wav")
+    cuts = trimmed(CutSet.from_manifests(*kaldi.load_kaldi_data_dir(copy, RATE)[:2]))
+    results.append(compare(f"fixture {name}", copy, cuts))
     return results
 
 

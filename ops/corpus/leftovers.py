@@ -11,7 +11,7 @@ PACKED = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".parquet")
 
 _PAPERS = re.compile(
     r"readme|licen[cs]e|copying|notice|books|chapters|speakers|info\.txt$|\.(original|book|trans)\."
-    r"|\.(md|pdf|docx?|rtf|html?|png|jpe?g|svg|ya?ml|lock|log|py|ipynb|sh|ini|db)$",
+    r"|\.(md|pdf|docx?|rtf|html?|png|jpe?g|svg|ya?ml|lock|log|py|ipynb|sh|ini|db|srt|vtt)$",
     re.IGNORECASE,
 )
 """What comes with a corpus, and holds no clips or transcripts."""
