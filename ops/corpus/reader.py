@@ -2,21 +2,15 @@
 
 import os
 import unicodedata
-from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from voxrecipe.ops.corpus import leftovers, paths, speakers
 from voxrecipe.ops.corpus.dataset import MANIFEST, read_header
-from voxrecipe.ops.corpus.indexes import FORMATS, find_indexes, format_of, is_pairs, read_index
 from voxrecipe.ops.corpus.layouts.columns import require_roles
-from voxrecipe.ops.corpus.layouts.folders import BESIDE, add_transcripts, one_microphone
-from voxrecipe.ops.corpus.layouts.pairs import named_as_turns, read_pairs, read_turns
 from voxrecipe.ops.corpus.records import Clip, Corpus, Layout, Microphone, Reading
 from voxrecipe.ops.corpus.scan import ColumnMap, Row, Scan
 from voxrecipe.ops.corpus.text import has_words
 from voxrecipe.runner.api import (
-    Obstacle,
     UsageError,
     UserError,
     count,
@@ -24,25 +18,9 @@ from voxrecipe.runner.api import (
     is_url,
     printable,
     require_paths,
-    walk_folder,
 )
 
-_UNREAD = {
-    **dict.fromkeys(leftovers.PACKED, 'Unpack it with the op "fetch"'),
-    **dict.fromkeys((".7z", ".rar"), "Unpack it"),
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV in UTF-8"),
-    ".arrow": 'Save it as parquet, and unpack that with the op "fetch"',
-}
-_PACKED_INDEXES = (".jsonl.gz", ".json.gz", "metadata.parquet")
 _SAMPLE_CHARACTERS = 80
-
-
-class _Opened(NamedTuple):
-    scan: Scan
-    indexes: list[str]
-    layout: Layout | None
-    """None until the rows are read, unless it was given or the indexes settle it."""
-    obstacles: Mapping[str, Obstacle] = {}
 
 
 def read_corpus(
@@ -59,22 +37,24 @@ def read_corpus(
 
     A fault of one clip is a finding. A corpus that cannot be understood raises `UserError`.
     """
+    # Imported late, so that `validate` loads no layout.
+    from voxrecipe.ops.corpus.opening import is_stray, open_corpus, read_rows
+
     if is_url(str(path)):
         require_paths([path])
     require_roles(columns or {})
     path = os.path.abspath(path)
     root = Path(path if os.path.isdir(path) else os.path.dirname(path))
     header = read_header(root)
-    scan, indexes, found, obstacles = _open(path, layout, encoding, pairs_file, columns)
-    found, rows = _read_rows(scan, indexes, found, microphone)
-    if not rows and not layout and found in FORMATS and scan.audio and "/" in indexes[0]:
-        # A toolkit's lists from another machine, left in a folder of clips.
+    scan, indexes, found, obstacles = open_corpus(path, layout, encoding, pairs_file, columns)
+    found, rows = read_rows(scan, indexes, found, microphone)
+    if not layout and is_stray(scan, indexes, found, rows):
         fault = "names no audio that is here, so the folders are read without it"
         scan = Scan(path, scan.files, encoding, columns)
         scan.report("unused-transcript", None, indexes[0], fault)
         scan.used.update(indexes)
         indexes = []
-        found, rows = _read_rows(scan, indexes, None, microphone)
+        found, rows = read_rows(scan, indexes, None, microphone)
     if speaker_pattern:
         speakers.by_pattern(scan, rows, speaker_pattern)
     else:
@@ -106,14 +86,16 @@ def named_files(
     columns: ColumnMap | None = None,
 ) -> list[str]:
     """For `Op.reads`: the files that a corpus names, but that `path` does not contain."""
+    from voxrecipe.ops.corpus.opening import open_corpus, read_rows
+
     path = os.path.abspath(path)
     try:
         if os.path.isdir(path) and _is_self_contained(Path(path)):
             return []
-        scan, indexes, layout, _ = _open(path, layout, encoding, pairs_file, columns)
+        scan, indexes, layout, _ = open_corpus(path, layout, encoding, pairs_file, columns)
         if not indexes:
             return [] if os.path.isdir(path) else list(map(scan.absolute, scan.files))
-        _, rows = _read_rows(scan, indexes, layout, "both")
+        _, rows = read_rows(scan, indexes, layout, "both")
     except UserError:
         return []  # The step reports it.
     audio = [row.path for row in rows if not row.part]
@@ -129,83 +111,6 @@ def _is_self_contained(folder: Path) -> bool:
         return False
     manifest = (folder / MANIFEST).read_bytes()
     return manifest.count(b'"audio":"audio/') == manifest.count(b"{")
-
-
-def _open(
-    path: str,
-    layout: Layout | None,
-    encoding: str,
-    pairs_file: str | None,
-    columns: ColumnMap | None,
-) -> _Opened:
-    root, name = os.path.split(path)
-    if os.path.isfile(path):
-        if not name.endswith(_PACKED_INDEXES) and (advice := _UNREAD.get(paths.suffix(name))):
-            raise UsageError(
-                f"{path}: not a folder of clips or a text file that lists them. {advice}."
-            )
-        if not paths.is_audio(name):
-            scan = Scan(root, [], encoding, columns)
-            return _Opened(scan, [name], layout or format_of(scan, name))
-        beside = (paths.stem(name) + ending for ending in BESIDE[1:])
-        files = [name, *(file for file in beside if os.path.isfile(os.path.join(root, file)))]
-        return _Opened(Scan(root, files, encoding), [], "plain")
-    try:
-        files, obstacles = walk_folder(path)
-    except OSError as error:
-        raise UsageError(f"{error.filename.rstrip('/')}: {error.strerror}.") from error
-    if read_header(Path(path)):
-        return _Opened(Scan(path, files, "utf-8"), [MANIFEST], "manifest")
-    scan = Scan(path, files, encoding, columns)
-    if pairs_file:
-        index = os.path.join(path, pairs_file).removeprefix(scan.prefix)
-        return _Opened(scan, [index], "instructs2s", obstacles)
-    return _Opened(scan, *find_indexes(scan, layout), obstacles)
-
-
-def _read_rows(
-    scan: Scan, indexes: list[str], layout: Layout | None, microphone: Microphone
-) -> tuple[Layout, list[Row]]:
-    if not indexes:
-        if layout == "instructs2s" or (layout is None and named_as_turns(scan.audio)):
-            return "instructs2s", add_transcripts(scan, read_turns(scan), scan.others)
-        rows = [Row(path, path) for path in one_microphone(scan, scan.audio, microphone)]
-        if layout != "plain":
-            speakers.by_folder(scan, rows)
-        rows = add_transcripts(scan, rows, scan.others)
-        return layout or ("speakers" if any(row.speaker for row in rows) else "plain"), rows
-    if layout == "instructs2s" or (layout is None and is_pairs(indexes[0])):
-        return "instructs2s", add_transcripts(scan, read_pairs(scan, indexes[0]), scan.others)
-
-    listed = {}
-    for index in indexes:
-        found, listed[index] = read_index(scan, index, layout)
-    rows = [row for part in listed.values() for row in part]
-    if layout in FORMATS or "/" not in indexes[0]:
-        return found, rows
-    loose = _read_beside_indexes(scan, indexes, rows)
-    for index, part in listed.items():
-        nameless = speakers.by_convention(scan, [row for row in part if not row.speaker])
-        folder = index.partition("/")[0]
-        if nameless and (len(indexes) > 1 or loose) and paths.may_be_speaker(folder):
-            scan.tell("speakers", 'the top folders, unless "speaker_pattern" says otherwise')
-            for row in nameless:
-                row.speaker = folder
-    return found, rows + loose
-
-
-def _read_beside_indexes(scan: Scan, indexes: list[str], rows: list[Row]) -> list[Row]:
-    """Where only some speakers' folders have an index, the others are still speakers."""
-    indexed, listed = tuple(map(paths.folder_of, indexes)), {row.path for row in rows}
-    loose = [
-        Row(path, path)
-        for path in scan.audio
-        if not path.startswith(indexed) and path not in listed
-    ]
-    if not loose:
-        return []
-    speakers.by_folder(scan, loose)
-    return add_transcripts(scan, loose, [p for p in scan.others if not p.startswith(indexed)])
 
 
 def _give_ids(rows: list[Row]) -> None:

@@ -1,7 +1,6 @@
 """The files of one corpus: read them, find the audio that a row names, and collect findings."""
 
 import codecs
-import gzip
 import os
 import unicodedata
 import zlib
@@ -82,7 +81,11 @@ class Scan:
         self.used.add(path)
         try:
             content = paths.read_bytes(self.absolute(path))
-            return gzip.decompress(content) if path.endswith(".gz") else content
+            if not path.endswith(".gz"):
+                return content
+            import gzip
+
+            return gzip.decompress(content)
         except (OSError, EOFError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
             raise UserError(f"{path}: cannot be read ({reason})") from error

@@ -16,7 +16,7 @@ _CONVENTIONS = {
     "VCTK": re.compile(r"/(?P<speaker>[ps]\d+)/\1_\d+[^/]+$"),
     # Several readers share each book under `mix`, and nothing says who reads which clip.
     "M-AILABS": re.compile(r"/(?:(?:fe)?male/(?P<speaker>[^/]+)|mix)/[^/]+/wavs/[^/]+$"),
-    "WebDataset": re.compile(r"/shards/(?P<speaker>)"),
+    "WebDataset": re.compile(r"/shards/(?:.*/)?[^/]*\d{3}/(?P<speaker>)"),
 }
 _GROUP = re.compile(
     r"aac|flac|m4a|mp3|ogg|opus|sph|wav\d.*|(fe)?male|by_book|.+[-_](train|dev|test)([-_].*)?",

@@ -121,8 +121,8 @@ def _add_json(scan: Scan, texts: list[str], rows: list[Row]) -> None:
         roles = columns.assign(keys, scan.columns, among=("text", "normalised_text", "speaker"))
         columns.tell(scan, "the .json files", roles, list(fields), keys)
         values = {role: str(fields[keys[at]]) for role, at in roles.items()}
-        row.text = values.get("normalised_text") or values.get("text", row.text)
-        row.speaker = values.get("speaker", row.speaker)
+        row.text = values.get("normalised_text") or values.get("text") or row.text
+        row.speaker = values.get("speaker") or row.speaker
 
 
 def _is_chapter(scan: Scan, path: str) -> bool:
