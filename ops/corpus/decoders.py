@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from voxrecipe.ops.corpus.paths import AUDIO_SUFFIXES, SNDFILE_SUFFIXES, read_bytes, suffix
+from voxrecipe.ops.corpus.paths import AUDIO_SUFFIXES, SNDFILE_SUFFIXES, suffix
 from voxrecipe.runner.api import ItemError
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def open_file(path: str | Path) -> Iterator[Decoder]:
         known = ", ".join(sorted(AUDIO_SUFFIXES))
         raise AudioError(path, "undecodable", f"not a kind of audio that voxrecipe reads ({known})")
     try:
-        head = read_bytes(path, _SPHERE_HEAD)
+        with open(path, "rb", buffering=0) as file:
+            head = file.read(_SPHERE_HEAD)
     except OSError as error:
         raise AudioError(path, "missing-audio", f"cannot be read ({error.strerror})") from error
     if not head:

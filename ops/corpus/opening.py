@@ -59,7 +59,7 @@ def open_corpus(
     except OSError as error:
         raise UsageError(f"{error.filename.rstrip('/')}: {error.strerror}.") from error
     if read_header(Path(path)):
-        return Opened(Scan(path, files, "utf-8"), [MANIFEST], "manifest")
+        return Opened(Scan(path, files, "utf-8"), [MANIFEST], "manifest", obstacles)
     scan = Scan(path, files, encoding, columns)
     if pairs_file:
         index = os.path.join(path, pairs_file).removeprefix(scan.prefix)

@@ -65,6 +65,7 @@ def read_corpus(
         leftovers.report_obstacles(scan, obstacles, has_index=bool(indexes))
         leftovers.report_unread(scan, has_index=bool(indexes))
 
+    scan.special.update(path for path, kind in obstacles.items() if kind == "special file")
     clips = _clips(scan, rows)
     if not clips and not any(finding.severity == "error" for finding in scan.findings):
         fault = (
@@ -131,6 +132,9 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
             scan.report("duplicate-id", clip, row.origin, f"already listed at {origins[clip]}")
             continue
         origins[clip] = row.origin
+        if row.path in scan.special:
+            scan.report("undecodable", clip, row.origin, "not a regular file")
+            continue
         if row.text is None:
             if transcribed:
                 scan.report("no-transcript", clip, row.origin, "has no transcript, unlike others")

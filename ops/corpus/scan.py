@@ -49,6 +49,8 @@ class Scan:
         self.findings: list[Finding] = []
         self.speaker_doubts: list[Finding] = []
         """Findings, unless a pattern goes on to name the speakers."""
+        self.special: set[str] = set()
+        """FIFOs and devices, which would hang whoever opened them."""
         self.used: set[str] = set()
         """The files, other than audio, that were read or are otherwise accounted for."""
         self.told: dict[str, dict[str, None]] = defaultdict(dict)
@@ -196,12 +198,15 @@ class Scan:
             listing = self._listings[folder] = defaultdict(list)
             place = self._existing(self.absolute(folder))
             try:
-                names = sorted(filter(paths.is_audio, os.listdir(place)))
+                with os.scandir(place) as entries:
+                    audio = {entry.name: entry for entry in entries if paths.is_audio(entry.name)}
             except (OSError, ValueError):
                 return listing
             prefix = self._tidy_folder(place)
-            for name in names:
+            for name in sorted(audio):
                 listing[_loose(name)].append(prefix + name)
+                if not audio[name].is_file(follow_symlinks=False) and _is_special(audio[name]):
+                    self.special.add(prefix + name)
         return listing
 
     def _existing(self, folder: str) -> str:
@@ -239,6 +244,10 @@ class Scan:
             else:
                 good.append(path)
         return good
+
+
+def _is_special(entry: os.DirEntry[str]) -> bool:
+    return os.path.exists(entry) and not os.path.isfile(entry)
 
 
 def _not_text(fault: str) -> UserError:

@@ -1,5 +1,6 @@
 """What could be misread is read rightly, or named, and a setting settles it."""
 
+import os
 import unicodedata
 
 import pytest
@@ -143,6 +144,12 @@ def test_utf8_under_another_encoding_is_reported(read):
 def test_a_folder_is_found_in_another_case_or_form(tmp_path, file, row, clip):
     corpus = read_corpus(tree(tmp_path, file, **{"metadata.csv": f"{row}|Hi"}))
     assert ([each.id for each in corpus.clips], corpus.findings) == ([clip], [])
+
+
+def test_a_fifo_is_no_clip(tmp_path):
+    os.mkfifo(tree(tmp_path, "a.wav", **{"metadata.csv": "a|One\nb|Two"}) / "b.wav")
+    for path in (tmp_path, tmp_path / "metadata.csv"):
+        assert faults(read_corpus(path)) == [("undecodable", "b", "metadata.csv:2")]
 
 
 def test_folders_that_link_to_each_other_are_listed_once(tmp_path):
