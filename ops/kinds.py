@@ -3,8 +3,12 @@
 from voxrecipe.runner.api import Kind
 
 # The suffix chooses the decoder. libsndfile, which is librosa's, gets what it can seek in exactly.
-SNDFILE_SUFFIXES = frozenset({".aif", ".aiff", ".flac", ".oga", ".ogg", ".opus", ".wav"})
-FFMPEG_SUFFIXES = frozenset({".aac", ".m4a", ".mp3", ".mp4", ".webm"})
+SNDFILE_SUFFIXES = frozenset(
+    {".aif", ".aiff", ".au", ".caf", ".flac", ".oga", ".ogg", ".opus", ".sph", ".w64", ".wav"}
+)
+FFMPEG_SUFFIXES = frozenset(
+    {".aac", ".amr", ".m4a", ".m4b", ".mka", ".mp3", ".mp4", ".webm", ".wma"}
+)
 AUDIO_SUFFIXES = SNDFILE_SUFFIXES | FFMPEG_SUFFIXES
 
 DATASET = Kind("dataset", unit="clip", unit_suffixes=AUDIO_SUFFIXES)

@@ -11,7 +11,8 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from voxrecipe.ops.corpus.paths import AUDIO_SUFFIXES, SNDFILE_SUFFIXES, suffix
+from voxrecipe.ops.corpus.paths import suffix
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES, SNDFILE_SUFFIXES
 from voxrecipe.runner.api import ItemError
 
 if TYPE_CHECKING:

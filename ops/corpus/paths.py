@@ -6,10 +6,7 @@ import re
 import stat
 from pathlib import Path
 
-from voxrecipe.ops import kinds
-
-SNDFILE_SUFFIXES = kinds.SNDFILE_SUFFIXES | {".au", ".caf", ".sph", ".w64"}
-AUDIO_SUFFIXES = kinds.AUDIO_SUFFIXES | SNDFILE_SUFFIXES | {".amr", ".m4b", ".mka", ".wma"}
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
 """Names that say what a folder holds, not who speaks. An id leaves them out."""

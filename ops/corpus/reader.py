@@ -10,6 +10,7 @@ from voxrecipe.ops.corpus.layouts.columns import require_roles
 from voxrecipe.ops.corpus.records import Clip, Corpus, Layout, Microphone, Reading
 from voxrecipe.ops.corpus.scan import ColumnMap, Row, Scan
 from voxrecipe.ops.corpus.text import has_words
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 from voxrecipe.runner.api import (
     UsageError,
     UserError,
@@ -71,7 +72,7 @@ def read_corpus(
         fault = (
             f"{scan.absolute(indexes[0])}: lists no clips."
             if indexes
-            else f"{path}: holds no audio files ({', '.join(sorted(paths.AUDIO_SUFFIXES))})."
+            else f"{path}: holds no audio files ({', '.join(sorted(AUDIO_SUFFIXES))})."
         )
         raise UsageError("\n  ".join([fault, *first_few(scan.findings, 5)]))
     reading = _reading(scan, found, indexes, clips)

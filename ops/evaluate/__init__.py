@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from voxrecipe.ops import families
-from voxrecipe.ops.corpus import named_files
 from voxrecipe.ops.evaluate.params import EvaluateParams, require_encoder, require_fit
 from voxrecipe.ops.kinds import REPORT
 from voxrecipe.runner.api import Op, Outcome, Output, Step
@@ -20,7 +19,7 @@ def _reads(params: EvaluateParams) -> Iterable[str]:
     yield from families.files_beside(params.model)
     yield from families.files_beside(params.speaker_encoder)
     if params.data:
-        yield from named_files(params.data, layout=params.layout, encoding=params.encoding)
+        yield from params.files_named_by(params.data)
 
 
 def _run(params: EvaluateParams, step: Step) -> Outcome:

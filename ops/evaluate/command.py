@@ -30,6 +30,7 @@ _OPTIONS = {
     "seed": ("N", "decides the voice's noise"),
     "layout": ("NAME", "how the corpus is arranged, if that is in doubt"),
     "encoding": ("NAME", "of the transcripts and lists; default: utf-8"),
+    "speaker_pattern": ("PATTERN", "where a clip's path names its speaker"),
     "on_error": ("fail|skip", "what to do about a bad clip; default: fail"),
     "junit": ("FILE.xml", "also write the bounds as JUnit XML"),
 }

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from voxrecipe.ops import families
-from voxrecipe.ops.corpus import read_corpus
 from voxrecipe.ops.evaluate.params import RATES, EvaluateParams, require_fit
 from voxrecipe.ops.evaluate.verdict import Bound, Verdict
 from voxrecipe.ops.families import Family
@@ -40,7 +39,10 @@ def _family(params: EvaluateParams, step: Step | None) -> Family:
 def _job(params: EvaluateParams, console: Console, step: Step | None) -> ScoringJob:
     corpus = None
     if params.data:
-        corpus = read_corpus(params.data, layout=params.layout, encoding=params.encoding)
+        corpus = params.read_corpus(params.data)
+        corpus.announce(console)
+        if step:
+            step.show(corpus.reading.table())
     job = ScoringJob(
         model=params.model,
         corpus=corpus,

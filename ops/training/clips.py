@@ -22,7 +22,7 @@ class Rejects:
     """Collects a corpus's bad clips, so that all of them are reported at once."""
 
     def __init__(self, corpus: Corpus) -> None:
-        self._root = corpus.root
+        self._corpus, self._root = corpus, corpus.root
         self._rows = [(f.origin, f.clip or "", f.message) for f in corpus.errors]
 
     def add(self, clip: Clip, reason: str) -> None:
@@ -30,6 +30,8 @@ class Rejects:
 
     def report(self, step: Step, title: str, on_error: str, notes: Sequence[str] = ()) -> None:
         """Fail or warn, as `on_error` says. `notes` sum up faults that many clips share."""
+        self._corpus.announce(step)
+        step.show(self._corpus.reading.table(f"How {printable(self._root.name)} was read"))
         if not self._rows:
             return
         columns = ["where", "clip", "reason"]

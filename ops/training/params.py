@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from voxrecipe.ops.corpus import Corpus, CorpusParams, Layout, OnError, named_files, read_corpus
+from voxrecipe.ops.corpus import Corpus, CorpusParams, Layout, OnError
+from voxrecipe.ops.corpus.params import Columns, MicrophoneChoice, SpeakerPattern
 from voxrecipe.ops.kinds import DATASET
 from voxrecipe.ops.optim.settings import OptimizerChoice
 from voxrecipe.runner.api import (
@@ -185,14 +186,20 @@ class AudioTaskParams(TrainingParams, kw_only=True, frozen=True):
     data: Annotated[str, source("The speech to train on: a dataset, or any corpus.", DATASET)]
     layout: Annotated[Layout | None, param("As for `resample`, if `data` is a corpus.")] = None
     encoding: Annotated[str, param("As for `resample`, if `data` is a corpus.")] = "utf-8"
+    speaker_pattern: SpeakerPattern = None
+    columns: Columns = msgspec.field(default_factory=dict)
+    microphone: MicrophoneChoice = "mic1"
     on_error: OnError = "fail"
 
     def read_data(self) -> Corpus:
-        return read_corpus(self.data, layout=self.layout, encoding=self.encoding)
+        return self._corpus_params().read_corpus(self.data)
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
-        yield from CorpusParams(encoding=self.encoding).corpus_problems()
+        yield from self._corpus_params().corpus_problems()
 
     def named_files(self) -> Iterable[str]:
-        return named_files(self.data, layout=self.layout, encoding=self.encoding)
+        return self._corpus_params().files_named_by(self.data)
+
+    def _corpus_params(self) -> CorpusParams:
+        return msgspec.convert(self, CorpusParams, from_attributes=True)

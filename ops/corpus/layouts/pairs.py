@@ -4,10 +4,11 @@ import re
 
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.corpus.scan import Row, Scan
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 
 _TURN = re.compile(r"(.+)-(\d{1,9})-(user|assistant)\.\w+")
 # A path ends at its suffix, so that it may hold spaces.
-_AFTER_SUFFIX = "|".join(f"(?<={re.escape(suffix)})" for suffix in sorted(paths.AUDIO_SUFFIXES))
+_AFTER_SUFFIX = "|".join(f"(?<={re.escape(suffix)})" for suffix in sorted(AUDIO_SUFFIXES))
 _SEPARATOR = re.compile(rf'(?:{_AFTER_SUFFIX})[\s,;|"]+', re.IGNORECASE)
 
 
