@@ -22,9 +22,9 @@ from gguf import GGUFReader
 
 from voxrecipe.cpp_check import Encoder, build_info
 from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.families.speaker_encoder.clips import clips_in
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
-from voxrecipe.ops.verify.clips import clips_in
 
 CONFIG = EcapaConfig()
 MEMORY_PROBE = """

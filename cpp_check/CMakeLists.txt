@@ -13,17 +13,22 @@ add_library(voxrecipe STATIC
   src/crc32.cpp
   src/encoder.cpp
   src/fft.cpp
+  src/file_bytes.cpp
   src/findings.cpp
   src/gguf_file.cpp
   src/graph.cpp
   src/header_scan.cpp
+  src/layouts.cpp
   src/mel.cpp
   src/metadata.cpp
   src/network.cpp
   src/origin.cpp
   src/parity.cpp
+  src/port_rules.cpp
   src/record.cpp
-  src/values.cpp)
+  src/scan.cpp
+  src/values.cpp
+  src/weights.cpp)
 add_library(voxrecipe::voxrecipe ALIAS voxrecipe)
 target_compile_features(voxrecipe PUBLIC cxx_std_17)
 target_include_directories(voxrecipe PUBLIC include)

@@ -21,6 +21,7 @@ class Report:
     evidence: Literal["checkpoint", "stored_probe", "none"]
     checks: list[Check]
     layers: list[LayerError]
+    layout: str
     text: str
 
 class Encoder:
@@ -30,7 +31,7 @@ class Encoder:
     max_samples: int
     def embed(self, pcm: NDArray[np.float32], threads: int, /) -> NDArray[np.float32]: ...
     def trace(
-        self, pcm: NDArray[np.float32], threads: int, /
+        self, pcm: NDArray[np.float32], threads: int, in_f32: bool, /
     ) -> dict[str, NDArray[np.float32]]: ...
 
 class Checked:
@@ -38,6 +39,11 @@ class Checked:
     encoder: Encoder | None
 
 def check_file(
-    path: bytes, strict: bool, max_error: float | None, reference: Reference | None, /
+    path: bytes,
+    strict: bool,
+    max_error: float | None,
+    reference: Reference | None,
+    encoder_only: bool,
+    /,
 ) -> Checked: ...
 def build_info() -> tuple[str, list[str]]: ...

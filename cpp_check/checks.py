@@ -38,6 +38,8 @@ class FileReport(msgspec.Struct, frozen=True):
     layers: list[LayerError]
     text: str
     """The warnings, the failures and the verdict, as the terminal shows them."""
+    layout: str | None = None
+    """How a GGUF file spells the encoder: "voxrecipe", "llama.cpp", "spk_enc" and so on."""
 
 
 def verify(
@@ -46,12 +48,14 @@ def verify(
     reference: Reference | None = None,
     strict: bool = False,
     max_error: float | None = None,
+    encoder_only: bool = False,
 ) -> FileReport:
     """Check a GGUF speaker encoder. Whatever is wrong with the file is reported, never raised.
 
     With `strict`, warnings fail. `max_error` is a budget for the embedding's relative L2 error.
+    With `encoder_only`, the other tensors of a port's file are not scanned.
     """
-    return report_of(path, check_file(path, reference, strict, max_error))
+    return report_of(path, check_file(path, reference, strict, max_error, encoder_only))
 
 
 def report_of(path: str | os.PathLike[str], checked: _native.Checked) -> FileReport:
@@ -63,6 +67,7 @@ def report_of(path: str | os.PathLike[str], checked: _native.Checked) -> FileRep
         report.evidence,
         msgspec.convert(report.layers, list[LayerError], from_attributes=True),
         report.text,
+        report.layout or None,
     )
 
 
@@ -71,8 +76,9 @@ def check_file(
     reference: Reference | None = None,
     strict: bool = False,
     max_error: float | None = None,
+    encoder_only: bool = False,
 ) -> _native.Checked:
     require_build()
     from voxrecipe.cpp_check import _native
 
-    return _native.check_file(os.fsencode(path), strict, max_error, reference)
+    return _native.check_file(os.fsencode(path), strict, max_error, reference, encoder_only)

@@ -26,12 +26,14 @@ class ModelError(ValueError):
 class Encoder:
     """A GGUF speaker encoder that has passed `verify`, or else raises ModelError.
 
+    Of a port's file, only the encoder is read.
+
     It takes mono floats in [-1, 1] at `sample_rate`, and raises ValueError for audio that it
     cannot use. It releases the GIL. Calls to one encoder take turns, so give each thread its own.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, threads: int = 1) -> None:
-        checked = check_file(path)
+        checked = check_file(path, encoder_only=True)
         self.report = report_of(path, checked)
         if (native := checked.encoder) is None:
             raise ModelError(self.report)
@@ -46,9 +48,12 @@ class Encoder:
         """The voice vector, which is not normalised."""
         return self._native.embed(_mono(samples), self.threads)
 
-    def trace(self, samples: ArrayLike) -> dict[str, NDArray[np.float32]]:
-        """`mel`, `blocks.N`, `mfa`, `asp` and `embedding`, each as `[channels, frames]`."""
-        return self._native.trace(_mono(samples), self.threads)
+    def trace(self, samples: ArrayLike, *, in_f32: bool = False) -> dict[str, NDArray[np.float32]]:
+        """`mel`, `blocks.N`, `mfa`, `asp` and `embedding`, each as `[channels, frames]`.
+
+        `in_f32` widens the weights first, so that no activation is rounded.
+        """
+        return self._native.trace(_mono(samples), self.threads, in_f32)
 
 
 def _mono(samples: ArrayLike) -> NDArray[np.float32]:

@@ -4,6 +4,7 @@ import glob
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -64,6 +65,9 @@ def _snapshot(
             f"{name}: no such path, and it cannot be fetched from the Hugging Face hub ({cause}). "
             "Check the name, the revision and your login, or give a local folder."
         ) from error
+    # If no file matched, the client names the commit's folder without making it.
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
     if step is not None:
         step.record_revision(name, folder.name)
     return folder

@@ -16,4 +16,4 @@ cmake --build "$build" --parallel "${JOBS:-2}" --target voxrecipe-fuzz
 
 "$python" -m tests.cpp_check.mutations "$build/corpus"
 "$build/cpp_check/voxrecipe-fuzz" "$build/corpus" -artifact_prefix="$build/" \
-  -max_total_time="${1:-300}" -timeout=20 -malloc_limit_mb=256 -close_fd_mask=2 -print_final_stats=1
+  -max_total_time="${1:-600}" -timeout=20 -malloc_limit_mb=256 -close_fd_mask=2 -print_final_stats=1

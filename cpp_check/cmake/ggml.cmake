@@ -1,6 +1,21 @@
-# Provides the target `ggml`: the parent project's, a checkout of the user's, or the pinned release.
+# Provides the target `ggml`: the parent project's, an installed one, a checkout of the user's, or
+# the pinned release.
 
 if(TARGET ggml)
+  return()
+endif()
+
+option(VOXRECIPE_SYSTEM_GGML "Link the ggml that find_package finds" OFF)
+if(VOXRECIPE_SYSTEM_GGML)
+  if(NOT TARGET ggml::ggml)
+    find_package(ggml CONFIG REQUIRED)
+  endif()
+  if(NOT TARGET ggml::ggml-cpu)
+    message(FATAL_ERROR "The installed ggml has no CPU backend to link: it was built with "
+                        "GGML_BACKEND_DL. Use another, or turn VOXRECIPE_SYSTEM_GGML off.")
+  endif()
+  add_library(ggml INTERFACE IMPORTED)
+  target_link_libraries(ggml INTERFACE ggml::ggml-cpu ggml::ggml-base)
   return()
 endif()
 

@@ -1,13 +1,16 @@
 # The wheel carries the licence of everything that is linked into it.
 
 set(licenses voxrecipe/cpp_check/licenses)
-install(FILES "${ggml_SOURCE_DIR}/LICENSE" DESTINATION ${licenses} RENAME ggml.txt)
+# An installed ggml is its installer's to account for.
+if(ggml_SOURCE_DIR)
+  install(FILES "${ggml_SOURCE_DIR}/LICENSE" DESTINATION ${licenses} RENAME ggml.txt)
 
-# llamafile's notice is the comment at the top of its one file in ggml.
-file(READ "${ggml_SOURCE_DIR}/src/ggml-cpu/llamafile/sgemm.cpp" source LIMIT 4096)
-string(REGEX MATCH "^(//[^\n]*\n)+" notice "${source}")
-file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/llamafile.txt" "${notice}")
-install(FILES "${CMAKE_CURRENT_BINARY_DIR}/llamafile.txt" DESTINATION ${licenses})
+  # llamafile's notice is the comment at the top of its one file in ggml.
+  file(READ "${ggml_SOURCE_DIR}/src/ggml-cpu/llamafile/sgemm.cpp" source LIMIT 4096)
+  string(REGEX MATCH "^(//[^\n]*\n)+" notice "${source}")
+  file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/llamafile.txt" "${notice}")
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/llamafile.txt" DESTINATION ${licenses})
+endif()
 
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c

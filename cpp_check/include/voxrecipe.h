@@ -1,4 +1,5 @@
-// Check and run a Qwen3-TTS speaker encoder (ECAPA-TDNN) stored as GGUF.
+// Check and run a Qwen3-TTS speaker encoder (ECAPA-TDNN) stored as GGUF: by itself, or inside the
+// file of a port such as llama.cpp.
 //
 //   voxrecipe::Checked model = voxrecipe::check_file("encoder.gguf");
 //   if (!model.encoder) return complain(voxrecipe::to_text(model.report));
@@ -43,6 +44,9 @@ struct Report {
   Evidence evidence = Evidence::none;
   std::vector<Check> checks;
   std::vector<LayerError> layers;
+  // "voxrecipe", "llama.cpp", "spk_enc", "CrispASR", "codec.cpp" or "audio.cpp". Empty if the file
+  // shows no encoder.
+  std::string layout = {};
 };
 
 const char* to_string(Status status);
@@ -86,6 +90,7 @@ struct Options {
   bool strict = false;                   // Warnings fail.
   std::optional<double> max_error;       // A budget for the embedding's relative L2 error.
   const Reference* reference = nullptr;  // Without one, the probe stored in the file serves.
+  bool encoder_only = false;             // Leaves the other tensors of a port's file unread.
 };
 
 // ---- Running the model
@@ -115,6 +120,9 @@ class Encoder {
   // Every layer's output as [channels, frames], to compare another port with.
   Result<Layers> trace(const float* pcm, size_t samples, int threads = 1) const;
 
+  // The same with the weights widened to f32, so that no activation is rounded.
+  Result<Layers> trace_in_f32(const float* pcm, size_t samples, int threads = 1) const;
+
  private:
   std::shared_ptr<Network> network_;
 };
@@ -124,9 +132,10 @@ struct Checked {
   std::optional<Encoder> encoder;  // Present exactly when report.ok.
 };
 
+// A large file is mapped, and must not shrink during the call. The encoder keeps no hold on it.
 Checked check_file(const std::string& path, const Options& options = {});
 
-// The bytes are copied, so they may be freed on return.
+// The encoder's tensors are copied, so the bytes may be freed on return.
 Checked check_buffer(const void* data, size_t size, const Options& options = {});
 
 struct BuildInfo {

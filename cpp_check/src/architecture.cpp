@@ -1,6 +1,7 @@
 #include "architecture.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "bounds.h"
 
@@ -12,12 +13,14 @@ namespace {
 class Vote {
  public:
   // The usual value breaks a tie, and stands in when nothing votes.
-  Vote(int64_t usual, int64_t most) : most_(most), weights_{{usual, 1}} {}
+  Vote(int64_t usual, int64_t most) : usual_(usual), most_(most), weights_{{usual, 1}} {}
 
   Vote& add(int64_t value) {
     if (value >= 1 && value <= most_) weights_[value] += 2;
     return *this;
   }
+
+  int64_t usual() const { return usual_; }
 
   int64_t winner() const {
     const auto lighter = [](const auto& a, const auto& b) { return a.second < b.second; };
@@ -25,15 +28,15 @@ class Vote {
   }
 
  private:
-  int64_t most_;
+  int64_t usual_, most_;
   std::map<int64_t, int> weights_;
 };
 
 // What the tensors of a module say about its sizes. 0 where they say nothing.
 class Witness {
  public:
-  Witness(const GgufFile& file, const std::string& module)
-      : weight_(file.tensor(module + ".weight")), bias_(file.tensor(module + ".bias")) {}
+  Witness(const Weights& weights, const std::string& module)
+      : weight_(weights.tensor(module + ".weight")), bias_(weights.tensor(module + ".bias")) {}
 
   bool present() const { return weight_ || bias_; }
   int64_t bias() const { return bias_ ? ggml_nelements(bias_) : 0; }
@@ -51,34 +54,38 @@ class Witness {
 
 class Inference {
  public:
-  Inference(const GgufFile& file, Findings& findings) : file_(file), findings_(findings) {}
+  Inference(const GgufFile& file, const Weights& weights, const Metadata& metadata,
+            Findings& findings)
+      : file_(file), weights_(weights), metadata_(metadata), findings_(findings) {}
 
-  Architecture run(const Metadata& stated) {
-    const Witness first(file_, "blocks.0.conv"), mfa(file_, "mfa.conv"), fc(file_, "fc");
+  Architecture run() {
+    const Witness first(weights_, "blocks.0.conv"), mfa(weights_, "mfa.conv"), fc(weights_, "fc");
     Vote widths(512, bounds::kWidth);
     widths.add(first.out()).add(first.bias());
     for (int64_t n = 1; n <= bounds::kBlocks; ++n) {
       widths.add(in_block(n, "tdnn1.conv").bias()).add(in_block(n, "tdnn2.conv").bias());
     }
-    const int64_t channels = settle("channels", stated.channels, widths, "the blocks' tensors");
+    const int64_t channels = settle("channels", widths, "the blocks' tensors");
 
     Vote depths(3, bounds::kBlocks);
     depths.add(last_block_present()).add(mfa.bias() / channels);
-    model_.blocks = settle("n_blocks", stated.n_blocks, depths, "the tensors");
-    model_.n_mels = settle("n_mels", stated.n_mels, Vote(128, bounds::kMels).add(first.in()),
-                           "the inputs of blocks.0.conv.weight");
+    model_.blocks = settle("n_blocks", depths, "the tensors", 3);
+    model_.n_mels = settle("n_mels", Vote(128, bounds::kMels).add(first.in()),
+                           "the inputs of " + weights_.name_of("blocks.0.conv.weight"), 128);
     const int64_t embedding =
-        settle("embedding_dim", stated.embedding_dim,
-               Vote(1024, bounds::kWidth).add(fc.out()).add(fc.bias()), "fc.weight and fc.bias");
+        settle("embedding_dim", Vote(1024, bounds::kWidth).add(fc.out()).add(fc.bias()),
+               weights_.name_of("fc.weight") + " and " + weights_.name_of("fc.bias"));
 
-    model_.settings = stated.settings;
-    model_.settings.dilations = read_dilations(file_, model_.blocks, findings_);
+    model_.settings = metadata_.settings;
+    model_.settings.dilations = read_dilations();
     const auto& dilations = model_.settings.dilations;
 
     const int64_t joined = channels * model_.blocks;
-    const Witness query(file_, "asp.tdnn.conv"), scores(file_, "asp.conv");
+    const Witness query(weights_, "asp.tdnn.conv"), scores(weights_, "asp.conv");
     const int64_t attention =
-        Vote(128, bounds::kWidth).add(query.out()).add(query.bias()).add(scores.in()).winner();
+        settle("attention_channels",
+               Vote(128, bounds::kWidth).add(query.out()).add(query.bias()).add(scores.in()),
+               "the pooling's tensors");
 
     auto& convs = model_.convs;
     convs["blocks.0.conv"] = {channels, model_.n_mels,
@@ -91,12 +98,14 @@ class Inference {
     convs["asp.tdnn.conv"] = {attention, 3 * joined};
     convs["asp.conv"] = {joined, attention};
     convs["fc"] = {embedding, 2 * joined};
+    check_per_layer("widths", &Conv::out, bounds::kWidth);
+    check_per_layer("kernel_sizes", &Conv::kernel, bounds::kKernel);
     return model_;
   }
 
  private:
   Witness in_block(int64_t n, const char* module) const {
-    return {file_, block_name(n) + "." + module};
+    return {weights_, block_name(n) + "." + module};
   }
 
   int64_t last_block_present() const {
@@ -107,42 +116,95 @@ class Inference {
     return n;
   }
 
-  int64_t settle(const char* name, int64_t stated, Vote tensors, const char* witnesses) {
-    const int64_t size = tensors.add(stated).winner();
-    if (stated != 0 && stated != size) {
-      findings_.fail("metadata.shape", key(name), stated, ", but ", witnesses, " say ", size,
+  // Reports each key that contradicts the tensors. `constant` is what the ports' readers have
+  // built in, for a size that they neither read from a key nor take from the tensors.
+  int64_t settle(const char* setting, Vote tensors, const std::string& witnesses,
+                 int64_t constant = 0) {
+    const auto [first, end] = metadata_.stated.equal_range(setting);
+    const int64_t size = tensors.add(first == end ? constant : first->second.value).winner();
+    const std::string evidence = cat(", but ", escaped(witnesses), " say ", size);
+    for (auto stated = first; stated != end; ++stated) {
+      if (stated->second.value == size) continue;
+      findings_.fail("metadata.shape", stated->second.key, stated->second.value, evidence,
                      ". An exporter must take this key from the weights");
+    }
+
+    const Layout& layout = weights_.layout();
+    if (layout.is_ours() || metadata_.keys.count(setting)) return size;
+    const std::string subject = metadata_.subject(layout, setting);
+    if (subject != setting && size != tensors.usual()) {
+      findings_.fail("metadata.missing", subject, "absent, so readers take ", tensors.usual(),
+                     evidence);
+    } else if (constant != 0 && size != constant) {
+      findings_.fail("layout.constant", subject, "readers of this layout have ", constant,
+                     " built in", evidence);
     }
     return size;
   }
 
-  int64_t res2net_scale(int64_t channels) const {
+  std::vector<int64_t> read_dilations() const {
+    std::vector<int64_t> usual(model_.blocks + 2, 1);
+    std::iota(usual.begin(), usual.end() - 1, 1);
+    return read_per_layer(file_, metadata_, "dilations", model_.blocks, bounds::kDilation,
+                          findings_)
+        .value_or(usual);
+  }
+
+  void check_per_layer(const char* setting, int64_t Conv::* size, int64_t most) const {
+    const auto stated = read_per_layer(file_, metadata_, setting, model_.blocks, most, findings_);
+    if (!stated) return;
+    std::vector<int64_t> found = {model_.convs.at("blocks.0.conv").*size};
+    for (int64_t n = 1; n <= model_.blocks; ++n) {
+      // A block's kernel is that of its branches, and its width that of its other convolutions.
+      const bool of_branch = size == &Conv::kernel && model_.res2net_scale > 1;
+      found.push_back(
+          model_.convs.at(of_branch ? branch_name(n, 0) : block_name(n) + ".tdnn1.conv").*size);
+    }
+    found.push_back(model_.convs.at("mfa.conv").*size);
+    if (*stated == found) return;
+    findings_.fail("metadata.shape", metadata_.keys.at(setting), listed(*stated),
+                   ", but the tensors say ", listed(found));
+  }
+
+  int64_t res2net_scale(int64_t channels) {
     Vote scales(channels % 8 == 0 ? 8 : 1, bounds::kRes2NetScale);
+    // At a scale of 1 there are no branches. Only a key or the record tells that from their loss.
+    if (const auto exported = file_.texts(kDigestNamesKey)) {
+      const auto is_branch = [](const std::string& name) {
+        return name.find("res2net") != name.npos;
+      };
+      if (std::none_of(exported->begin(), exported->end(), is_branch)) scales.add(1);
+    }
     for (int64_t n = 1; n <= model_.blocks; ++n) {
       for (int64_t i = 0; i + 1 < bounds::kRes2NetScale; ++i) {
-        const Witness branch(file_, branch_name(n, i));
+        const Witness branch(weights_, branch_name(n, i));
         for (const int64_t width : {branch.bias(), branch.out()}) {
           if (width != 0 && channels % width == 0) scales.add(channels / width);
         }
       }
     }
-    return scales.winner();
+    const int64_t scale = settle("res2net_scale", scales, "the branches' tensors", 8);
+    if (channels % scale == 0) return scale;
+    findings_.fail("metadata.shape", metadata_.subject(weights_.layout(), "res2net_scale"), scale,
+                   " does not divide the ", channels, " channels");
+    return 1;
   }
 
   void add_block(int64_t n, int64_t channels) {
     const int64_t branches = model_.res2net_scale - 1, width = channels / model_.res2net_scale;
     Vote kernels(3, bounds::kKernel);
     for (int64_t i = 0; i < branches; ++i) {
-      kernels.add(Witness(file_, branch_name(n, i)).kernel(width));
+      kernels.add(Witness(weights_, branch_name(n, i)).kernel(width));
     }
     for (int64_t i = 0; i < branches; ++i) {
       model_.convs[branch_name(n, i)] = {width, width, kernels.winner(),
                                          model_.settings.dilations[n]};
     }
     const Witness down = in_block(n, "se_block.conv1"), up = in_block(n, "se_block.conv2");
-    const int64_t squeezed =
-        Vote(128, bounds::kWidth).add(down.out()).add(down.bias()).add(up.in()).winner();
     const std::string block = block_name(n);
+    const int64_t squeezed = settle(
+        "se_channels", Vote(128, bounds::kWidth).add(down.out()).add(down.bias()).add(up.in()),
+        "the tensors of " + block);
     model_.convs[block + ".tdnn1.conv"] = {channels, channels};
     model_.convs[block + ".tdnn2.conv"] = {channels, channels};
     model_.convs[block + ".se_block.conv1"] = {squeezed, channels};
@@ -150,44 +212,52 @@ class Inference {
   }
 
   const GgufFile& file_;
+  const Weights& weights_;
+  const Metadata& metadata_;
   Findings& findings_;
   Architecture model_;
 };
 
-bool has_shape(const ggml_tensor& tensor, std::vector<int64_t> shape) {
-  std::reverse(shape.begin(), shape.end());
-  shape.resize(GGML_MAX_DIMS, 1);
-  return std::equal(shape.begin(), shape.end(), tensor.ne);
+void check_shape(const Weights::Entry& entry, std::vector<int64_t> shape, const Layout& layout,
+                 Findings& findings) {
+  const ggml_tensor& tensor = *entry.tensor;
+  const auto found = shape_of(tensor);
+  if (shape.size() == 3) {
+    const std::vector<int64_t> flat = {shape[0], shape[1] * shape[2]};
+    const bool as_linear = entry.role == "fc.weight" && found.size() < 3 && shape[0] > 1;
+    if (layout.flat_kernels && (as_linear || ggml_is_quantized(tensor.type))) {
+      shape = flat;
+    } else if (!layout.flat_kernels && has_shape(tensor, flat) && !has_shape(tensor, shape)) {
+      return findings.fail("tensor.shape", tensor.name, listed(found), ", expected ", listed(shape),
+                           ": it is flattened, and readers of this layout take a kernel's sizes ",
+                           "from its three axes. Keep the encoder out of quantisation, in F16");
+    }
+  }
+  if (has_shape(tensor, shape)) return;
+  const bool permuted = std::is_permutation(found.begin(), found.end(), shape.begin(), shape.end());
+  findings.fail("tensor.shape", tensor.name, listed(found), ", expected ", listed(shape),
+                permuted ? ": it is transposed" : "");
 }
 
-void check_tensors(const GgufFile& file, const Architecture& model, Findings& findings) {
+void check_tensors(const Weights& weights, const Architecture& model, Findings& findings) {
   std::map<std::string, std::vector<int64_t>> expected;
   for (const auto& [module, conv] : model.convs) {
     expected[module + ".weight"] = {conv.out, conv.in, conv.kernel};
     expected[module + ".bias"] = {conv.out};
   }
-  for (const ggml_tensor* tensor : file.tensors()) {
-    auto entry = expected.extract(tensor->name);
-    if (!entry) {
-      findings.fail("tensor.unknown", tensor->name, "no part of this encoder. Leave out other ",
-                    "modules, and prefixes such as \"speaker_encoder.\"");
-      continue;
-    }
-    std::vector<int64_t>& shape = entry.mapped();
-    const bool as_linear = entry.key() == "fc.weight" && ggml_n_dims(tensor) < 3 && shape[0] > 1;
-    if (shape.size() == 3 && (as_linear || ggml_is_quantized(tensor->type))) {
-      shape = {shape[0], shape[1] * shape[2]};
-    }
-    if (!has_shape(*tensor, shape)) {
-      const auto found = shape_of(*tensor);
-      const bool permuted =
-          std::is_permutation(found.begin(), found.end(), shape.begin(), shape.end());
-      findings.fail("tensor.shape", tensor->name, listed(found), ", expected ", listed(shape),
-                    permuted ? ": it is transposed" : "");
+  const Layout& layout = weights.layout();
+  for (const Weights::Entry& entry : weights.entries()) {
+    if (const auto shape = expected.extract(entry.role)) {
+      check_shape(entry, shape.mapped(), layout, findings);
+    } else {
+      findings.fail("tensor.unknown", entry.tensor->name, "no part of this encoder",
+                    layout.is_ours()
+                        ? ". Leave out other modules, and prefixes such as \"speaker_encoder.\""
+                        : ", though named like one. Readers will leave it out");
     }
   }
-  for (const auto& [name, shape] : expected) {
-    findings.fail("tensor.missing", name, "absent; expected ", listed(shape));
+  for (const auto& [role, shape] : expected) {
+    findings.fail("tensor.missing", weights.name_of(role), "absent; expected ", listed(shape));
   }
   findings.otherwise_pass("tensor.missing", "all ", 2 * model.convs.size(), " tensors are there");
   findings.otherwise_pass("tensor.shape", "the shapes agree with each other");
@@ -201,11 +271,11 @@ std::string branch_name(int64_t block, int64_t branch) {
   return block_name(block) + ".res2net_block.blocks." + std::to_string(branch) + ".conv";
 }
 
-bool is_bias(std::string_view tensor) { return tensor.substr(tensor.rfind('.') + 1) == "bias"; }
+bool is_bias(std::string_view role) { return role.substr(role.rfind('.') + 1) == "bias"; }
 
-const Conv* Architecture::conv_of_weight(std::string_view tensor) const {
-  const auto found = convs.find(std::string(tensor.substr(0, tensor.rfind('.'))));
-  return found == convs.end() || is_bias(tensor) ? nullptr : &found->second;
+const Conv* Architecture::conv_of_weight(std::string_view role) const {
+  const auto found = convs.find(std::string(role.substr(0, role.rfind('.'))));
+  return found == convs.end() || is_bias(role) ? nullptr : &found->second;
 }
 
 std::vector<std::string> Architecture::layer_names() const {
@@ -215,12 +285,12 @@ std::vector<std::string> Architecture::layer_names() const {
   return names;
 }
 
-Architecture infer_architecture(const GgufFile& file, const Metadata& metadata,
-                                Findings& findings) {
-  Architecture model = Inference(file, findings).run(metadata);
+Architecture infer_architecture(const GgufFile& file, const Weights& weights,
+                                const Metadata& metadata, Findings& findings) {
+  Architecture model = Inference(file, weights, metadata, findings).run();
   findings.otherwise_pass("metadata.missing", "every key that readers need is there");
   findings.otherwise_pass("metadata.shape", "the keys agree with the tensors");
-  check_tensors(file, model, findings);
+  check_tensors(weights, model, findings);
   return model;
 }
 

@@ -14,17 +14,18 @@ struct Architecture {
   int64_t n_mels = 0, blocks = 0, res2net_scale = 0;
   std::map<std::string, Conv> convs;  // By module: "blocks.1.tdnn1.conv".
 
-  // The convolution whose weight has this name, if any.
-  const Conv* conv_of_weight(std::string_view tensor) const;
+  // The convolution whose weight has this role, if any.
+  const Conv* conv_of_weight(std::string_view role) const;
   // The outputs that are compared, in the order in which they are computed.
   std::vector<std::string> layer_names() const;
 };
 
 std::string block_name(int64_t block);
 std::string branch_name(int64_t block, int64_t branch);
-bool is_bias(std::string_view tensor);
+bool is_bias(std::string_view role);
 
 // Reports every key and tensor that is absent, unknown, or at odds with the rest.
-Architecture infer_architecture(const GgufFile& file, const Metadata& metadata, Findings& findings);
+Architecture infer_architecture(const GgufFile& file, const Weights& weights,
+                                const Metadata& metadata, Findings& findings);
 
 }  // namespace voxrecipe

@@ -69,6 +69,7 @@ PYBIND11_MODULE(_native, module) {
       .def_property_readonly("evidence", [](const Report& r) { return to_string(r.evidence); })
       .def_readonly("checks", &Report::checks)
       .def_readonly("layers", &Report::layers)
+      .def_readonly("layout", &Report::layout)
       .def_property_readonly("text", &to_text);
 
   py::class_<Encoder>(module, "Encoder")
@@ -81,9 +82,10 @@ PYBIND11_MODULE(_native, module) {
              const std::vector<float> embedding = call(&Encoder::embed, encoder, pcm, threads);
              return Floats(embedding.size(), embedding.data());
            })
-      .def("trace", [](const Encoder& encoder, const Floats& pcm, int threads) {
+      .def("trace", [](const Encoder& encoder, const Floats& pcm, int threads, bool in_f32) {
+        const auto trace = in_f32 ? &Encoder::trace_in_f32 : &Encoder::trace;
         std::map<std::string, Floats> layers;
-        for (const auto& [name, array] : call(&Encoder::trace, encoder, pcm, threads)) {
+        for (const auto& [name, array] : call(trace, encoder, pcm, threads)) {
           layers[name] = Floats(array.shape, array.values.data());
         }
         return layers;
@@ -94,9 +96,9 @@ PYBIND11_MODULE(_native, module) {
       .def_readonly("encoder", &Checked::encoder);
 
   module.def("check_file", [](const std::string& path, bool strict, std::optional<double> max_error,
-                              py::handle given) {
+                              py::handle given, bool encoder_only) {
     const Reference reference = given.is_none() ? Reference{} : to_reference(given);
-    const Options options{strict, max_error, given.is_none() ? nullptr : &reference};
+    const Options options{strict, max_error, given.is_none() ? nullptr : &reference, encoder_only};
     const py::gil_scoped_release released;
     return check_file(path, options);
   });

@@ -1,14 +1,15 @@
-// Limits far above any real encoder. They bound the time and memory that a file can demand.
+// Limits far above any real file. They bound the time and memory that a file can demand.
 #pragma once
 
 #include <cstdint>
 
 namespace voxrecipe::bounds {
 
-constexpr uint64_t kFileBytes = 1 << 30;
-constexpr uint64_t kHeaderBytes = 16 << 20;
+constexpr uint64_t kFileBytes = uint64_t{16} << 30;
+constexpr uint64_t kEncoderBytes = 1 << 30;
+constexpr uint64_t kHeaderBytes = 64 << 20;  // Qwen's tokenizer takes 6 MB.
 constexpr uint64_t kKeys = 4096;
-constexpr uint64_t kTensors = 4096;
+constexpr uint64_t kTensors = 8192;
 
 constexpr int64_t kSampleRate = 384000;
 constexpr int64_t kFftSize = 8192;
@@ -22,6 +23,7 @@ constexpr int64_t kDilation = 32;
 
 constexpr int64_t kStoredProbeFrames = 256;
 constexpr int64_t kFrames = 1 << 18;
+constexpr float kLoudestSample = 16;  // 24 dB over full scale.
 constexpr int kThreads = 256;
 
 }  // namespace voxrecipe::bounds

@@ -1,9 +1,23 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bounds.h"
 #include "network.h"
 
 namespace voxrecipe {
+namespace {
+
+// Samples on the scale of 16-bit integers run without a fault, and give another voice.
+Result<Layers> run_in_range(Network& network, const float* pcm, size_t samples, const Run& how) {
+  float peak = 0;
+  for (size_t i = 0; i < samples; ++i) peak = std::max(peak, std::fabs(pcm[i]));
+  if (peak <= bounds::kLoudestSample || std::isinf(peak)) return network.run(pcm, samples, how);
+  return {{},
+          cat("the audio reaches ", peak, ", and must lie in [-1, 1]: louder samples give ",
+              "another voice, or overflow. Divide 16-bit samples by 32768")};
+}
+
+}  // namespace
 
 Encoder::Encoder(std::shared_ptr<Network> network) : network_(std::move(network)) {}
 
@@ -13,7 +27,7 @@ size_t Encoder::min_samples() const { return network_->min_samples(); }
 size_t Encoder::max_samples() const { return network_->max_samples(); }
 
 Result<std::vector<float>> Encoder::embed(const float* pcm, size_t samples, int threads) const {
-  Result<Layers> result = network_->run(pcm, samples, {threads, /*every_layer=*/false});
+  Result<Layers> result = run_in_range(*network_, pcm, samples, {threads, /*every_layer=*/false});
   if (!result) return {{}, result.error};
   std::vector<float>& embedding = result.value.at("embedding").values;
   if (!std::all_of(embedding.begin(), embedding.end(), [](float x) { return std::isfinite(x); })) {
@@ -23,7 +37,11 @@ Result<std::vector<float>> Encoder::embed(const float* pcm, size_t samples, int 
 }
 
 Result<Layers> Encoder::trace(const float* pcm, size_t samples, int threads) const {
-  return network_->run(pcm, samples, {threads});
+  return run_in_range(*network_, pcm, samples, {threads});
+}
+
+Result<Layers> Encoder::trace_in_f32(const float* pcm, size_t samples, int threads) const {
+  return run_in_range(*network_, pcm, samples, {threads, /*every_layer=*/true, /*in_f32=*/true});
 }
 
 }  // namespace voxrecipe

@@ -32,7 +32,18 @@ std::string scientific(double number) {
 }
 
 void Findings::add(Status status, const char* id, std::string_view subject, std::string message) {
+  if (const auto meaning = meanings_.find(subject); meaning != meanings_.end()) {
+    message = cat("(", meaning->second, ") ", message);
+  }
+  const auto disproved = [&](const Check& c) {
+    return c.status == Status::pass && c.subject.empty() && c.id == id;
+  };
+  checks_.erase(std::remove_if(checks_.begin(), checks_.end(), disproved), checks_.end());
   checks_.push_back({id, status, escaped(subject), std::move(message)});
+}
+
+void Findings::explain(const std::string& subject, std::string_view meaning) {
+  meanings_[subject] = escaped(meaning);
 }
 
 bool Findings::mentions(std::string_view id) const {

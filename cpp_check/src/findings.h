@@ -38,11 +38,14 @@ class Findings {
     add(Status::fail, id, subject, cat(message...));
   }
 
-  // Records that the check `id` ran and passed, unless it has reported something.
+  // Records that the check `id` ran and passed, unless it reports something, before or after.
   template <class... Parts>
   void otherwise_pass(const char* id, const Parts&... message) {
     if (!mentions(id)) add(Status::pass, id, "", cat(message...));
   }
+
+  // Findings about `subject`, a name that says nothing, will give `meaning` too.
+  void explain(const std::string& subject, std::string_view meaning);
 
   bool mentions(std::string_view id) const;
   size_t count(Status status) const;
@@ -50,6 +53,7 @@ class Findings {
 
  private:
   std::vector<Check> checks_;
+  std::map<std::string, std::string, std::less<>> meanings_;
 };
 
 }  // namespace voxrecipe

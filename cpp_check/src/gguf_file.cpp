@@ -1,41 +1,35 @@
 #include "gguf_file.h"
 
-#include <cstring>
+#include <algorithm>
 
-#include "bounds.h"
+#include "file_bytes.h"
 #include "header_scan.h"
 
 namespace voxrecipe {
 
-std::optional<GgufFile> GgufFile::open(uint64_t size, const std::function<bool(char*)>& fill,
-                                       Findings& findings) {
-  if (size > bounds::kFileBytes) {
-    findings.fail("file.limit", "", size, " bytes is over the limit of ", bounds::kFileBytes,
-                  ". A speaker encoder takes under 50 MB");
-    return {};
-  }
-  GgufFile file;
-  file.bytes_ = allocate_aligned(size + kCacheLine);
-  char* bytes = file.bytes_.get();
-  if (!fill(bytes) || !scan_header({bytes, static_cast<size_t>(size)}, findings)) return {};
+std::optional<GgufFile> GgufFile::open(std::string_view bytes, Findings& findings) {
+  if (!scan_header(bytes, findings)) return {};
 
+  GgufFile file;
   ggml_context* context = nullptr;
-  file.header_.reset(gguf_init_from_buffer(bytes, size, {/*no_alloc=*/true, &context}));
+  // Through a stream, since the ggml that is installed may be older than gguf_init_from_buffer.
+  const Stream stream(fmemopen(const_cast<char*>(bytes.data()), bytes.size(), "rb"));
+  if (!stream) throw std::bad_alloc();
+  file.header_.reset(gguf_init_from_file_ptr(stream.get(), {/*no_alloc=*/true, &context}));
   file.context_.reset(context);
   if (!file.header_) {
     findings.fail("file.header", "", "ggml ", ggml_version(), " refuses the header");
     return {};
   }
-  file.attach_data(size, findings);
+  file.attach_data(bytes, findings);
   findings.otherwise_pass("file.header", "ggml ", ggml_version(), " opens the file");
   return file;
 }
 
-void GgufFile::attach_data(uint64_t size, Findings& findings) {
+void GgufFile::attach_data(std::string_view bytes, Findings& findings) {
   const gguf_context* header = header_.get();
   const uint64_t start = gguf_get_data_offset(header), alignment = gguf_get_alignment(header);
-  char* data = bytes_.get() + GGML_PAD(start, kCacheLine);
-  if (start % kCacheLine != 0) std::memmove(data, bytes_.get() + start, size - start);
+  const uint64_t size = bytes.size();
 
   uint64_t end = start;
   const char* first_cut = nullptr;
@@ -45,7 +39,7 @@ void GgufFile::attach_data(uint64_t size, Findings& findings) {
     // ggml reads the padding too, so a file that lacks only that fails to load all the same.
     end = start + offset + GGML_PAD(uint64_t{ggml_nbytes(tensor)}, alignment);
     if (end <= size) {
-      tensor->data = data + offset;
+      tensor->data = const_cast<char*>(bytes.data()) + start + offset;
     } else if (!first_cut) {
       first_cut = tensor->name;
     }
@@ -84,6 +78,11 @@ std::optional<uint32_t> GgufFile::u32(const std::string& key) const {
   return gguf_get_val_u32(header_.get(), find(key));
 }
 
+std::optional<bool> GgufFile::flag(const std::string& key) const {
+  if (type_of(key) != "bool") return {};
+  return gguf_get_val_bool(header_.get(), find(key));
+}
+
 std::optional<float> GgufFile::f32(const std::string& key) const {
   if (type_of(key) != "f32") return {};
   return gguf_get_val_f32(header_.get(), find(key));
@@ -118,12 +117,20 @@ std::optional<std::vector<int64_t>> GgufFile::integers(const std::string& key) c
   // Python's gguf writes a list of integers as i32 unless told otherwise.
   if (type_of(key) == "arr[i32]") return array<int32_t, int64_t>(key);
   if (type_of(key) == "arr[u32]") return array<uint32_t, int64_t>(key);
+  if (type_of(key) == "arr[i64]") return array<int64_t, int64_t>(key);
   return {};
 }
 
 std::vector<int64_t> shape_of(const ggml_tensor& tensor) {
   return {std::make_reverse_iterator(tensor.ne + ggml_n_dims(&tensor)),
           std::make_reverse_iterator(tensor.ne)};
+}
+
+bool has_shape(const ggml_tensor& tensor, std::vector<int64_t> shape) {
+  if (shape.size() > GGML_MAX_DIMS) return false;
+  std::reverse(shape.begin(), shape.end());
+  shape.resize(GGML_MAX_DIMS, 1);
+  return std::equal(shape.begin(), shape.end(), tensor.ne);
 }
 
 }  // namespace voxrecipe

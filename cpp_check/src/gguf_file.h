@@ -1,20 +1,16 @@
-// A GGUF file in memory, opened by ggml's loader, with lookups that cannot abort.
+// A GGUF file, opened by ggml's loader, with lookups that cannot abort.
 #pragma once
 
 #include <ggml-cpp.h>
 
-#include <functional>
-
-#include "aligned_bytes.h"
 #include "findings.h"
 
 namespace voxrecipe {
 
 class GgufFile {
  public:
-  // `fill` writes the file's `size` bytes, or reports why it cannot and returns false.
-  static std::optional<GgufFile> open(uint64_t size, const std::function<bool(char*)>& fill,
-                                      Findings& findings);
+  // The tensors' data stays in `bytes`, at any alignment.
+  static std::optional<GgufFile> open(std::string_view bytes, Findings& findings);
 
   // In file order. Where the file is cut short, a tensor's `data` is null.
   const std::vector<ggml_tensor*>& tensors() const { return ordered_; }
@@ -26,6 +22,7 @@ class GgufFile {
 
   // Each gives nothing if the key is absent or has another type.
   std::optional<uint32_t> u32(const std::string& key) const;
+  std::optional<bool> flag(const std::string& key) const;
   std::optional<float> f32(const std::string& key) const;
   std::optional<std::string> text(const std::string& key) const;
   std::optional<std::vector<std::string>> texts(const std::string& key) const;
@@ -36,9 +33,8 @@ class GgufFile {
   int64_t find(const std::string& key) const { return gguf_find_key(header_.get(), key.c_str()); }
   template <class Stored, class Wanted>
   std::vector<Wanted> array(const std::string& key) const;
-  void attach_data(uint64_t size, Findings& findings);
+  void attach_data(std::string_view bytes, Findings& findings);
 
-  AlignedBytes bytes_;
   gguf_context_ptr header_;
   ggml_context_ptr context_;
   std::vector<ggml_tensor*> ordered_;
@@ -46,5 +42,6 @@ class GgufFile {
 
 // In PyTorch's order. ggml cannot tell [1, n] from [n], so leading ones are left out.
 std::vector<int64_t> shape_of(const ggml_tensor& tensor);
+bool has_shape(const ggml_tensor& tensor, std::vector<int64_t> shape);
 
 }  // namespace voxrecipe

@@ -139,7 +139,8 @@ class Scanner {
     }
     if (offset != data_bytes_) {
       refuse("file.header", "its data is at offset ", offset, "; ggml requires ", data_bytes_,
-             ", straight after the tensor before it");
+             ", straight after the tensor before it",
+             offset < data_bytes_ ? ". The two overlap" : "");
     }
     data_bytes_ += GGML_PAD(elements / block * ggml_type_size(type), alignment_);
   }

@@ -11,13 +11,16 @@ namespace {
 using namespace voxrecipe;
 
 constexpr char kUsage[] =
-    "usage: voxrecipe-check [--json] [--strict] [--max-error E] [--] MODEL.gguf...\n"
+    "usage: voxrecipe-check [--json] [--strict] [--max-error E] [--encoder-only] [--] "
+    "MODEL.gguf...\n"
     "\n"
-    "Checks Qwen3-TTS speaker encoders, and runs them against the probe stored in them.\n"
+    "Checks Qwen3-TTS speaker encoders, by themselves or inside a port's file, and runs them\n"
+    "against the probe stored in them.\n"
     "\n"
-    "  --json         print every check as JSON\n"
-    "  --strict       fail on warnings too\n"
-    "  --max-error E  fail if the embedding's relative L2 error is above E\n"
+    "  --json          print every check as JSON\n"
+    "  --strict        fail on warnings too\n"
+    "  --max-error E   fail if the embedding's relative L2 error is above E\n"
+    "  --encoder-only  do not scan the other tensors of a port's file\n"
     "\n"
     "Exit status: 0 passed, 1 a check failed, 2 a bad command line or a missing file.\n";
 
@@ -56,7 +59,8 @@ std::string json_file(const std::pair<std::string, Report>& file) {
   return cat("{\"path\": ", json(path), ", \"ok\": ", std::boolalpha, report.ok,
              ", \"checks\": ", json_list(report.checks, check),
              ", \"evidence\": ", json(to_string(report.evidence)),
-             ", \"layers\": ", json_list(report.layers, layer), "}");
+             ", \"layers\": ", json_list(report.layers, layer),
+             ", \"layout\": ", report.layout.empty() ? "null" : json(report.layout), "}");
 }
 
 int usage_error(const std::string& message) {
@@ -82,6 +86,8 @@ int main(int argc, char** argv) {
       as_json = true;
     } else if (argument == "--strict") {
       options.strict = true;
+    } else if (argument == "--encoder-only") {
+      options.encoder_only = true;
     } else if (argument == "--max-error") {
       char* rest = nullptr;
       options.max_error = std::strtod(++i < argc ? argv[i] : "", &rest);

@@ -33,6 +33,7 @@ Batch magnitudes(const Fft::Point& z, const Fft::Point& mirror) {
 
 MelFrontEnd::MelFrontEnd(const Settings& settings, int64_t n_mels)
     : n_fft_(settings.n_fft),
+      win_size_(settings.win_size),
       hop_(settings.hop_size),
       padding_((n_fft_ - hop_) / 2),
       fft_(n_fft_),
@@ -60,6 +61,23 @@ MelFrontEnd::MelFrontEnd(const Settings& settings, int64_t n_mels)
 
 int64_t MelFrontEnd::samples_for(int64_t frames) const {
   return std::max((frames - 1) * hop_ + n_fft_ - 2 * padding_, padding_ + 1);
+}
+
+Array MelFrontEnd::filter_bank() const {
+  const int64_t mels = filters_.size(), bins = n_fft_ / 2 + 1;
+  Array bank{{mels, bins}, std::vector<float>(mels * bins)};
+  for (int64_t m = 0; m < mels; ++m) {
+    const Filter& filter = filters_[m];
+    for (size_t i = 0; i < filter.weights.size(); ++i) {
+      bank.values[m * bins + filter.first_bin + i] = filter.weights[i];
+    }
+  }
+  return bank;
+}
+
+Array MelFrontEnd::window() const {
+  const auto first = window_.begin() + (n_fft_ - win_size_) / 2;
+  return {{win_size_}, {first, first + win_size_}};
 }
 
 void MelFrontEnd::compute(const float* pcm, int64_t samples, int64_t begin, int64_t end,

@@ -24,13 +24,17 @@ class MelFrontEnd {
   // Writes the frames [begin, end) of `mel`, which is [frames, n_mels].
   void compute(const float* pcm, int64_t samples, int64_t begin, int64_t end, float* mel) const;
 
+  // As [n_mels, n_fft / 2 + 1], and as [win_size].
+  Array filter_bank() const;
+  Array window() const;
+
  private:
   struct Filter {
     size_t first_bin = 0;
     std::vector<float> weights;
   };
 
-  int64_t n_fft_, hop_, padding_;
+  int64_t n_fft_, win_size_, hop_, padding_;
   Fft fft_;
   std::vector<double> window_;
   std::vector<Filter> filters_;

@@ -1,23 +1,35 @@
-// The keys that readers of this architecture rely on.
+// The settings that a file's keys state, and Qwen3-TTS's where its layout leaves them out.
 #pragma once
 
-#include "gguf_file.h"
+#include "weights.h"
 
 namespace voxrecipe {
 
-// The full name of one of the architecture's keys.
-std::string key(std::string_view name);
+constexpr char kDigestNamesKey[] = "voxrecipe.digest.names";
 
-// A size is 0 where its key is unusable, which has then been reported.
 struct Metadata {
-  Settings settings;
-  int64_t n_mels = 0, channels = 0, n_blocks = 0, embedding_dim = 0;
+  struct Stated {
+    std::string key;
+    int64_t value;
+  };
+
+  Settings settings;  // One is 0 or NaN where its key is unusable, which has then been reported.
+  std::multimap<std::string, Stated> stated;  // The usable whole numbers, by setting.
+  std::map<std::string, std::string> keys;    // Those that the file has, by setting.
+  std::vector<std::string> assumed;           // The settings that took Qwen3-TTS's values.
+
+  // What a finding about a setting names: its key, or the setting itself if it is a constant.
+  std::string subject(const Layout& layout, const std::string& setting) const;
 };
 
 // Gives nothing for a file of another architecture, whose tensors there is no point in listing.
-std::optional<Metadata> read_metadata(const GgufFile& file, Findings& findings);
+std::optional<Metadata> read_metadata(const GgufFile& file, const Weights& weights,
+                                      Findings& findings);
 
-// The dilations in the file, or else Qwen3-TTS's.
-std::vector<int64_t> read_dilations(const GgufFile& file, int64_t blocks, Findings& findings);
+// A setting that has a value for blocks.0, each later block, and mfa. Nothing if absent or
+// unusable.
+std::optional<std::vector<int64_t>> read_per_layer(const GgufFile& file, const Metadata& metadata,
+                                                   const std::string& setting, int64_t blocks,
+                                                   int64_t most, Findings& findings);
 
 }  // namespace voxrecipe

@@ -16,8 +16,8 @@ using Outputs = std::map<std::string, Tensor>;
 
 class Ecapa {
  public:
-  Ecapa(Graph& graph, const GgufFile& file, const Architecture& model, const Run& how)
-      : graph_(graph), context_(graph.context()), file_(file), model_(model), how_(how) {}
+  Ecapa(Graph& graph, const Weights& weights, const Architecture& model, const Run& how)
+      : graph_(graph), context_(graph.context()), weights_(weights), model_(model), how_(how) {}
 
   Outputs build(Tensor mel) {
     Outputs outputs{{"mel", mel}};
@@ -42,7 +42,7 @@ class Ecapa {
         return substitute;
       }
     }
-    const Tensor stored = ggml_reshape_2d(context_, file_.tensor(name), columns, rows);
+    const Tensor stored = ggml_reshape_2d(context_, weights_.tensor(name), columns, rows);
     return in_f32 && stored->type != GGML_TYPE_F32 ? ggml_cast(context_, stored, GGML_TYPE_F32)
                                                    : stored;
   }
@@ -101,7 +101,7 @@ class Ecapa {
 
   Graph& graph_;
   ggml_context* context_;
-  const GgufFile& file_;
+  const Weights& weights_;
   const Architecture& model_;
   const Run& how_;
 };
@@ -117,8 +117,8 @@ Array channels_first(const ggml_tensor* x) {
 
 }  // namespace
 
-Network::Network(GgufFile file, Architecture model)
-    : file_(std::move(file)),
+Network::Network(Weights weights, Architecture model)
+    : weights_(std::move(weights)),
       model_(std::move(model)),
       front_end_(model_.settings, model_.n_mels),
       activations_(ggml_gallocr_new(ggml_backend_cpu_buffer_type())) {}
@@ -135,8 +135,8 @@ size_t Network::max_samples() const { return front_end_.samples_for(bounds::kFra
 
 ggml_type Network::precision() const {
   for (const ggml_type type : {GGML_TYPE_Q8_0, GGML_TYPE_BF16, GGML_TYPE_F16}) {
-    for (const ggml_tensor* tensor : file_.tensors()) {
-      if (tensor->type == type) return type;
+    for (const Weights::Entry& entry : weights_.entries()) {
+      if (entry.tensor->type == type) return type;
     }
   }
   return GGML_TYPE_F32;
@@ -179,7 +179,7 @@ Result<Layers> Network::run(const float* pcm, size_t samples, const Run& how) tr
                                      [&](Tensor y, int64_t begin, int64_t end) {
                                        front_end_.compute(pcm, samples, begin, end, frame(y, 0));
                                      });
-  Outputs outputs = Ecapa(graph, file_, model_, how).build(mel);
+  Outputs outputs = Ecapa(graph, weights_, model_, how).build(mel);
   if (!how.every_layer) outputs = {*outputs.find("embedding")};
   for (const auto& [name, tensor] : outputs) graph.keep(tensor);
   if (!compute(graph.nodes(), how.threads)) throw std::bad_alloc();

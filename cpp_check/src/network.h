@@ -17,9 +17,11 @@ struct Run {
 
 class Network {
  public:
-  // The file must have passed the checks of its structure: ggml aborts on a wrong shape.
-  Network(GgufFile file, Architecture model);
+  // The weights must be loaded, and have passed the checks of its structure: ggml aborts on a wrong
+  // shape.
+  Network(Weights weights, Architecture model);
 
+  const Weights& weights() const { return weights_; }
   const Architecture& model() const { return model_; }
   const MelFrontEnd& front_end() const { return front_end_; }
   size_t min_samples() const;
@@ -34,7 +36,7 @@ class Network {
   std::string fault_in(const float* pcm, size_t samples) const;
   bool compute(ggml_cgraph* nodes, int threads);
 
-  GgufFile file_;
+  Weights weights_;
   Architecture model_;
   MelFrontEnd front_end_;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "crc32.h"
 #include "values.h"
@@ -12,10 +13,10 @@ namespace {
 using Values = std::vector<float>;
 
 // The first compared layer that a tensor acts on.
-std::string layer_of(const std::string& tensor) {
-  if (starts_with(tensor, "fc.")) return "embedding";
-  const size_t skipped = starts_with(tensor, "blocks.") ? sizeof "blocks." : 0;
-  return tensor.substr(0, tensor.find('.', skipped));
+std::string layer_of(const std::string& role) {
+  if (starts_with(role, "fc.")) return "embedding";
+  const size_t skipped = starts_with(role, "blocks.") ? sizeof "blocks." : 0;
+  return role.substr(0, role.find('.', skipped));
 }
 
 // Whether storing `source` as `type` can have given `stored`, however the exporter rounds.
@@ -76,31 +77,37 @@ std::string recognise(const Values& stored, const Conv* conv,
 
 // The tensor of `originals` that the stored one is, under another name.
 template <class Originals, class Test>
-std::string recognise_swap(const Originals& originals, const Test& is_stored) {
+std::string recognise_swap(const Weights& weights, const Originals& originals,
+                           const Test& is_stored) {
   for (const auto& [name, original] : originals) {
-    if (is_stored(original)) return "swapped with " + escaped(name);
+    if (is_stored(original)) return "swapped with " + escaped(weights.name_of(name));
   }
   return "";
 }
 
 struct Comparison {
   const char* source;  // Completes "... has 12000".
+  const Weights& weights;
+  const Metadata& metadata;
   Causes& causes;
   Findings& findings;
 
-  void tensor_differs(const char* id, const std::string& name, const std::string& difference,
+  void tensor_differs(const char* id, const std::string& role, const std::string& difference,
                       const std::string& slip) const {
+    const std::string name = weights.name_of(role);
     findings.fail(id, name, difference, slip.empty() ? "" : ": ", slip);
-    causes.emplace(layer_of(name), cat(escaped(name), " ", slip.empty() ? "differs" : slip));
+    causes.emplace(layer_of(role), cat(escaped(name), " ", slip.empty() ? "differs" : slip));
   }
 
   void compare_settings(const char* id, const Architecture& model, const Settings& wanted) const {
     const Settings& found = model.settings;
+    const auto key = [&](const char* name) { return metadata.subject(weights.layout(), name); };
     const auto compare = [&](const char* name, auto value, auto expected) {
       // An unusable key reads as 0 or NaN, and has a finding already.
       const bool unusable = std::is_integral_v<decltype(value)> ? value == 0 : std::isnan(value);
       if (unusable || value == expected) return;
-      findings.fail(id, key(name), value, ", but ", source, " has ", expected);
+      findings.fail(id, key(name), metadata.keys.count(name) ? "" : "readers will use ", value,
+                    ", but ", source, " has ", expected);
       causes.emplace("mel", cat("wrong ", name, ", ", value, " for ", expected));
     };
     compare("sample_rate", found.sample_rate, wanted.sample_rate);
@@ -126,14 +133,15 @@ struct Comparison {
 
 }  // namespace
 
-void compare_with_checkpoint(const GgufFile& file, const Architecture& model,
-                             const Reference& checkpoint, Causes& causes, Findings& findings) {
-  const Comparison comparison{"the checkpoint", causes, findings};
+void compare_with_checkpoint(const Weights& weights, const Metadata& metadata,
+                             const Architecture& model, const Reference& checkpoint, Causes& causes,
+                             Findings& findings) {
+  const Comparison comparison{"the checkpoint", weights, metadata, causes, findings};
   comparison.compare_settings("checkpoint.settings", model, checkpoint.settings);
 
   size_t compared = 0;
   for (const auto& [name, original] : checkpoint.tensors) {
-    const ggml_tensor* tensor = file.tensor(name);
+    const ggml_tensor* tensor = weights.tensor(name);
     if (!tensor) {
       comparison.tensor_differs("checkpoint.values", name, "only the checkpoint has it", "");
     }
@@ -155,7 +163,7 @@ void compare_with_checkpoint(const GgufFile& file, const Architecture& model,
     };
     std::string slip = recognise(stored, model.conv_of_weight(name), is_right);
     if (slip.empty()) {
-      slip = recognise_swap(checkpoint.tensors, [&](const Array& other) {
+      slip = recognise_swap(weights, checkpoint.tensors, [&](const Array& other) {
         return within_rounding(stored, other.values, tensor->type, block);
       });
     }
@@ -164,26 +172,28 @@ void compare_with_checkpoint(const GgufFile& file, const Architecture& model,
         cat("differs from the checkpoint by more than ", ggml_type_name(tensor->type), " rounding"),
         slip);
   }
-  for (const ggml_tensor* tensor : file.tensors()) {
-    if (checkpoint.tensors.count(tensor->name)) continue;
-    comparison.tensor_differs("checkpoint.values", tensor->name, "the checkpoint lacks it", "");
+  for (const Weights::Entry& entry : weights.entries()) {
+    if (checkpoint.tensors.count(entry.role)) continue;
+    comparison.tensor_differs("checkpoint.values", entry.role, "the checkpoint lacks it", "");
   }
   findings.otherwise_pass("checkpoint.values", compared,
                           " tensors hold the checkpoint's values, to within rounding");
 }
 
-void compare_with_record(const GgufFile& file, const Architecture& model, const Record& record,
-                         Causes& causes, Findings& findings) {
-  const Comparison comparison{"the stored probe", causes, findings};
+void compare_with_record(const Weights& weights, const Metadata& metadata,
+                         const Architecture& model, const Record& record, Causes& causes,
+                         Findings& findings) {
+  const Comparison comparison{"the stored probe", weights, metadata, causes, findings};
   comparison.compare_settings("record.settings", model, record.settings);
 
   size_t compared = 0;
-  for (const ggml_tensor* tensor : file.tensors()) {
+  for (const Weights::Entry& entry : weights.entries()) {
+    const ggml_tensor* tensor = entry.tensor;
     if (!is_readable(*tensor)) continue;
     ++compared;
     const auto recorded = record.crc32.find(tensor->name);
     if (recorded == record.crc32.end()) {
-      comparison.tensor_differs("record.digest", tensor->name, "added since the export", "");
+      comparison.tensor_differs("record.digest", entry.role, "added since the export", "");
       continue;
     }
     const size_t size = ggml_nbytes(tensor);
@@ -197,10 +207,10 @@ void compare_with_record(const GgufFile& file, const Architecture& model, const 
       ggml_quantize_chunk(tensor->type, values.data(), bytes.data(), 0, 1, values.size(), nullptr);
       return crc32(bytes.data(), size) == recorded->second;
     };
-    std::string slip = recognise(values_of(*tensor), model.conv_of_weight(tensor->name), is_right);
+    std::string slip = recognise(values_of(*tensor), model.conv_of_weight(entry.role), is_right);
     if (slip.empty())
-      slip = recognise_swap(record.crc32, [&](int64_t crc) { return crc == found; });
-    comparison.tensor_differs("record.digest", tensor->name, "changed since the export", slip);
+      slip = recognise_swap(weights, record.crc32, [&](int64_t crc) { return crc == found; });
+    comparison.tensor_differs("record.digest", entry.role, "changed since the export", slip);
   }
   findings.otherwise_pass("record.digest", compared, " tensors are as they were exported");
 }

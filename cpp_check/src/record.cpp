@@ -10,7 +10,6 @@ namespace {
 
 constexpr uint32_t kVersion = 1;
 constexpr char kVersionKey[] = "voxrecipe.format_version";
-constexpr char kNamesKey[] = "voxrecipe.digest.names";
 constexpr char kCrcKey[] = "voxrecipe.digest.crc32";
 constexpr char kSourceKey[] = "voxrecipe.source.sha256";
 constexpr char kRoundedPrefix[] = "voxrecipe.probe.rounded.";
@@ -63,9 +62,9 @@ std::optional<Record> read_record(const GgufFile& file, const Architecture& mode
   if (const auto source = file.text(kSourceKey); require(source.has_value(), kSourceKey)) {
     record.source_sha256 = *source;
   }
-  const auto names = file.texts(kNamesKey);
+  const auto names = file.texts(kDigestNamesKey);
   const auto crcs = file.integers(kCrcKey);
-  if (require(names && names->size() <= bounds::kTensors, kNamesKey) &&
+  if (require(names && names->size() <= bounds::kTensors, kDigestNamesKey) &&
       require(crcs && crcs->size() == names->size(), kCrcKey)) {
     for (size_t i = 0; i < names->size(); ++i) record.crc32[(*names)[i]] = (*crcs)[i];
   }

@@ -51,20 +51,27 @@ Census take_census(const ggml_tensor& tensor) {
   return census;
 }
 
-void check_type(const ggml_tensor& tensor, Findings& findings) {
+void check_type(const Weights::Entry& entry, const Layout& layout, Findings& findings) {
+  using NarrowBias = Layout::NarrowBias;
+  const ggml_tensor& tensor = *entry.tensor;
   const char* type = ggml_type_name(tensor.type);
   if (!is_supported(tensor.type)) {
-    findings.fail("tensor.type", tensor.name, type, ", expected f32, f16, bf16 or q8_0");
-  } else if (is_bias(tensor.name) && tensor.type != GGML_TYPE_F32) {
-    findings.add(ggml_is_quantized(tensor.type) ? Status::fail : Status::warn, "tensor.type",
-                 tensor.name,
-                 cat(tensor.type == GGML_TYPE_F16 ? "F16" : type,
-                     " bias, expected F32. A reader that adds it to F32 activations without a "
-                     "cast aborts in ggml_add"));
+    return findings.fail("tensor.type", tensor.name, type, ", expected f32, f16, bf16 or q8_0");
+  }
+  if (!is_bias(entry.role) || tensor.type == GGML_TYPE_F32) return;
+  const std::string fault =
+      cat(tensor.type == GGML_TYPE_F16 ? "F16" : type, " bias, expected F32. ");
+  if (layout.narrow_bias == NarrowBias::aborts) {
+    findings.fail("tensor.type", tensor.name, fault, "Readers of this layout add it to F32 ",
+                  "activations as it is, and ggml_add aborts");
+  } else if (ggml_is_quantized(tensor.type) || layout.narrow_bias == NarrowBias::unusual) {
+    findings.add(
+        ggml_is_quantized(tensor.type) ? Status::fail : Status::warn, "tensor.type", tensor.name,
+        fault + "A reader that adds it to F32 activations without a cast aborts in ggml_add");
   }
 }
 
-void check_numbers(const ggml_tensor& tensor, Findings& findings) {
+void check_numbers(const ggml_tensor& tensor, bool bias, Findings& findings) {
   const Census census = take_census(tensor);
   const int64_t size = ggml_nelements(&tensor);
   if (census.not_finite > 0) {
@@ -76,7 +83,6 @@ void check_numbers(const ggml_tensor& tensor, Findings& findings) {
                       : "");
   } else if (census.unlike_first == 0 && size > 1) {
     // Biases often start at zero, and one that gets no gradient stays there.
-    const bool bias = is_bias(tensor.name);
     findings.add(bias ? Status::warn : Status::fail, "tensor.constant", tensor.name,
                  cat("all ", size, " values are ", census.first, ", so it was never ",
                      bias ? "trained, or never written" : "filled in"));
@@ -93,12 +99,12 @@ std::vector<float> values_of(const ggml_tensor& tensor) {
   return values;
 }
 
-void check_values(const GgufFile& file, Findings& findings) {
+void check_values(const Weights& weights, Findings& findings) {
   size_t scanned = 0;
-  for (const ggml_tensor* tensor : file.tensors()) {
-    check_type(*tensor, findings);
-    if (!is_readable(*tensor)) continue;
-    check_numbers(*tensor, findings);
+  for (const Weights::Entry& entry : weights.entries()) {
+    check_type(entry, weights.layout(), findings);
+    if (!is_readable(*entry.tensor)) continue;
+    check_numbers(*entry.tensor, is_bias(entry.role), findings);
     ++scanned;
   }
   findings.otherwise_pass("tensor.type", "ggml computes with every tensor's type");

@@ -1,7 +1,7 @@
 // The storage types, and the numbers stored in them.
 #pragma once
 
-#include "gguf_file.h"
+#include "weights.h"
 
 namespace voxrecipe {
 
@@ -11,6 +11,6 @@ bool is_readable(const ggml_tensor& tensor);
 std::vector<float> values_of(const ggml_tensor& tensor);
 
 // Reports unsupported types, and values that no trained model has.
-void check_values(const GgufFile& file, Findings& findings);
+void check_values(const Weights& weights, Findings& findings);
 
 }  // namespace voxrecipe

@@ -1,6 +1,6 @@
 """The `export` op: a checkpoint to the file that a runtime loads."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -23,8 +23,10 @@ from voxrecipe.runner.api import (
 
 _ABLE = [family for family in families.installed() if family.formats]
 _FORMATS = [pair for family in _ABLE for pair in family.formats.items()]
-FormatName: Any = Literal[tuple(name for name, _ in _FORMATS)]
-DType: Any = Literal[tuple(dtype for _, format in _FORMATS for dtype in format.dtypes)]
+FormatName: Any = Literal[tuple(dict.fromkeys(name for name, _ in _FORMATS))]
+DType: Any = Literal[
+    tuple(dict.fromkeys(dtype for _, format in _FORMATS for dtype in format.dtypes))
+]
 
 
 class ExportParams(Params, kw_only=True, frozen=True):
@@ -37,8 +39,9 @@ class ExportParams(Params, kw_only=True, frozen=True):
     dtype: Annotated[
         DType | None,
         param(
-            "How the weights are stored. GGUF takes f16 (its default), f32, bf16 and q8_0, and a "
-            "voice f32 (its default), f16 and int8. Biases and small tensors stay f32."
+            "How the weights are stored. GGUF takes f16 (its default), f32, bf16 and q8_0, a voice "
+            "f32 (its default), f16 and int8, and an encoder in ONNX f32. Biases and small "
+            "tensors stay f32."
         ),
     ] = None
     name: Annotated[
@@ -47,6 +50,10 @@ class ExportParams(Params, kw_only=True, frozen=True):
     language: Annotated[
         str | None, param("For a voice that has several languages: the one to export.")
     ] = None
+    layout: Annotated[
+        Literal["voxrecipe", "spk_enc"],
+        param("For GGUF: the names and keys. `spk_enc` is what qwen3-tts.cpp's family loads."),
+    ] = "voxrecipe"
 
 
 def _choose(params: ExportParams, family: Family) -> tuple[str, str]:
@@ -62,12 +69,19 @@ def _choose(params: ExportParams, family: Family) -> tuple[str, str]:
         )
     if params.language and "language" not in format.takes:
         raise WiringError(f"language does not apply to a {family.noun}.", "language")
+    if params.layout != "voxrecipe" and "layout" not in format.takes:
+        raise WiringError(f"layout does not apply to a {family.noun} in {name}.", "layout")
+    if params.layout == "spk_enc" and params.dtype == "q8_0":
+        raise WiringError("readers of spk_enc cannot run a quantised kernel. Use f16.", "dtype")
     return name, params.dtype or format.dtypes[0]
 
 
 def _default(params: ExportParams) -> Family:
     """For a checkpoint that no family recognises, so that its loader can say what is wrong."""
-    return next(family for family in _ABLE if not params.format or params.format in family.formats)
+    if not params.format:
+        return _ABLE[0]
+    offering = (family for family in _ABLE if params.format in family.formats)
+    return min(offering, key=lambda family: list(family.formats).index(params.format))
 
 
 def _variant(params: ExportParams) -> str | None:
@@ -89,7 +103,10 @@ def _run(params: ExportParams, step: Step) -> Outcome:
     options = ExportOptions(
         checkpoint=params.checkpoint, dtype=dtype, name=params.name, language=params.language
     )
-    outcome = family.formats[format].export(options, step)
+    # Only a format that takes a layout is told of it.
+    layout = {"layout": params.layout} if "layout" in family.formats[format].takes else {}
+    export: Callable[..., Outcome] = family.formats[format].export
+    outcome = export(options, step, **layout)
     return replace(outcome, chosen={"format": format, "dtype": dtype})
 
 
@@ -100,7 +117,7 @@ def _upgrade(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> Mapping
 
 
 OP = Op(
-    summary="Write a speaker encoder as GGUF, or a voice as ONNX for Piper and sherpa-onnx.",
+    summary="Write a speaker encoder as GGUF or ONNX, or a voice for Piper and sherpa-onnx.",
     params=ExportParams,
     outputs={"model": Output(MODEL, "model.gguf", "The file. A voice's side files lie beside it.")},
     run=_run,

@@ -1,6 +1,7 @@
 """The `verify` op: checks an exported file, and proves what it computes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -24,11 +25,11 @@ from voxrecipe.runner.api import (
     source,
 )
 
-AUDIO_NEEDS_CHECKPOINT = "needs the checkpoint too, from which PyTorch computes what to expect"
-
 
 class VerifyParams(Params, kw_only=True, frozen=True):
-    model: Annotated[str, source("A GGUF encoder or an ONNX voice, from any exporter.", MODEL)]
+    model: Annotated[
+        str, source("A speaker encoder, by itself or in a port's GGUF, or an ONNX voice.", MODEL)
+    ]
     checkpoint: Annotated[
         str | None,
         source(
@@ -46,28 +47,61 @@ class VerifyParams(Params, kw_only=True, frozen=True):
         param("Fail if the relative L2 error of the embedding or samples is above this."),
     ] = None
     strict: Annotated[bool, param("Fail on warnings too.")] = False
+    dump: Annotated[
+        str | None,
+        source(
+            "What your own program computed for the clip `audio`: a file, or a folder of layers."
+        ),
+    ] = None
+    encoder_only: Annotated[bool, param("Do not scan the other tensors of a port's GGUF.")] = False
 
 
 def find_format(model: str) -> tuple[Family, Format]:
     """By the step that will make the file, or else by its suffix. Any other file is the first's."""
     offered = [(each, *pair) for each in families.installed() for pair in each.formats.items()]
     maker = model.variant if isinstance(model, Pending) else None
-    for family, suffix, format in offered:
-        if family.name == maker or model.lower().endswith(f".{suffix}"):
-            return family, format
-    return offered[0][0], offered[0][2]
+    fitting = [
+        (family, suffix, format)
+        for family, suffix, format in offered
+        if family.name == maker or model.lower().endswith(f".{suffix}")
+    ]
+
+    def rank(family: Family, suffix: str) -> tuple[bool, int]:
+        """Of families that share a suffix: the one that knows the file, or whose default it is."""
+        with suppress(UserError):
+            if not maker and len(fitting) > 1 and family.recognises(Path(model)):
+                return False, 0
+        return True, list(family.formats).index(suffix)
+
+    family, _, format = min(fitting or offered[:1], key=lambda offer: rank(*offer[:2]))
+    return family, format
 
 
 def require_match(
-    checkpoint: Family | None, audio: str | None, family: Family, format: Format
+    checkpoint: Family | None, family: Family, format: Format, **optional: object
 ) -> None:
     families.require(checkpoint, [family], "the check of this file", "checkpoint")
-    if audio and "audio" not in format.takes:
-        raise WiringError(f"audio does not apply to a {family.noun}.", "audio")
+    for name, value in optional.items():
+        if value and name not in format.takes:
+            raise WiringError(f"{name} does not apply to a {family.noun}.", name)
+
+
+def audio_problems(audio: str | None, checkpoint: str | None, dump: str | None) -> list[Problem]:
+    if dump and (not audio or Path(audio).is_dir()):
+        return [Problem("dump needs audio too: the one clip that it was computed from", "dump")]
+    if audio and not checkpoint and not dump:
+        message = "audio needs the checkpoint too, from which PyTorch computes what to expect"
+        return [Problem(message, "audio")]
+    return []
 
 
 def verify_files(
-    models: Sequence[str], options: VerifyOptions, step: Step | None = None
+    models: Sequence[str],
+    options: VerifyOptions,
+    step: Step | None = None,
+    *,
+    dump: str | None = None,
+    encoder_only: bool = False,
 ) -> Iterator[FileReport]:
     verifiers = {}
     for model in models:
@@ -76,8 +110,12 @@ def verify_files(
             for problem in format.verify_problems():
                 raise UserError(f"verify {problem.message}")
             given = families.family_of(options.checkpoint, step) if options.checkpoint else None
-            require_match(given, options.audio, family, format)
-            verifiers[format] = format.verifier(options, step)
+            require_match(given, family, format, audio=options.audio, dump=dump)
+            # A format is told only of the options that it takes.
+            more = {"dump": dump, "encoder_only": encoder_only}
+            taken = {name: value for name, value in more.items() if name in format.takes}
+            verifier: Callable[..., Callable[[str], FileReport]] = format.verifier
+            verifiers[format] = verifier(options, step, **taken)
         yield verifiers[format](model)
 
 
@@ -89,14 +127,13 @@ def _expected(params: VerifyParams) -> tuple[Family, Format] | None:
 def _variant(params: VerifyParams) -> None:
     if expected := _expected(params):
         given = families.expected_family(params.checkpoint) if params.checkpoint else None
-        require_match(given, params.audio, *expected)
+        require_match(given, *expected, audio=params.audio, dump=params.dump)
 
 
 def _check(params: VerifyParams) -> Iterator[Problem]:
     if expected := _expected(params):
         yield from expected[1].verify_problems()
-    if params.audio and not params.checkpoint:
-        yield Problem(f"audio {AUDIO_NEEDS_CHECKPOINT}", "audio")
+    yield from audio_problems(params.audio, params.checkpoint, params.dump)
 
 
 def _reads(params: VerifyParams) -> list[str]:
@@ -109,7 +146,9 @@ def _reads(params: VerifyParams) -> list[str]:
 
 def _run(params: VerifyParams, step: Step) -> Outcome:
     options = VerifyOptions(params.checkpoint, params.audio, params.max_error, params.strict)
-    (report,) = verify_files([params.model], options, step)
+    (report,) = verify_files(
+        [params.model], options, step, dump=params.dump, encoder_only=params.encoder_only
+    )
     return outcome_of(report, find_format(params.model)[1].result, step)
 
 

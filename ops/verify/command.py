@@ -4,14 +4,17 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from voxrecipe.ops.families import VerifyOptions
-from voxrecipe.ops.verify import AUDIO_NEEDS_CHECKPOINT, find_format, verify_files
+from voxrecipe.ops.verify import audio_problems, find_format, verify_files
 from voxrecipe.ops.verify.report import to_json, to_junit
 from voxrecipe.runner.api import Command, Console, UsageError, is_hub_id, printable, require_paths
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "models", nargs="+", metavar="MODEL", help="a .gguf encoder or an .onnx voice"
+        "models",
+        nargs="+",
+        metavar="MODEL",
+        help="a .gguf that holds an encoder, or an .onnx encoder or voice",
     )
     parser.add_argument(
         "--checkpoint", metavar="PATH", help="compare with these weights (a path or a hub id)"
@@ -22,6 +25,12 @@ def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--max-error", type=float, metavar="E", help="budget for the output's relative L2 error"
     )
+    parser.add_argument(
+        "--dump", metavar="PATH", help="your program's embedding, or folder of layers, for --audio"
+    )
+    parser.add_argument(
+        "--encoder-only", action="store_true", help="do not scan the other tensors of a port's file"
+    )
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("--json", action="store_true", help="print every check as JSON")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
@@ -31,7 +40,8 @@ def _run(args: Namespace, console: Console) -> int:
     _refuse_mistakes(args)
     options = VerifyOptions(args.checkpoint, args.audio, args.max_error, args.strict)
     reports = []
-    for model, report in zip(args.models, verify_files(args.models, options), strict=True):
+    checked = verify_files(args.models, options, dump=args.dump, encoder_only=args.encoder_only)
+    for model, report in zip(args.models, checked, strict=True):
         reports.append(report)
         if not args.json:
             print(printable(f"{model}\n{report.text}"), end="", flush=True)
@@ -44,15 +54,15 @@ def _run(args: Namespace, console: Console) -> int:
 
 def _refuse_mistakes(args: Namespace) -> None:
     # An unset variable in a CI script must not turn a proof into a weaker check that passes.
-    if "" in (args.checkpoint, args.audio):
-        raise UsageError("--checkpoint and --audio take a path, and one was given an empty one")
+    if "" in (args.checkpoint, args.audio, args.dump):
+        raise UsageError("--checkpoint, --audio and --dump take a path, and one is empty")
     local = None if args.checkpoint and is_hub_id(args.checkpoint) else args.checkpoint
     for model in args.models:
         for problem in find_format(model)[1].verify_problems():
             raise UsageError(f"voxrecipe verify {problem.message}")
-    require_paths(filter(None, [*args.models, args.audio, local]))
-    if args.audio and not args.checkpoint:
-        raise UsageError(f"--audio {AUDIO_NEEDS_CHECKPOINT}")
+    require_paths(filter(None, [*args.models, args.audio, args.dump, local]))
+    for problem in audio_problems(args.audio, args.checkpoint, args.dump):
+        raise UsageError(f"--{problem.message}")
     if args.max_error is not None and not args.max_error > 0:
         raise UsageError(f"--max-error takes a number above 0, not {args.max_error}")
     # `--junit *.gguf` would take the first model for the report, and overwrite it.
@@ -68,4 +78,6 @@ def _write(path: Path, document: bytes) -> None:
         raise UsageError(f"{path}: cannot write the JUnit report ({error.strerror})") from error
 
 
-COMMAND = Command("Check GGUF encoders and ONNX voices, from any exporter.", _add_arguments, _run)
+COMMAND = Command(
+    "Check speaker encoders, ours or a port's, and ONNX voices.", _add_arguments, _run
+)

@@ -12,6 +12,8 @@ from voxrecipe.cpp_check import FileReport
 from voxrecipe.runner.api import Bars, Metric, Outcome, Section, Step, Table, printable
 
 REPORT_VERSION = 1
+# Legal in a file's name, and not in XML even when escaped.
+_NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 _WORST_FIRST = ("fail", "warn", "pass")
 
 
@@ -24,6 +26,7 @@ def to_json(reports: Sequence[FileReport]) -> str:
             "evidence": report.evidence,
             # JSON has no infinity. msgspec writes null for it, where `json` would write no JSON.
             "layers": json.loads(msgspec.json.encode(report.layers)),
+            "layout": report.layout,
         }
         for report in reports
     ]
@@ -48,8 +51,8 @@ def to_junit(reports: Sequence[FileReport], *, strict: bool) -> bytes:
                 ElementTree.SubElement(case, "failure", type=check.id, message=check.message)
             ElementTree.SubElement(case, "system-out").text = f"{check.status}: {check.message}"
     ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
-    return document
+    document = ElementTree.tostring(root, encoding="unicode").translate(_NOT_IN_XML)
+    return f"<?xml version='1.0' encoding='utf-8'?>\n{document}".encode()
 
 
 def outcome_of(report: FileReport, result: str, step: Step) -> Outcome:

@@ -13,6 +13,8 @@ FORMATS = {
     Value.UINT32: "I",
     Value.INT32: "i",
     Value.FLOAT32: "f",
+    Value.BOOL: "?",
+    Value.INT64: "q",
     Value.UINT64: "Q",
     Value.FLOAT64: "d",
 }

@@ -6,10 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gguf import GGML_QUANT_SIZES
 from msgspec.structs import replace
 
 from tests.cpp_check.encoders import export, random_weights, save_checkpoint
-from tests.cpp_check.gguf_writer import File
+from tests.cpp_check.gguf_writer import File, Tensor, Type
+from tests.cpp_check.ports import PORTS
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 
 TINY = EcapaConfig(
@@ -41,6 +43,22 @@ def seed_files(folder, config=TINY):
     return files
 
 
+def port_seeds():
+    """Each port's layout, at the least size that its constants allow."""
+    config = EcapaConfig(channels=8, embedding_dim=2, attention_channels=1, se_channels=1)
+    # This port states its front end, and stores it whole.
+    stated = replace(config, n_mels=4, n_fft=24, win_size=24, hop_size=8, res2net_scale=2)
+    files = {}
+    for name, port in PORTS.items():
+        shape = stated if name == "codec.cpp" else config
+        files[name] = port.file(File.foreign(random_weights(shape)), shape)
+    every_type = files["every type"] = files["qwentts.cpp"].copy()
+    for type in set(Type) - {Type.Q8_1}:  # The gguf package has another size for it than ggml.
+        length, size = GGML_QUANT_SIZES[type]
+        every_type.tensors[type.name] = Tensor((2, length), type, b"\x11" * 2 * size)
+    return files
+
+
 def mutants(file, count, seed):
     """Mostly with damage to the header, since damage to the data takes one path only."""
     rng, original, header = random.Random(seed), file.to_bytes(), len(file.header())
@@ -64,6 +82,8 @@ def mutants(file, count, seed):
 def write_corpus(folder):
     """The seeds, and smaller ones, in which a random change more often hits the header."""
     folder.mkdir(exist_ok=True)
+    for name, file in port_seeds().items():
+        file.write(folder / name)
     narrow = {"channels": 4, "res2net_scale": 2, "n_mels": 4, "n_fft": 6, "win_size": 5}
     for config in (TINY, replace(TINY, **narrow, hop_size=2, embedding_dim=2)):
         with tempfile.TemporaryDirectory() as scratch:

@@ -77,6 +77,7 @@ def test_python_runs_while_ggml_does(encoder):
         (np.zeros(0), "at least 1280"),
         (np.full(2000, np.nan), "NaN"),
         (np.full(2000, 1e30), "overflow"),
+        (noise(2000) * 32767, "Divide 16-bit samples by 32768"),
         (np.zeros((2000, 2)), "one channel"),
         (np.zeros(2000, np.int16), "int16"),
     ],

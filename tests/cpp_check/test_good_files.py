@@ -19,6 +19,7 @@ CONFIGS = {
     **{f"width {width}": EcapaConfig.of_width(width, 40) for width in (8, 24, 96, 128)},
     "one block": EcapaConfig(**NARROW, kernel_sizes=(1, 7, 3), dilations=(1, 5, 2)),
     "ten blocks": EcapaConfig(**NARROW, kernel_sizes=(3,) * 12, dilations=(1,) * 12),
+    "scale 1": EcapaConfig(**NARROW, res2net_scale=1, dilations=(1,) * 5),
     "scale 2": EcapaConfig(**NARROW, res2net_scale=2),
     "scale 32": EcapaConfig(**NARROW, res2net_scale=32),
     "sizes of 1": EcapaConfig(channels=8, embedding_dim=1, attention_channels=1, se_channels=1),
@@ -54,6 +55,13 @@ def test_a_foreign_file_alone_is_said_to_be_unproved(small, tmp_path):
     report = verify(File.foreign(small.weights).write(tmp_path / "m.gguf"), strict=True)
     assert (report.ok, report.evidence, report.layers) == (True, "none", [])
     assert "only structure and sanity were checked" in report.text
+
+
+def test_lost_branches_are_not_taken_for_a_scale_of_1(small, tmp_path):
+    for file in (File.foreign(small.weights), small.files["f16"].copy()):
+        file.tensors = {k: v for k, v in file.tensors.items() if "res2net" not in k}
+        failures = findings(verify(file.write(tmp_path / "m.gguf")))
+        assert sum(id == "tensor.missing" for id, _ in failures) == 42
 
 
 def test_fc_may_be_stored_as_a_linear_layer(small, tmp_path):

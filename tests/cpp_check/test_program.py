@@ -9,7 +9,7 @@ import pytest
 from tests.cpp_check.encoders import PROGRAM, noise, relative_l2
 from tests.cpp_check.faults import FAULTS
 from tests.cpp_check.gguf_writer import File
-from tests.cpp_check.mutations import mutants, seed_files
+from tests.cpp_check.mutations import mutants, port_seeds, seed_files
 from voxrecipe.cpp_check import Encoder
 
 
@@ -70,7 +70,7 @@ def test_what_is_no_model_at_all_gets_a_finding(tmp_path):
     (tmp_path / "folder").mkdir()
     os.mkfifo(tmp_path / "pipe")
     with open(tmp_path / "huge", "wb") as sparse:
-        sparse.truncate(2**30 + 1)
+        sparse.truncate(2**34 + 1)
     expected = {"empty": "empty", "pointer": "git lfs pull", "huge": "over the limit"}
     expected |= {"folder": "not a regular file", "pipe": "not a regular file"}
     files = json.loads(program("--json", *(tmp_path / name for name in expected), expect=1))[
@@ -113,3 +113,11 @@ def test_a_mutant_gets_a_finding_or_is_harmless(seeds, tmp_path, name):
         if file["ok"] and file["evidence"] == "stored_probe":
             assert relative_l2(Encoder(file["path"]).embed(clip), expected) == 0
     assert len({check["id"] for file in files for check in failed_checks(file)}) >= 6
+
+
+@pytest.mark.slow
+def test_a_mutant_of_a_ports_file_gets_a_finding_or_passes(tmp_path):
+    for name, seed in port_seeds().items():
+        original, *files = check_all(tmp_path, [seed.to_bytes(), *mutants(seed, 150, seed=name)])
+        assert original["ok"], failed_checks(original)
+        assert all(file["ok"] == (not failed_checks(file)) for file in files)

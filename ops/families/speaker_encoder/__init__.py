@@ -1,30 +1,21 @@
 """The family `speaker-encoder`: the ECAPA-TDNN of Qwen3-TTS, at any width."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-from voxrecipe import cpp_check
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
-from voxrecipe.ops.families import Family, Format, VerifyOptions, lazy
+from voxrecipe.ops.families import Family, Format, lazy
+from voxrecipe.ops.families.speaker_encoder.exported import ggml_problems, is_onnx, onnx_problems
 from voxrecipe.ops.families.speaker_encoder.params import SpeakerEncoderParams
+from voxrecipe.ops.families.speaker_encoder.verifier import verifier
 from voxrecipe.ops.scoring import Scorer
-from voxrecipe.runner.api import Problem, Step
 
 
 def _recognises(path: Path) -> bool:
-    is_qwen = "speaker_encoder_config" in read_foreign_config(path)
-    return is_qwen or path.suffix.lower() == ".gguf" or holds_tensor(path, "mfa.conv.weight")
-
-
-def _gguf_verifier(
-    options: VerifyOptions, step: Step | None
-) -> Callable[[str], cpp_check.FileReport]:
-    load = lazy(f"{__name__}.reference:load_reference")  # Only a checkpoint needs PyTorch.
-    reference = load(options.checkpoint, options.audio, step) if options.checkpoint else None
-    return partial(
-        cpp_check.verify, reference=reference, strict=options.strict, max_error=options.max_error
-    )
+    # Voices are ONNX too, so only the content tells.
+    is_qwen = not is_onnx(path) and "speaker_encoder_config" in read_foreign_config(path)
+    if is_qwen or path.suffix.lower() == ".gguf":
+        return True
+    return path.is_file() and holds_tensor(path, "mfa.conv.weight")
 
 
 FAMILY = Family(
@@ -35,13 +26,22 @@ FAMILY = Family(
     fixed_by_checkpoint=("model",),
     formats={
         "gguf": Format(
-            export=lazy(f"{__name__}.export:export"),
+            export=lazy(f"{__name__}.export:export_gguf"),
             dtypes=("f16", "f32", "bf16", "q8_0"),
             result="embedding",
-            takes=("audio",),
-            verifier=_gguf_verifier,
-            verify_problems=lambda: [] if cpp_check.is_built() else [Problem(cpp_check.NOT_BUILT)],
-        )
+            takes=("audio", "dump", "encoder_only", "layout"),
+            verifier=verifier,
+            verify_problems=ggml_problems,
+        ),
+        "onnx": Format(
+            export=lazy(f"{__name__}.export:export_onnx"),
+            dtypes=("f32",),
+            result="embedding",
+            takes=("audio", "dump"),
+            verifier=verifier,
+            export_problems=onnx_problems,
+            verify_problems=onnx_problems,
+        ),
     },
     best_by=("held_out_loss", "accuracy", "eer"),
     embedder=lazy(f"{__name__}.evaluate:load_embedder"),

@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from voxrecipe.cpp_check import Encoder
 from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.families.speaker_encoder.exported import ExportedEncoder
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 from voxrecipe.runner.api import ItemError, UsageError, list_files
 
@@ -31,7 +31,7 @@ def read_start(path: str, sample_rate: int, most_samples: int) -> audio.Samples:
     return np.concatenate(blocks)[:most_samples]
 
 
-def embed_file(encoder: Encoder, path: str) -> list[float]:
+def embed_file(encoder: ExportedEncoder, path: str) -> list[float]:
     samples = read_start(path, encoder.sample_rate, encoder.max_samples + 1)
     try:
         # By way of str, each number has the fewest digits that give the same float32.

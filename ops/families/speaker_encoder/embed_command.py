@@ -1,50 +1,59 @@
-"""`voxrecipe embed`: speaker embeddings through ggml."""
+"""`voxrecipe embed`: speaker embeddings from an exported file."""
 
 import json
+import struct
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from voxrecipe import cpp_check
+from voxrecipe.ops.families.speaker_encoder.exported import (
+    default_threads,
+    is_exported,
+    open_encoder,
+)
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 from voxrecipe.runner.api import (
     Command,
     Console,
     ItemError,
     UsageError,
     UserError,
-    available_cores,
+    count,
     printable,
     require_paths,
 )
 
-# ggml's threads spin while they wait, and one clip has too little work for more of them.
-_MOST_THREADS_BY_DEFAULT = 8
+# What would end a line, or its first column.
+_SEPARATORS = {ord(each): ascii(each)[1:-1] for each in "\t\n\u2028\u2029"}
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.gguf")
+    parser.add_argument("model", metavar="MODEL", help="a .gguf, ours or a port's, or an .onnx")
     parser.add_argument("audio", nargs="+", metavar="AUDIO", help="clips, or folders of them")
     parser.add_argument("--json", action="store_true", help="print JSON, not a line for each clip")
     parser.add_argument(
-        "--threads",
-        type=int,
-        default=min(available_cores(), _MOST_THREADS_BY_DEFAULT),
-        metavar="N",
-        help="(default: %(default)s)",
+        "--raw",
+        type=Path,
+        metavar="FILE",
+        help="also write the one clip's embedding as bare float32, as qwentts.cpp's .spk",
+    )
+    parser.add_argument(
+        "--threads", type=int, default=default_threads(), metavar="N", help="(default: %(default)s)"
     )
 
 
 def _run(args: Namespace, console: Console) -> int:
     from voxrecipe.ops.families.speaker_encoder.clips import clips_in, embed_file
 
-    if not cpp_check.is_built():
-        raise UsageError(f"voxrecipe embed {cpp_check.NOT_BUILT}")
     require_paths([args.model, *args.audio])
     if args.threads < 1:
         raise UsageError(f"--threads takes a number of 1 or more, not {args.threads}")
     paths = [clip for given in args.audio for clip in clips_in(given)]
-    try:
-        encoder = cpp_check.Encoder(args.model, threads=args.threads)
-    except cpp_check.ModelError as error:
-        raise UserError(str(error)) from error
+    # `--raw *.wav` would take the first clip for the output, and overwrite it.
+    if args.raw and (is_exported(args.raw) or args.raw.suffix.lower() in AUDIO_SUFFIXES):
+        raise UsageError(f"{args.raw}: --raw names the file to write, such as voice.spk")
+    if args.raw and len(paths) > 1:
+        raise UsageError(f"--raw holds one embedding, and was given {count(len(paths), 'clip')}")
+    encoder = open_encoder(args.model, args.threads)
 
     results, failures = [], []
     for path in paths:
@@ -53,10 +62,12 @@ def _run(args: Namespace, console: Console) -> int:
         except ItemError as error:
             failures.append(str(error))
             continue
+        if args.raw:
+            _write_raw(args.raw, embedding)
         if args.json:
             results.append({"path": path, "embedding": embedding})
         else:
-            print(printable(path), " ".join(map(str, embedding)), sep="\t")
+            print(printable(path).translate(_SEPARATORS), " ".join(map(str, embedding)), sep="\t")
     if args.json:
         print(json.dumps(results))
     if failures:
@@ -64,4 +75,12 @@ def _run(args: Namespace, console: Console) -> int:
     return 0
 
 
-COMMAND = Command("Print the speaker embeddings of clips, through ggml.", _add_arguments, _run)
+def _write_raw(path: Path, embedding: list[float]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(struct.pack(f"<{len(embedding)}f", *embedding))
+    except OSError as error:
+        raise UsageError(f"{path}: cannot write the embedding ({error.strerror})") from error
+
+
+COMMAND = Command("Print the speaker embeddings of clips.", _add_arguments, _run)

@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 from gguf import GGUFWriter
 
 from voxrecipe.ops.families import ExportOptions
+from voxrecipe.ops.families.speaker_encoder import spk_enc
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.gguf_file import (
     ARCHITECTURE,
+    FILE_TYPES,
     Stored,
     describe_model,
     record_proof,
@@ -20,30 +23,51 @@ from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights, load_
 from voxrecipe.runner.api import Outcome, Step, Table, UserError, first_few
 
 
-def export(options: ExportOptions, step: Step) -> Outcome:
-    checkpoint, dtype = options.checkpoint, options.dtype
+def export_gguf(options: ExportOptions, step: Step, layout: str = "voxrecipe") -> Outcome:
+    checkpoint, dtype, for_ports = options.checkpoint, options.dtype, layout == "spk_enc"
     weights = load_encoder(checkpoint, step)
+    config = weights.config
+    if for_ports and (misfits := list(spk_enc.misfits(config))):
+        heading = f"{checkpoint}: does not fit the layout spk_enc. Export with layout: voxrecipe."
+        raise UserError("\n  ".join([heading, *misfits]))
     stored = {name: store(tensor.numpy(), dtype) for name, tensor in weights.tensors.items()}
     _refuse_overflow(checkpoint, weights, stored)
-    for caveat in _caveats(weights.config, dtype):
+    for caveat in (spk_enc.caveats if for_ports else _caveats)(config, dtype):
         step.warn(caveat)
 
     path = step.output("model", f"{options.name}.gguf")
-    with closing(GGUFWriter(path, ARCHITECTURE)) as writer:
-        describe_model(writer, weights.config, dtype)
-        record_proof(writer, weights, stored)
-        for name, tensor in stored.items():
+    names = [spk_enc.tensor_name(name) if for_ports else name for name in stored]
+    with closing(GGUFWriter(path, spk_enc.ARCHITECTURE if for_ports else ARCHITECTURE)) as writer:
+        writer.add_file_type(FILE_TYPES[dtype])
+        if for_ports:
+            spk_enc.describe_model(writer, config)
+        else:
+            describe_model(writer, config, dtype)
+        record_proof(writer, weights, stored, names)
+        for name, tensor in zip(names, stored.values(), strict=True):
             writer.add_tensor(name, tensor.data, raw_dtype=tensor.type)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
-
     step.show(_types_table(stored))
-    size = path.stat().st_size
+    return _outcome(path, weights, dtype)
+
+
+def export_onnx(options: ExportOptions, step: Step) -> Outcome:
+    from voxrecipe.ops.families.speaker_encoder.onnx_graph import to_onnx  # Needs the extra.
+
+    weights = load_encoder(options.checkpoint, step)
+    path = step.output("model", f"{options.name}.onnx")
+    path.write_bytes(to_onnx(weights).SerializeToString())
+    return _outcome(path, weights, options.dtype)
+
+
+def _outcome(path: Path, weights: EncoderWeights, dtype: str) -> Outcome:
+    size, tensors = path.stat().st_size, len(weights.tensors)
     parameters = sum(tensor.numel() for tensor in weights.tensors.values())
     return Outcome(
-        {"tensors": len(stored), "parameters": parameters, "bytes": size},
-        summary=f"{len(stored)} tensors, {dtype}, {size / 1e6:.1f} MB",
+        {"tensors": tensors, "parameters": parameters, "bytes": size},
+        summary=f"{tensors} tensors, {dtype}, {size / 1e6:.1f} MB",
     )
 
 
@@ -66,7 +90,7 @@ def _caveats(config: EcapaConfig, dtype: str) -> Iterator[str]:
     if dtype == "q8_0":
         yield (
             "q8_0 stores kernels reshaped to [out, in * kernel], and needs a reader that knows "
-            "this, such as voxrecipe's C++ library. Other readers take f16."
+            "this, such as voxrecipe's C++ library. The ports of Qwen3-TTS take f16."
         )
     if config.dilations != (*range(1, config.n_blocks + 2), 1):
         yield (

@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.reference import (
     Floats,
-    ReferenceEncoder,
-    probe_audio,
+    sampled_layers,
+    stored_probe_audio,
     weights_sha256,
 )
 from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights
@@ -31,15 +31,12 @@ from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights
 ARCHITECTURE = "qwen3-tts-speaker-encoder"
 RECORD_VERSION = 1
 
-_FILE_TYPES = {
+FILE_TYPES = {
     "f32": LlamaFileType.ALL_F32,
     "f16": LlamaFileType.MOSTLY_F16,
     "bf16": LlamaFileType.MOSTLY_BF16,
     "q8_0": LlamaFileType.MOSTLY_Q8_0,
 }
-_PROBE_FRAMES = 16
-_VALUES_PER_LAYER = 512
-_SAMPLING_STRIDE = 7919
 _SMALLEST_NARROWED = 1024
 _Q8_BLOCK, _ = GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0]
 
@@ -71,8 +68,7 @@ def _type_for(values: Floats, dtype: str) -> GGMLQuantizationType:
 
 
 def describe_model(writer: GGUFWriter, config: EcapaConfig, dtype: str) -> None:
-    """The keys that existing readers need, and optional ones for what those leave open."""
-    writer.add_file_type(_FILE_TYPES[dtype])
+    """The keys of our own layout."""
     writer.add_string(f"{ARCHITECTURE}.architecture", "ecapa_tdnn")
     sizes = "n_mels sample_rate n_fft hop_size win_size embedding_dim n_blocks channels"
     for name in sizes.split():
@@ -80,25 +76,28 @@ def describe_model(writer: GGUFWriter, config: EcapaConfig, dtype: str) -> None:
     writer.add_float32(f"{ARCHITECTURE}.fmin", config.fmin)
     writer.add_float32(f"{ARCHITECTURE}.fmax", config.fmax)
     writer.add_array(f"{ARCHITECTURE}.dilations", list(config.dilations))
+    if config.res2net_scale == 1:  # No tensor shows this scale: it has no branches.
+        writer.add_uint32(f"{ARCHITECTURE}.res2net_scale", 1)
     if dtype == "q8_0":
         writer.add_quantization_version(GGML_QUANT_VERSION)
         writer.add_string(f"{ARCHITECTURE}.quantized_layout", "out,in*kernel")
 
 
-def record_proof(writer: GGUFWriter, weights: EncoderWeights, stored: Mapping[str, Stored]) -> None:
+def record_proof(
+    writer: GGUFWriter, weights: EncoderWeights, stored: Mapping[str, Stored], names: list[str]
+) -> None:
     """What lets `verify` prove the file's numbers without PyTorch or the checkpoint."""
     config = weights.config
     writer.add_uint32("voxrecipe.format_version", RECORD_VERSION)
     writer.add_string("voxrecipe.source.sha256", weights_sha256(weights))
-    writer.add_array("voxrecipe.digest.names", list(stored))
+    writer.add_array("voxrecipe.digest.names", names)
     crcs = [zlib.crc32(tensor.data.tobytes()) for tensor in stored.values()]
     writer.add_key_value("voxrecipe.digest.crc32", crcs, GGUFValueType.ARRAY, GGUFValueType.UINT32)
 
     framing = (config.sample_rate, config.n_fft, config.hop_size, config.win_size)
     settings = (*framing, config.fmin, config.fmax, *config.dilations)
     writer.add_array("voxrecipe.probe.settings", [float(value) for value in settings])
-    length = max(_PROBE_FRAMES * config.hop_size, config.min_samples)
-    audio = probe_audio(length, config.sample_rate)
+    audio = stored_probe_audio(config)
     writer.add_array("voxrecipe.probe.audio", audio.tolist())
     _add_layers(writer, "voxrecipe.probe.layer", weights, audio)
     if any(tensor.type != GGMLQuantizationType.F32 for tensor in stored.values()):
@@ -107,12 +106,5 @@ def record_proof(writer: GGUFWriter, weights: EncoderWeights, stored: Mapping[st
 
 
 def _add_layers(writer: GGUFWriter, prefix: str, weights: EncoderWeights, audio: Floats) -> None:
-    for name, values in ReferenceEncoder(weights).layers(audio).items():
-        kept = values if name == "embedding" else _sample(values.ravel())
-        writer.add_array(f"{prefix}.{name}", kept.tolist())
-
-
-def _sample(values: Floats) -> Floats:
-    if len(values) <= _VALUES_PER_LAYER:
-        return values
-    return values[np.arange(_VALUES_PER_LAYER) * _SAMPLING_STRIDE % len(values)]
+    for name, values in sampled_layers(weights, audio).items():
+        writer.add_array(f"{prefix}.{name}", values)

@@ -19,6 +19,9 @@ Floats = NDArray[np.float32]
 # More audio shows no more faults, and every layer's output is held in memory twice.
 _MOST_CLIPS = 4
 _MOST_SECONDS = 20
+_STORED_FRAMES = 16
+_VALUES_PER_LAYER = 512
+_SAMPLING_STRIDE = 7919
 
 
 class ReferenceEncoder:
@@ -65,6 +68,22 @@ def probe_audio(length: int, sample_rate: int) -> Floats:
     bursts = np.random.RandomState(0).uniform(-1, 1, length) * np.sin(2 * np.pi * 9 * seconds) ** 8
     samples: Floats = (0.1 * buzz + 0.2 * bursts).astype(np.float32)
     return samples
+
+
+def stored_probe_audio(config: EcapaConfig) -> Floats:
+    length = max(_STORED_FRAMES * config.hop_size, config.min_samples)
+    return probe_audio(length, config.sample_rate)
+
+
+def sampled_layers(weights: EncoderWeights, audio: Floats) -> dict[str, list[float]]:
+    """What a file stores of each layer's output: a sample, and of the embedding all."""
+    kept = {}
+    for name, output in ReferenceEncoder(weights).layers(audio).items():
+        values = output.ravel()
+        if name != "embedding" and len(values) > _VALUES_PER_LAYER:
+            values = values[np.arange(_VALUES_PER_LAYER) * _SAMPLING_STRIDE % len(values)]
+        kept[name] = values.tolist()
+    return kept
 
 
 def load_reference(checkpoint: str, audio: str | None, step: Step | None = None) -> Reference:

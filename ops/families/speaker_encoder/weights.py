@@ -12,6 +12,7 @@ from torch import Tensor
 from voxrecipe.ops import checkpoint
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig, infer_config
 from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
+from voxrecipe.ops.families.speaker_encoder.exported import is_exported
 from voxrecipe.ops.hub import locate_model
 from voxrecipe.ops.tensor_files import read_tensors
 from voxrecipe.runner.api import Step, UserError, first_few
@@ -20,6 +21,7 @@ _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _ENCODER_NAME = re.compile(r"(?:^|\.)(?:blocks\.\d+|mfa|asp|fc)\.")
 # Names that no other architecture uses. What stands before them is the encoder's prefix.
 _LANDMARK = re.compile(r"(.*\.|)(?:mfa\.conv|asp\.tdnn\.conv|blocks\.1\.tdnn1\.conv)\.weight")
+_POINTWISE = re.compile(r"tdnn|se_block|^asp\.|^fc\.")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class EncoderWeights:
 def load_encoder(name: str, step: Step | None = None) -> EncoderWeights:
     """Load the encoder in a file, a folder or a hub model. Any fault raises a UserError."""
     path = checkpoint.locate_description(name, step)
+    if is_exported(path):
+        raise UserError(f"{name}: is an exported file. Give the checkpoint that it came from.")
     files = _weight_files(name, path, step)
     found: dict[str, Tensor] = {}
     for file in files:
@@ -49,6 +53,10 @@ def load_encoder(name: str, step: Step | None = None) -> EncoderWeights:
     prefix = _prefix(name, found)
     own = {key.removeprefix(prefix): found[key] for key in found if key.startswith(prefix)}
     tensors = {key: tensor for key, tensor in own.items() if _ENCODER_NAME.match(key)}
+    if _has_channels_last(tensors):
+        tensors = {k: v.transpose(1, 2) if v.ndim == 3 else v for k, v in tensors.items()}
+        if step:
+            step.say(f"{name}: its kernels are [out, kernel, in], as MLX saves them. Transposed.")
     if "fc.weight" in tensors and tensors["fc.weight"].ndim == 2:  # Saved from a Linear layer.
         tensors["fc.weight"] = tensors["fc.weight"].unsqueeze(-1)
 
@@ -103,6 +111,13 @@ def _prefix(name: str, keys: Iterable[str]) -> str:
             "Save the one that you mean in a file of its own."
         )
     return prefixes[0]
+
+
+def _has_channels_last(tensors: dict[str, Tensor]) -> bool:
+    """Told by the kernels of size 1. Most must agree, so that one misshapen tensor is blamed."""
+    shapes = [t.shape for key, t in tensors.items() if t.ndim == 3 and _POINTWISE.search(key)]
+    last = sum(shape[1] == 1 < shape[2] for shape in shapes)
+    return last > sum(shape[2] == 1 < shape[1] for shape in shapes)
 
 
 def _config(name: str, path: Path, tensors: dict[str, Tensor]) -> tuple[EcapaConfig, str | None]:

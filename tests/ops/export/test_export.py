@@ -1,6 +1,7 @@
 import argparse
 import hashlib
 import json
+import shutil
 import zlib
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from safetensors.torch import save_file
 
 from tests.cpp_check.encoders import DTYPES, SMALL, export, random_weights, save_checkpoint
 from tests.cpp_check.gguf_writer import ARCH, File, Type, Value
+from tests.cpp_check.ports import PORTS
 from tests.support import step
 from voxrecipe.cpp_check import verify
 
@@ -26,7 +28,7 @@ def as_torch(weights, prefix=""):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
-def test_the_file_is_what_existing_readers_expect(small, dtype):
+def test_the_file_is_as_documented(small, dtype):
     ours, expected = small.files[dtype], File.foreign(small.weights, dtype)
     assert ours.keys.items() >= expected.keys.items()
     assert ours.tensors == expected.tensors
@@ -132,3 +134,57 @@ def test_a_refused_pickle_names_the_class_and_the_cure(small, project):
     torch.save(content, project.folder / "pickled.pt")
     refusal = run_export(project, "pickled.pt", 1).stderr
     assert "argparse.Namespace" in refusal and "torch.save(" in refusal
+
+
+def test_spk_enc_has_the_names_and_keys_of_its_ports_and_our_proof(small, project):
+    result = run_export(project, small.checkpoint, layout="spk_enc")
+    assert "has 64 channels" in result.stderr
+    path = result.steps["gguf"]["outputs"]["model"]
+    ours = File.read(path)
+    for name in ("predict-woo", "qwentts.cpp"):
+        theirs = PORTS[name].file(File.foreign(small.weights), SMALL)
+        del theirs.keys["tokenizer.ggml.tokens"]
+        assert ours.keys.items() >= theirs.keys.items()
+        assert ours.tensors == {k: v for k, v in theirs.tensors.items() if "spk_enc" in k}
+    report = verify(path, strict=True)
+    assert (report.ok, report.layout, report.evidence) == (True, "spk_enc", "stored_probe")
+
+    ours.change("spk_enc.mfa.weight", lambda weight: weight.transpose(1, 0, 2))
+    text = verify(ours.write(project.folder / "bad.gguf")).text
+    assert "FAIL record.digest spk_enc.mfa.weight: changed since the export: transposed" in text
+
+
+def test_spk_enc_refuses_what_its_readers_would_misread(small, project):
+    assert (
+        "quantised"
+        in run_export(project, small.checkpoint, 2, layout="spk_enc", dtype="q8_0").stderr
+    )
+    refusal = run_export(project, small.checkpoint, 2, layout="spk_enc", format="onnx").stderr
+    assert "layout does not apply" in refusal
+    other = save_checkpoint(project.folder / "c", small.weights, replace(SMALL, hop_size=240))
+    assert "hop_size is 240" in run_export(project, other, 1, layout="spk_enc").stderr
+
+
+def test_kernels_as_mlx_saves_them_give_the_same_file(small, project):
+    tensors = as_torch(small.weights, "speaker_encoder.")
+    turned = {k: v.transpose(1, -1).contiguous() if v.ndim == 3 else v for k, v in tensors.items()}
+    save_file(turned, project.folder / "mlx.safetensors")
+    result = run_export(project, "mlx.safetensors")
+    assert "as MLX saves them" in result.stderr
+    path = Path(result.steps["gguf"]["outputs"]["model"])
+    assert path.read_bytes() == small.paths["f16"].read_bytes()
+
+
+def test_a_hub_repository_may_hold_the_weights_alone(small, project, monkeypatch):
+    snapshot, revisions = project.folder / "cache" / "snapshots" / ("c" * 40), []
+
+    def snapshot_download(repository, repo_type, revision, allow_patterns):
+        revisions.append(revision)
+        if "model.safetensors" in allow_patterns:
+            snapshot.mkdir(parents=True, exist_ok=True)
+            shutil.copy(small.checkpoint / "model.safetensors", snapshot)
+        return snapshot
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    assert run_export(project, "someone/encoder").steps["gguf"]["metrics"]["tensors"] == 76
+    assert set(revisions) == {None, snapshot.name}

@@ -115,3 +115,28 @@ def test_embed_finishes_the_good_clips_and_names_the_bad(small, project):
 def test_embed_refuses_a_model_that_fails(small, project):
     path = broken(small, project.folder / "bad.gguf", "NaN")
     assert "tensor.finite fc.bias" in project.cli("embed", path, SAMPLE_CORPUS, expect=1).stderr
+
+
+def test_a_name_that_xml_cannot_hold_is_spelt_out(small, project):
+    path = small.files["f16"].write(project.folder / "a\ufffe\uffff.gguf")
+    project.cli("verify", path.name, "--junit", "verify.xml")
+    (suite,) = ElementTree.parse(project.folder / "verify.xml").getroot()
+    assert suite.get("name") == r"a\ufffe\uffff.gguf"
+
+
+def test_embed_keeps_a_clip_to_one_line(small, project):
+    soundfile.write(project.folder / "a\nb\tc\u2028.wav", noise(5000), 24000)
+    (line,) = project.cli("embed", small.paths["f16"], ".", "--threads", 1).stdout.splitlines()
+    name, _ = line.split("\t")
+    assert name == r"./a\nb\tc\u2028.wav"
+
+
+def test_embed_writes_a_raw_vector(small, project):
+    model = small.paths["f16"]
+    soundfile.write(project.folder / "a.wav", noise(5000), 24000, "FLOAT")
+    project.cli("embed", model, "a.wav", "--raw", "voices/a.spk", "--threads", 1)
+    written = np.fromfile(project.folder / "voices" / "a.spk", "<f4")
+    np.testing.assert_array_equal(written, Encoder(model).embed(noise(5000)))
+
+    assert "2 clips" in project.cli("embed", model, "a.wav", "a.wav", "--raw", "b", expect=2).stderr
+    assert "to write" in project.cli("embed", model, "--raw", "a.wav", "a.wav", expect=2).stderr

@@ -1,0 +1,76 @@
+"""Opening an exported encoder, on the engine that its format needs."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from voxrecipe import cpp_check
+from voxrecipe.ops.scoring import Embedder
+from voxrecipe.runner.api import Problem, UsageError, UserError, available_cores, missing_extra
+
+if TYPE_CHECKING:
+    from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder
+
+ExportedEncoder: TypeAlias = "cpp_check.Encoder | OnnxEncoder"
+
+# ggml's threads spin while they wait, and one clip has too little work for more of them.
+_MOST_THREADS_BY_DEFAULT = 8
+
+
+def is_exported(model: str | Path) -> bool:
+    return Path(model).suffix.lower() in (".gguf", ".onnx")
+
+
+def is_onnx(model: str | Path) -> bool:
+    return Path(model).suffix.lower() == ".onnx"
+
+
+def ggml_problems() -> list[Problem]:
+    return [] if cpp_check.is_built() else [Problem(cpp_check.NOT_BUILT)]
+
+
+def onnx_problems() -> list[Problem]:
+    return [*missing_extra("onnx", "onnx"), *missing_extra("onnxruntime", "onnx")][:1]
+
+
+def default_threads() -> int:
+    return min(available_cores(), _MOST_THREADS_BY_DEFAULT)
+
+
+def open_encoder(file: str | Path, threads: int) -> ExportedEncoder:
+    """Our ONNX file, or a GGUF in any layout. One that fails `verify` raises a UserError."""
+    for problem in onnx_problems() if is_onnx(file) else ggml_problems():
+        raise UsageError(f"{file}: running it {problem.message}")
+    if not is_onnx(file):
+        try:
+            return cpp_check.Encoder(file, threads=threads)
+        except cpp_check.ModelError as error:
+            raise UserError(str(error)) from error
+
+    from voxrecipe.ops.families.speaker_encoder import onnx_checks, onnx_encoder
+
+    report = onnx_checks.verify(os.fspath(file), reference=None, strict=False, max_error=None)
+    if not report.ok:
+        raise UserError(f"{file}\n{report.text.rstrip()}")
+    return onnx_encoder.OnnxEncoder(Path(file), threads=threads)
+
+
+def load_exported(file: Path) -> Embedder:
+    """For `evaluate`."""
+    encoder = open_encoder(file, default_threads())
+
+    def embed(samples: Any) -> tuple[Any, Any]:
+        try:
+            layers = encoder.trace(samples)
+        except ValueError as error:
+            raise UserError(f"{file}: {error}") from error
+        if "mel" not in layers:
+            raise UserError(f'{file}: its graph has no value named "mel". Export it again.')
+        return layers["embedding"][:, 0], layers["mel"].mean(axis=1)
+
+    return Embedder(
+        embed=embed,
+        sample_rate=encoder.sample_rate,
+        min_samples=encoder.min_samples,
+        runtime="ONNX Runtime" if is_onnx(file) else "ggml",
+    )
