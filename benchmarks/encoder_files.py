@@ -23,11 +23,12 @@ def random_encoder(config, seed=0):
     return model
 
 
-def export_all(checkpoint, folder):
-    """The checkpoint's GGUF file for each type."""
+def export_all(checkpoint, folder, **others):
+    """The checkpoint's GGUF file for each type, and a file for each other set of parameters."""
+    wanted = {dtype: {"dtype": dtype} for dtype in DTYPES} | others
     steps = [
-        {"id": dtype, "op": "export", "with": {"checkpoint": str(checkpoint), "dtype": dtype}}
-        for dtype in DTYPES
+        {"id": id, "op": "export", "with": {"checkpoint": str(checkpoint), **params}}
+        for id, params in wanted.items()
     ]
     recipe = folder / "export.yaml"
     recipe.write_text(json.dumps({"version": 1, "name": "export", "steps": steps}))

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from encoder_files import export_all, random_encoder
+from encoder_files import DTYPES, export_all, random_encoder
 from gguf import GGUFReader
 
 from voxrecipe.cpp_check import Encoder, build_info
@@ -25,6 +25,7 @@ from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.speaker_encoder.clips import clips_in
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
+from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder
 
 CONFIG = EcapaConfig()
 MEMORY_PROBE = """
@@ -74,7 +75,10 @@ def compare_engines(model, files, onnx_file, samples, threads, rounds):
         "PyTorch eager f32": lambda: model(front_end(clip))[0].numpy(),
         "ONNX Runtime f32, given the mel": lambda: session.run(None, {"mel": mel})[0][0],
     }
-    for dtype, file in files.items():
+    ours = OnnxEncoder(files["onnx"], threads=threads)
+    calls["ONNX Runtime f32, our export"] = partial(ours.embed, samples)
+    for dtype in DTYPES:
+        file = files[dtype]
         calls[f"ggml {dtype}"] = partial(Encoder(file, threads=threads).embed, samples)
 
     expected = calls["PyTorch eager f32"]()
@@ -124,7 +128,7 @@ def main():
     with tempfile.TemporaryDirectory() as name, torch.no_grad():
         folder = Path(name)
         torch.save(model.state_dict(), folder / "encoder.pt")
-        files = export_all(folder / "encoder.pt", folder)
+        files = export_all(folder / "encoder.pt", folder, onnx={"format": "onnx"})
         mel, onnx_file = MelFrontEnd(CONFIG)(torch.from_numpy(samples)[None]), folder / "e.onnx"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -25,6 +25,7 @@ add_library(voxrecipe STATIC
   src/origin.cpp
   src/parity.cpp
   src/port_rules.cpp
+  src/q8_product.cpp
   src/record.cpp
   src/scan.cpp
   src/values.cpp

@@ -16,8 +16,14 @@ using Outputs = std::map<std::string, Tensor>;
 
 class Ecapa {
  public:
-  Ecapa(Graph& graph, const Weights& weights, const Architecture& model, const Run& how)
-      : graph_(graph), context_(graph.context()), weights_(weights), model_(model), how_(how) {}
+  Ecapa(Graph& graph, const Weights& weights, const Architecture& model, const Run& how,
+        PackedWeights& packed)
+      : graph_(graph),
+        context_(graph.context()),
+        weights_(weights),
+        model_(model),
+        how_(how),
+        packed_(packed) {}
 
   Outputs build(Tensor mel) {
     Outputs outputs{{"mel", mel}};
@@ -56,6 +62,14 @@ class Ecapa {
     return matrix(module + ".bias", model_.convs.at(module).out, 1, /*in_f32=*/true);
   }
 
+  Tensor product(const std::string& module, Tensor matrix, Tensor x) {
+    if (x->ne[1] == 1 || !PackedQ8::suits(*matrix)) return ggml_mul_mat(context_, matrix, x);
+    const PackedQ8* packed = &packed_.try_emplace(module, *matrix).first->second;
+    return graph_.by_frames(
+        matrix->ne[1], x->ne[1], {x},
+        [=](Tensor y, int64_t begin, int64_t end) { packed->multiply(x, y, begin, end); });
+  }
+
   Tensor linear(const std::string& module, Tensor x) {
     return ggml_add(context_, ggml_mul_mat(context_, weight(module), x), bias(module));
   }
@@ -63,7 +77,7 @@ class Ecapa {
   Tensor tdnn(const std::string& module, Tensor x) {
     const Conv& conv = model_.convs.at(module);
     if (conv.kernel > 1) x = graph_.unfold(x, conv.kernel, conv.dilation);
-    return graph_.bias_relu(ggml_mul_mat(context_, weight(module), x), bias(module));
+    return graph_.bias_relu(product(module, weight(module), x), bias(module));
   }
 
   Tensor res2net(int64_t n, Tensor x) {
@@ -91,11 +105,11 @@ class Ecapa {
     // The mean and std are the same in every frame, so their product joins the bias.
     const Tensor global =
         ggml_mul_mat(context_, graph_.slice(query, channels, 2 * channels), graph_.mean_and_std(x));
-    const Tensor local = ggml_mul_mat(context_, graph_.slice(query, 0, channels), x);
+    const Tensor local = product("asp.tdnn.conv", graph_.slice(query, 0, channels), x);
     const Tensor hidden =
         graph_.tanh(graph_.bias_relu(local, ggml_add(context_, global, bias("asp.tdnn.conv"))));
     // The softmax over time cancels asp.conv.bias.
-    const Tensor logits = ggml_mul_mat(context_, weight("asp.conv"), hidden);
+    const Tensor logits = product("asp.conv", weight("asp.conv"), hidden);
     return graph_.softmax_weighted_mean_and_std(x, logits);
   }
 
@@ -104,6 +118,7 @@ class Ecapa {
   const Weights& weights_;
   const Architecture& model_;
   const Run& how_;
+  PackedWeights& packed_;
 };
 
 Array channels_first(const ggml_tensor* x) {
@@ -179,7 +194,7 @@ Result<Layers> Network::run(const float* pcm, size_t samples, const Run& how) tr
                                      [&](Tensor y, int64_t begin, int64_t end) {
                                        front_end_.compute(pcm, samples, begin, end, frame(y, 0));
                                      });
-  Outputs outputs = Ecapa(graph, weights_, model_, how).build(mel);
+  Outputs outputs = Ecapa(graph, weights_, model_, how, packed_).build(mel);
   if (!how.every_layer) outputs = {*outputs.find("embedding")};
   for (const auto& [name, tensor] : outputs) graph.keep(tensor);
   if (!compute(graph.nodes(), how.threads)) throw std::bad_alloc();

@@ -5,6 +5,7 @@
 
 #include "architecture.h"
 #include "mel.h"
+#include "q8_product.h"
 
 namespace voxrecipe {
 
@@ -14,6 +15,8 @@ struct Run {
   bool in_f32 = false;      // Widens the weights, so that no activation is rounded either.
   const std::map<std::string, Array>* substitutes = nullptr;  // Used in place of stored tensors.
 };
+
+using PackedWeights = std::map<std::string, PackedQ8>;  // By module, made at first use.
 
 class Network {
  public:
@@ -42,6 +45,7 @@ class Network {
 
   // Working memory lasts from call to call: that saves faulting in fresh pages each time.
   std::mutex busy_;
+  PackedWeights packed_;
   ggml_gallocr_ptr activations_;
   AlignedBytes scratch_;
   size_t scratch_size_ = 0;

@@ -78,10 +78,10 @@ def _choose(params: ExportParams, family: Family) -> tuple[str, str]:
 
 def _default(params: ExportParams) -> Family:
     """For a checkpoint that no family recognises, so that its loader can say what is wrong."""
-    if not params.format:
+    if not (name := params.format):
         return _ABLE[0]
-    offering = (family for family in _ABLE if params.format in family.formats)
-    return min(offering, key=lambda family: list(family.formats).index(params.format))
+    offering = (family for family in _ABLE if name in family.formats)
+    return min(offering, key=lambda family: list(family.formats).index(name))
 
 
 def _variant(params: ExportParams) -> str | None:

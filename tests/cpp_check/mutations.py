@@ -55,7 +55,9 @@ def port_seeds():
     every_type = files["every type"] = files["qwentts.cpp"].copy()
     for type in set(Type) - {Type.Q8_1}:  # The gguf package has another size for it than ggml.
         length, size = GGML_QUANT_SIZES[type]
-        every_type.tensors[type.name] = Tensor((2, length), type, b"\x11" * 2 * size)
+        every_type.tensors[type.name] = Tensor(
+            (2, length), type, bytes(1 + i % 61 for i in range(2 * size))
+        )
     return files
 
 

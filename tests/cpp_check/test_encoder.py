@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.cpp_check.encoders import SMALL, noise, relative_l2
-from tests.cpp_check.gguf_writer import File
+from tests.cpp_check.gguf_writer import File, Tensor, Type
 from tests.cpp_check.golden import file_with_golden_probe, transformers_network
 from voxrecipe.cpp_check import Encoder, ModelError, build_info
 
@@ -45,6 +45,17 @@ def test_threads_do_not_change_the_result(small, encoder):
     assert (
         relative_l2(Encoder(small.paths["f32"], threads=2).embed(clip), encoder.embed(clip)) < 1e-6
     )
+
+
+@pytest.mark.parametrize("frames", [5, 64, 131])
+def test_q8_0_rounds_each_frame_and_multiplies_as_ggml_defines_it(small, frames):
+    layers = Encoder(small.paths["q8_0"], threads=2).trace(noise(256 * frames))
+    tensors = small.files["q8_0"].tensors
+    joined = np.concatenate([layers[f"blocks.{index}"] for index in (1, 2, 3)])
+    rounded = Tensor.of(joined.T, Type.Q8_0).values
+    expected = rounded @ tensors["mfa.conv.weight"].values.T + tensors["mfa.conv.bias"].values
+    # A value that lies between two steps may be rounded either way.
+    assert relative_l2(layers["mfa"].T, np.maximum(expected, 0)) < 3e-4
 
 
 def test_one_encoder_serves_several_threads(encoder):
