@@ -120,8 +120,11 @@ class Inference {
   // built in, for a size that they neither read from a key nor take from the tensors.
   int64_t settle(const char* setting, Vote tensors, const std::string& witnesses,
                  int64_t constant = 0) {
+    const Layout& layout = weights_.layout();
+    const bool assumed = !layout.is_ours() && !metadata_.keys.count(setting);
+    if (assumed) tensors.add(constant);
     const auto [first, end] = metadata_.stated.equal_range(setting);
-    const int64_t size = tensors.add(first == end ? constant : first->second.value).winner();
+    const int64_t size = tensors.add(first == end ? 0 : first->second.value).winner();
     const std::string evidence = cat(", but ", escaped(witnesses), " say ", size);
     for (auto stated = first; stated != end; ++stated) {
       if (stated->second.value == size) continue;
@@ -129,8 +132,7 @@ class Inference {
                      ". An exporter must take this key from the weights");
     }
 
-    const Layout& layout = weights_.layout();
-    if (layout.is_ours() || metadata_.keys.count(setting)) return size;
+    if (!assumed) return size;
     const std::string subject = metadata_.subject(layout, setting);
     if (subject != setting && size != tensors.usual()) {
       findings_.fail("metadata.missing", subject, "absent, so readers take ", tensors.usual(),

@@ -57,6 +57,15 @@ def test_a_foreign_file_alone_is_said_to_be_unproved(small, tmp_path):
     assert "only structure and sanity were checked" in report.text
 
 
+@pytest.mark.parametrize("dropped", ["res2net_scale", "voxrecipe."])
+def test_a_scale_of_1_is_known_by_its_key_or_by_the_record(tmp_path, dropped):
+    config = CONFIGS["scale 1"]
+    checkpoint = save_checkpoint(tmp_path / "checkpoint", random_weights(config), config)
+    file = File.read(export(checkpoint, tmp_path, ["f32"])["f32"])
+    file.keys = {name: value for name, value in file.keys.items() if dropped not in name}
+    assert verify(file.write(tmp_path / "m.gguf"), strict=True).ok
+
+
 def test_lost_branches_are_not_taken_for_a_scale_of_1(small, tmp_path):
     for file in (File.foreign(small.weights), small.files["f16"].copy()):
         file.tensors = {k: v for k, v in file.tensors.items() if "res2net" not in k}
