@@ -50,16 +50,16 @@ def ten_seconds(folder):
     return np.resize(np.concatenate(clips), wanted)
 
 
-def median_milliseconds(calls, rounds, repeats=3):
+def median_milliseconds(calls, rounds, repeats=3, clock=time.perf_counter):
     """The contenders take turns, so that a change in the machine's load hits them all."""
     times = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
             call()  # Warms the caches, and outlasts the spinning of the last one's threads.
             for _ in range(repeats):
-                start = time.perf_counter()
+                start = clock()
                 call()
-                times[name].append(1000 * (time.perf_counter() - start))
+                times[name].append(1000 * (clock() - start))
     return {name: statistics.median(values) for name, values in times.items()}
 
 
@@ -82,7 +82,9 @@ def compare_engines(model, files, onnx_file, samples, threads, rounds):
         calls[f"ggml {dtype}"] = partial(Encoder(file, threads=threads).embed, samples)
 
     expected = calls["PyTorch eager f32"]()
-    times = median_milliseconds(calls, rounds)
+    # On one thread, CPU time leaves out the turns of other programs.
+    clock = time.process_time if threads == 1 else time.perf_counter
+    times = median_milliseconds(calls, rounds, clock=clock)
     pytorch, onnx, *_ = times.values()
     print(f"\n| {threads} thread(s) | ms | vs PyTorch | vs ONNX Runtime | relative L2 |")
     print("|---|---|---|---|---|")

@@ -1,7 +1,6 @@
 #include "file_bytes.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
@@ -64,7 +63,9 @@ std::optional<FileBytes> FileBytes::borrow(const void* data, size_t size, Findin
 
 void FileBytes::release(std::string_view part) const {
   if (!mapped_) return;
-  const size_t into_page = (part.data() - view_.data()) % sysconf(_SC_PAGESIZE);
+  // One fault may map a huge page, and so bring back what was released before.
+  constexpr size_t kHugePage = 2 << 20;
+  const size_t into_page = (part.data() - view_.data()) % kHugePage;
   madvise(const_cast<char*>(part.data()) - into_page, part.size() + into_page, MADV_DONTNEED);
 }
 
