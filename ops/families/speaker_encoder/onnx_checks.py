@@ -70,7 +70,8 @@ def verify(
 def _inspect(
     encoder: OnnxEncoder, reference: Reference | None, checks: list[Check]
 ) -> list[LayerError]:
-    tensors = {each.name: numpy_helper.to_array(each) for each in encoder.model.graph.initializer}
+    stored = encoder.model.graph.initializer
+    tensors = {str(each.name): numpy_helper.to_array(each) for each in stored}
     checks += _or_pass("tensor.finite", _non_finite(tensors), "no inf or NaN in the weights")
     probes = list(reference.probes) if reference else []
     if record := _read_record(encoder.metadata, checks):

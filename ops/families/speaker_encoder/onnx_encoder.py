@@ -83,8 +83,9 @@ class OnnxEncoder:
         options.log_severity_level = 4  # Errors come back as exceptions.
         options.intra_op_num_threads = self.threads
         try:
+            # A fallback would announce itself on standard output, in the midst of any JSON.
             return onnxruntime.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"]
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
             )
         except Exception as error:  # ONNX Runtime's errors share no base class.
             reason = f"ONNX Runtime cannot load it: {_first_line(error)}"
