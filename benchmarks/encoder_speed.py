@@ -17,14 +17,15 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from encoder_files import export_all, random_encoder
+from encoder_files import DTYPES, export_all, random_encoder
 from gguf import GGUFReader
 
 from voxrecipe.cpp_check import Encoder, build_info
 from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.families.speaker_encoder.clips import clips_in
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
-from voxrecipe.ops.verify.clips import clips_in
+from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder
 
 CONFIG = EcapaConfig()
 MEMORY_PROBE = """
@@ -49,16 +50,16 @@ def ten_seconds(folder):
     return np.resize(np.concatenate(clips), wanted)
 
 
-def median_milliseconds(calls, rounds, repeats=3):
+def median_milliseconds(calls, rounds, repeats=3, clock=time.perf_counter):
     """The contenders take turns, so that a change in the machine's load hits them all."""
     times = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
             call()  # Warms the caches, and outlasts the spinning of the last one's threads.
             for _ in range(repeats):
-                start = time.perf_counter()
+                start = clock()
                 call()
-                times[name].append(1000 * (time.perf_counter() - start))
+                times[name].append(1000 * (clock() - start))
     return {name: statistics.median(values) for name, values in times.items()}
 
 
@@ -74,11 +75,16 @@ def compare_engines(model, files, onnx_file, samples, threads, rounds):
         "PyTorch eager f32": lambda: model(front_end(clip))[0].numpy(),
         "ONNX Runtime f32, given the mel": lambda: session.run(None, {"mel": mel})[0][0],
     }
-    for dtype, file in files.items():
+    ours = OnnxEncoder(files["onnx"], threads=threads)
+    calls["ONNX Runtime f32, our export"] = partial(ours.embed, samples)
+    for dtype in DTYPES:
+        file = files[dtype]
         calls[f"ggml {dtype}"] = partial(Encoder(file, threads=threads).embed, samples)
 
     expected = calls["PyTorch eager f32"]()
-    times = median_milliseconds(calls, rounds)
+    # On one thread, CPU time leaves out the turns of other programs.
+    clock = time.process_time if threads == 1 else time.perf_counter
+    times = median_milliseconds(calls, rounds, clock=clock)
     pytorch, onnx, *_ = times.values()
     print(f"\n| {threads} thread(s) | ms | vs PyTorch | vs ONNX Runtime | relative L2 |")
     print("|---|---|---|---|---|")
@@ -124,7 +130,7 @@ def main():
     with tempfile.TemporaryDirectory() as name, torch.no_grad():
         folder = Path(name)
         torch.save(model.state_dict(), folder / "encoder.pt")
-        files = export_all(folder / "encoder.pt", folder)
+        files = export_all(folder / "encoder.pt", folder, onnx={"format": "onnx"})
         mel, onnx_file = MelFrontEnd(CONFIG)(torch.from_numpy(samples)[None]), folder / "e.onnx"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

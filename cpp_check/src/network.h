@@ -5,6 +5,7 @@
 
 #include "architecture.h"
 #include "mel.h"
+#include "q8_product.h"
 
 namespace voxrecipe {
 
@@ -15,11 +16,15 @@ struct Run {
   const std::map<std::string, Array>* substitutes = nullptr;  // Used in place of stored tensors.
 };
 
+using PackedWeights = std::map<std::string, PackedQ8>;  // By module, made at first use.
+
 class Network {
  public:
-  // The file must have passed the checks of its structure: ggml aborts on a wrong shape.
-  Network(GgufFile file, Architecture model);
+  // The weights must be loaded, and have passed the checks of its structure: ggml aborts on a wrong
+  // shape.
+  Network(Weights weights, Architecture model);
 
+  const Weights& weights() const { return weights_; }
   const Architecture& model() const { return model_; }
   const MelFrontEnd& front_end() const { return front_end_; }
   size_t min_samples() const;
@@ -34,12 +39,13 @@ class Network {
   std::string fault_in(const float* pcm, size_t samples) const;
   bool compute(ggml_cgraph* nodes, int threads);
 
-  GgufFile file_;
+  Weights weights_;
   Architecture model_;
   MelFrontEnd front_end_;
 
   // Working memory lasts from call to call: that saves faulting in fresh pages each time.
   std::mutex busy_;
+  PackedWeights packed_;
   ggml_gallocr_ptr activations_;
   AlignedBytes scratch_;
   size_t scratch_size_ = 0;
