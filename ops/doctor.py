@@ -16,7 +16,10 @@ from voxrecipe.runner.api import Command, Console, available_cores, missing_extr
 
 _EXTRAS = {
     "vits": ("TTS", "TTS.tts.models.vits"),
-    "onnx": ("onnxruntime", "onnx, onnxruntime"),
+    "onnx": ("onnx", "onnx"),
+    "fetch": ("pyarrow", "aiohttp, pyarrow"),
+    "s3": ("s3fs", "s3fs"),
+    "gcs": ("gcsfs", "gcsfs"),
     "slurm": ("submitit", "submitit"),
 }
 """For each extra, its package and the module that must import."""

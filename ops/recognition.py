@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from voxrecipe.ops.checkpoint import read_foreign_config, read_json
 from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.corpus.text import TextRules, normalise
 from voxrecipe.ops.hub import locate_model
-from voxrecipe.runner.api import Step, UserError, did_you_mean, first_few
+from voxrecipe.runner.api import Step, UserError, did_you_mean, first_few, list_files
 
 SAMPLE_RATE = 16000
 _BATCH_SIZE = 8
@@ -24,15 +25,23 @@ _MOST_TOKENS_A_SECOND = 14
 """Whisper can repeat itself without end on noise."""
 _MOST_UNKNOWN_LETTERS = 0.02
 """As a share of the text. It leaves room for a foreign name."""
+_LETTER = r"[^\W\d_]"
 _NOT_A_WORD = re.compile(r"(?<!\w)'|'(?!\w)|_")
 
 
 def check_recognizer(
-    name: str, language: str | None, step: Step | None = None, texts: Sequence[str] = ()
+    name: str,
+    language: str | None,
+    step: Step | None = None,
+    texts: Sequence[str] = (),
+    *,
+    must_align: bool = False,
 ) -> None:
     """Refuse a model that is no recognizer of `language` or of `texts`. It loads no weights."""
     folder = locate_model(name, ["config.json", "generation_config.json"], step=step)
     config = read_foreign_config(folder)
+    if must_align and "ForCTC" not in str(config.get("architectures")):
+        raise UserError(f"{name}: cannot align, since it is not a CTC model such as wav2vec2.")
     if config.get("model_type") == "whisper":
         known = _whisper_languages(folder) or ["en"]
         if language and base_code(language) not in known:
@@ -55,6 +64,13 @@ def _require_alphabet(name: str, alphabet: str, text: str) -> None:
         )
 
 
+def identity(name: str, step: Step) -> object:
+    """What changes when the model does: its files' digests, or its commit on the hub."""
+    if Path(name).is_dir():
+        return step.digests([str(Path(name, file)) for file in list_files(name)])
+    return name, locate_model(name, ["config.json"], step=step).name
+
+
 def _whisper_languages(folder: Path) -> list[str]:
     """Empty for an English-only model."""
     settings = read_json(folder / "generation_config.json", dict[str, Any])
@@ -74,6 +90,7 @@ class Recognizer:
         if not any(folder.glob("*.safetensors")):
             folder = locate_model(name, ["pytorch_model*.bin"], folder.name, step)
         self._is_whisper = read_foreign_config(folder)["model_type"] == "whisper"
+        self.batch_size = _BATCH_SIZE if self._is_whisper else 1  # CTC models hear the padding.
         self._options = {}
         if self._is_whisper and _whisper_languages(folder):
             self._options = {"language": language and base_code(language), "task": "transcribe"}
@@ -94,12 +111,29 @@ class Recognizer:
 
     def transcribe(self, clips: Sequence[NDArray[np.float32]]) -> Iterator[str]:
         """The text of each clip, which is mono at `SAMPLE_RATE`."""
-        size = _BATCH_SIZE if self._is_whisper else 1  # Padding changes what a CTC model hears.
+        size = self.batch_size
         for start in range(0, len(clips), size):
-            batch = clips[start : start + size]
-            tokens = self._tokens([np.pad(c, (0, max(0, _LEAST_SAMPLES - len(c)))) for c in batch])
+            tokens = self._tokens([_padded(clip) for clip in clips[start : start + size]])
             texts = self._processor.batch_decode(tokens, skip_special_tokens=self._is_whisper)
             yield from map(str.strip, texts)
+
+    @cached_property
+    def letters(self) -> dict[str, int]:
+        """A CTC model's token for each letter, in lower case."""
+        vocabulary = self._processor.tokenizer.get_vocab()
+        return {c.lower(): token for c, token in vocabulary.items() if re.fullmatch(_LETTER, c)}
+
+    def letter_scores(self, clip: NDArray[np.float32]) -> tuple[NDArray[np.float32], float]:
+        """A CTC model's logits as `[frames, tokens]`, and how many samples a frame lasts."""
+        import torch
+
+        padded = _padded(clip)
+        inputs = self._processor.feature_extractor(
+            padded, sampling_rate=SAMPLE_RATE, return_tensors="pt"
+        )
+        with torch.inference_mode():
+            logits = self._model(**inputs.to(self._model.device)).logits[0]
+        return logits.float().cpu().numpy(), len(padded) / len(logits)
 
     def _tokens(self, batch: list[NDArray[np.float32]]) -> Any:
         import torch
@@ -117,6 +151,10 @@ class Recognizer:
             return self._model.generate(
                 **inputs, **self._options, max_new_tokens=most, return_timestamps=is_long
             )
+
+
+def _padded(clip: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.pad(clip, (0, max(0, _LEAST_SAMPLES - len(clip))))
 
 
 def comparable(text: str, language: str | None) -> str:

@@ -52,6 +52,7 @@ from voxrecipe.runner.contract.sections import (
     Section,
     Series,
     Table,
+    Timeline,
     thinned,
 )
 from voxrecipe.runner.contract.step import Done, Failed, Item, Step
@@ -92,6 +93,7 @@ __all__ = [
     "Series",
     "Step",
     "Table",
+    "Timeline",
     "Unreachable",
     "UsageError",
     "UserError",

@@ -82,6 +82,16 @@ class Project:
         return subprocess.Popen(command, cwd=self.folder, **pipes | options)
 
 
+def manifest(found):
+    """The clips of a step in `Result.steps`."""
+    lines = Path(found["outputs"]["dataset"], "manifest.jsonl").read_text("utf-8").splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def findings(found):
+    return json.loads(Path(found["outputs"]["findings"]).read_text("utf-8"))["findings"]
+
+
 def from_the_hub(name, patterns=("*.json", "*.txt", "*.safetensors")):
     """The folder of a published model. Without a network, the test is skipped."""
     from huggingface_hub import snapshot_download

@@ -3,7 +3,7 @@
 from voxrecipe.ops.corpus.findings import CHECKS, Finding
 from voxrecipe.ops.corpus.params import CorpusParams, OnError
 from voxrecipe.ops.corpus.reader import named_files, read_corpus
-from voxrecipe.ops.corpus.records import Clip, Corpus, Layout, Microphone, Reading
+from voxrecipe.ops.corpus.records import Clip, Corpus, Layout, Microphone, Reading, Source
 
 __all__ = [
     "CHECKS",
@@ -15,6 +15,7 @@ __all__ = [
     "Microphone",
     "OnError",
     "Reading",
+    "Source",
     "named_files",
     "read_corpus",
 ]

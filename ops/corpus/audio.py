@@ -17,10 +17,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from voxrecipe.ops.corpus.cutting import open_audio
 from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Samples
+from voxrecipe.runner.api import Console
 
 __all__ = ["AudioError", "AudioInfo", "Samples", "load", "probe", "stream", "wav_bytes", "write"]
 
 _FULL_SCALE = 32768
+_LONG_SECONDS = 30
 _PIECE = 1 << 16
 """Samples for soxr at a time. More would only grow its buffers, and runs a fifth slower."""
 _WILD = 1e12
@@ -63,6 +65,31 @@ def stream(
     with open_audio(path) as decoder:
         blocks = map(mix, finite_blocks(path, decoder, start, frames))
         yield from resample(blocks, decoder.sample_rate, sample_rate or decoder.sample_rate)
+
+
+def estimate_seconds(path: str | Path) -> float:
+    """For progress, without decoding. A bad file gives 0, and its fault shows when it is read."""
+    try:
+        with open_audio(path) as decoder:
+            return decoder.estimated_seconds
+    except AudioError:
+        return 0.0
+
+
+def with_progress(
+    blocks: Iterable[Samples], sample_rate: int, path: str, console: Console
+) -> Iterator[Samples]:
+    """Passes the blocks on. A file that proves long gets a progress bar of its own."""
+    rest, done = iter(blocks), 0
+    for block in rest:
+        yield block
+        if (done := done + len(block)) > _LONG_SECONDS * sample_rate:
+            label, total = f"seconds of {Path(path).name}", int(estimate_seconds(path))
+            with console.progress(label, total, done // sample_rate) as progress:
+                for later in rest:
+                    yield later
+                    progress.advance((done % sample_rate + len(later)) // sample_rate)
+                    done += len(later)
 
 
 def finite_blocks(

@@ -52,6 +52,7 @@ class _Cut:
             reason = f"is on channel {part.channel}, but its file ends at {whole.channels - 1}"
             raise AudioError(file, "bad-segment", reason)
         self.frames: int | None = min(end, length) - self._start
+        self.estimated_seconds = (min(end, length) - self._start) / rate
 
     def blocks(self, start: int = 0, size: int = BLOCK_SAMPLES) -> Iterator[Samples]:
         if (left := (self.frames or 0) - start) <= 0:
@@ -72,6 +73,7 @@ class _Decoded:
     def __init__(self, decoder: Decoder) -> None:
         self.sample_rate, self.channels = decoder.sample_rate, decoder.channels
         self.frames: int | None = None
+        self.estimated_seconds = decoder.estimated_seconds
         self.size = 0
         self.fault: AudioError | None = None
         """Why decoding stopped early. The parts before that point are still good."""

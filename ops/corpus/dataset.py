@@ -1,10 +1,11 @@
 """The stored format of a dataset: `manifest.jsonl`, and `dataset.json` for what all clips share."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
+from voxrecipe.ops.corpus.records import Clip, Source
 from voxrecipe.ops.corpus.text import TextRules
 from voxrecipe.runner.api import UserError, decode_versioned
 
@@ -25,6 +26,14 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     text: str | None = None
     original_text: str | None = None
     reply_to: str | None = None
+    source: Source | None = None
+    text_by: str | None = None
+
+    @classmethod
+    def of(cls, clip: Clip, audio: str, duration: float, sample_rate: int) -> "Entry":
+        """`clip`, with new audio."""
+        labels = clip.speaker, clip.text, clip.original_text, clip.reply_to
+        return cls(clip.id, audio, duration, sample_rate, *labels, clip.source, clip.text_by)
 
 
 class Header(msgspec.Struct):
@@ -33,7 +42,12 @@ class Header(msgspec.Struct):
     text_rules: TextRules | None = None
 
 
-def write_dataset(folder: Path, entries: Iterable[Entry], text_rules: TextRules | None) -> None:
+def write_dataset(folder: Path, entries: Sequence[Entry], text_rules: TextRules | None) -> None:
+    """A reply to a clip that was left out becomes an ordinary clip."""
+    ids = {entry.id for entry in entries}
+    for entry in entries:
+        if entry.reply_to not in ids:
+            entry.reply_to = None
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST).write_bytes(msgspec.json.Encoder().encode_lines(entries))
     header = msgspec.json.encode(Header(_FORMAT, _VERSION, text_rules))

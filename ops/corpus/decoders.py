@@ -44,6 +44,8 @@ class Decoder(Protocol):
     channels: int
     frames: int | None
     """None unless the header states it exactly."""
+    estimated_seconds: float
+    """From the header, for progress. 0 if it has none."""
     seeks: bool
     """Whether `blocks` can reach `start` without decoding all that lies before it."""
 
@@ -117,7 +119,7 @@ class _Sndfile:
         self.channels: int = file.channels
         self.frames: int | None = file.frames
         log = file.extra_info
-        seconds = file.frames / file.samplerate
+        self.estimated_seconds = seconds = file.frames / file.samplerate
         if chunk := self._SHORT_CHUNK.search(log):
             promised, present = int(chunk[1]), int(chunk[2])
             if 0 < present < promised - 1 < self._UNSTATED:
@@ -189,6 +191,7 @@ class _Ffmpeg:
             raise _undecodable(path, "no audio stream")
         kind = container.format.name
         self.frames = (stream.duration or None) if kind == "flac" else None
+        self.estimated_seconds = (container.duration or 0) / 1e6
         self._promised = None
         # Without a LAME header, which also sets the start, an MP3's length is only an estimate.
         if kind != "aac" and (kind != "mp3" or stream.start_time):

@@ -33,6 +33,7 @@ CHECKS: dict[str, Severity] = {
     "skipped-row": "warning",
     "wrong-duration": "warning",
     "very-short": "warning",
+    "long-clip": "warning",
     "half-pair": "warning",
     "too-short": "warning",
     "too-long": "warning",

@@ -151,7 +151,7 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
         clips.append(
             Clip(
                 *(clip, audio, speakers.tidy_name(row.speaker), text, original),
-                *(duration, row.sample_rate, row.origin, row.reply_to),
+                *(duration, row.sample_rate, row.origin, row.reply_to, row.source, row.text_by),
             )
         )
     return clips

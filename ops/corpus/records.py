@@ -29,6 +29,14 @@ Microphone = Literal["mic1", "mic2", "both"]
 _MOST_WARNINGS = 5
 
 
+class Source(msgspec.Struct, frozen=True, gc=False):
+    """The recording that a clip was cut from, and the clip's place in it, in seconds."""
+
+    file: str
+    start: float
+    end: float
+
+
 class Clip(msgspec.Struct, frozen=True, gc=False):
     """A field is None where the corpus does not state it."""
 
@@ -49,6 +57,9 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
     """Where to look: `metadata.csv:212`, or the clip's path, relative to the corpus."""
     reply_to: str | None = None
     """The id of the clip that this one answers."""
+    source: Source | None = None
+    text_by: str | None = None
+    """The recognizer that wrote the text, unless a person did."""
 
     @property
     def file(self) -> str:

@@ -7,12 +7,15 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 
 import msgspec
 
 from voxrecipe.ops.corpus import paths
+from voxrecipe.ops.corpus.dataset import read_header
 from voxrecipe.ops.corpus.findings import Finding
 from voxrecipe.ops.corpus.parts import Part
+from voxrecipe.ops.corpus.records import Source
 from voxrecipe.runner.api import UsageError, UserError, printable
 
 ColumnMap = Mapping[str, str | int | None]
@@ -36,6 +39,8 @@ class Row(msgspec.Struct, gc=False):
     reply_to: str | None = None
     """The id of the row that this one answers."""
     part: Part | None = None
+    source: Source | None = None
+    text_by: str | None = None
 
 
 class Scan:
@@ -60,6 +65,10 @@ class Scan:
         self._climbs: dict[str, str] = {}
         self.files = files if "".join(files).isascii() else self._without_bad_names(files)
         self._listings: dict[str, dict[str, list[str]]] = {}
+
+    @cached_property
+    def is_ours(self) -> bool:
+        return read_header(Path(self.prefix)) is not None
 
     @cached_property
     def audio(self) -> list[str]:

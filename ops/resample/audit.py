@@ -12,7 +12,7 @@ from voxrecipe.ops.corpus import CHECKS, Clip, Corpus, Finding, Reading
 
 _VERSION = 1
 _CLIPPED_SHARE = 0.001
-_VERY_SHORT_SECONDS = 0.1
+_VERY_SHORT_SECONDS, _LONG_SECONDS = 0.1, 60
 _DURATION_SLACK_SECONDS = 0.5
 _FEWEST_FOR_RATES = 5
 _DIGITS = re.compile(r"\d")
@@ -195,6 +195,11 @@ def _other_warnings(kept: list[KeptClip]) -> Iterator[Finding]:
         if item.duration < _VERY_SHORT_SECONDS:
             message = f"only {item.duration * 1000:.0f} ms long. min_duration can leave it out"
             yield _warn("very-short", item, message)
+        if item.duration > _LONG_SECONDS:
+            message = (
+                f'{item.duration:.0f} s is too long to train a voice on. Cut it with "segment"'
+            )
+            yield _warn("long-clip", item, message)
 
 
 def _min_median_max(values: list[float]) -> MinMedianMax | None:

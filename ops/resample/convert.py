@@ -8,13 +8,20 @@ from typing import IO
 
 import numpy as np
 
-from voxrecipe.ops.corpus.audio import AudioError, Samples, headroom, resample, write_blocks
+from voxrecipe.ops.corpus.audio import (
+    AudioError,
+    Samples,
+    headroom,
+    resample,
+    with_progress,
+    write_blocks,
+)
 from voxrecipe.ops.corpus.cutting import open_audio
 from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES
 from voxrecipe.ops.resample.audit import Result
 from voxrecipe.ops.resample.meter import ClipMeter, loudness
 from voxrecipe.ops.resample.params import AudioSettings
-from voxrecipe.runner.api import ItemError
+from voxrecipe.runner.api import Console, ItemError
 
 _MOST_WAV_FRAMES = 2**31 - 32
 
@@ -54,11 +61,11 @@ class _Spool:
             self._file.close()
 
 
-def convert(source: str, destination: Path, settings: AudioSettings) -> Result:
+def convert(source: str, destination: Path, settings: AudioSettings, console: Console) -> Result:
     """Bad audio gives a `Result`, which is cached. A failed read raises, so it is retried."""
     spool = _Spool(destination.parent)
     try:
-        return _convert(source, destination, settings, spool)
+        return _convert(source, destination, settings, spool, console)
     except AudioError as error:
         if error.check in ("undecodable", "missing-audio"):
             raise ItemError(error.reason) from error
@@ -67,11 +74,14 @@ def convert(source: str, destination: Path, settings: AudioSettings) -> Result:
         spool.close()
 
 
-def _convert(source: str, destination: Path, settings: AudioSettings, spool: _Spool) -> Result:
+def _convert(
+    source: str, destination: Path, settings: AudioSettings, spool: _Spool, console: Console
+) -> Result:
     rate = settings.sample_rate
     with open_audio(source) as decoder:
         meter = ClipMeter(source, decoder)
-        spool.fill(resample(meter.mono_blocks(), decoder.sample_rate, rate))
+        blocks = resample(meter.mono_blocks(), decoder.sample_rate, rate)
+        spool.fill(with_progress(blocks, rate, source, console))
     measurement = meter.measurement()
 
     start, end = 0, spool.frames

@@ -73,7 +73,7 @@ def _convert_all(
     def work(source: str, destination: Path) -> Result:
         from voxrecipe.ops.resample.convert import convert
 
-        return convert(source, destination, settings)
+        return convert(source, destination, settings, step)
 
     items = [Item(clip.audio, f"audio/{clip.id}.{params.format}") for clip in clips]
     return step.map_items(
@@ -107,18 +107,8 @@ def _unread(clip: Clip, failed: Failed) -> Result:
 
 
 def _entries(audited: Audit, files: list[str], sample_rate: int) -> list[Entry]:
-    ids = {item.clip.id for item in audited.kept}
     return [
-        Entry(
-            id=item.clip.id,
-            audio=file,
-            duration=item.duration,
-            sample_rate=sample_rate,
-            speaker=item.clip.speaker,
-            text=item.clip.text,
-            original_text=item.clip.original_text,
-            reply_to=item.clip.reply_to if item.clip.reply_to in ids else None,
-        )
+        Entry.of(item.clip, file, item.duration, sample_rate)
         for item, file in zip(audited.kept, files, strict=True)
     ]
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.speech_codecs.tokenizer import Tokenizer, WorkerFault
-from voxrecipe.runner.api import UserError, available_cores
+from voxrecipe.runner.api import Console, UserError, available_cores
 
 _SCRIPT = Path(__file__).with_name("emova_worker.py")
 _LOADING_SECONDS = 900
@@ -123,7 +123,7 @@ class EmovaTokenizer(Tokenizer[EmovaProcess]):
         for worker in self.workers:
             worker.kill()
 
-    def encode(self, path: str) -> Tensor:
+    def encode(self, path: str, console: Console) -> Tensor:
         with self._as_wav(path) as wav, self._borrow() as worker:
             try:
                 codes = worker.encode(wav, self._timeout)

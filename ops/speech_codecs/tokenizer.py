@@ -15,7 +15,7 @@ from torch import Tensor
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
-from voxrecipe.runner.api import ItemError, UserError, available_cores
+from voxrecipe.runner.api import Console, ItemError, UserError, available_cores
 
 W = TypeVar("W")
 
@@ -44,7 +44,7 @@ class Tokenizer(AbstractContextManager["Tokenizer[W]"], ABC, Generic[W]):
         return 2 * len(self.workers)
 
     @abstractmethod
-    def encode(self, path: str) -> Tensor:
+    def encode(self, path: str, console: Console) -> Tensor:
         """The int64 `[codebooks, frames]` tokens of one file. Raises `ItemError` for a bad one."""
 
     def __exit__(self, *exception: object) -> None:
@@ -122,8 +122,8 @@ class CodecTokenizer(Tokenizer[str]):
         super().__exit__(*exception)
         self._torch_settings.close()
 
-    def encode(self, path: str) -> Tensor:
-        blocks = self._read(path)
+    def encode(self, path: str, console: Console) -> Tensor:
+        blocks = audio.with_progress(self._read(path), self.sample_rate, path, console)
         with self._borrow() as device:
             if torch.get_num_threads() != 1:  # Setting it also discards the compiled kernels.
                 torch.set_num_threads(1)

@@ -196,7 +196,7 @@ class CacheUpdate:
     def _encode(self, targets: list[_Target], tokenizer: Tokenizer[Any]) -> None:
         first = targets[0]
         try:
-            tokens = tokenizer.encode(first.path)
+            tokens = tokenizer.encode(first.path, self._step)
         except AudioError as error:
             self._fail(targets, Failure(error.check, error.reason))
         except ItemError as error:

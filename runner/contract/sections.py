@@ -58,7 +58,14 @@ class Audio(_Section, frozen=True, kw_only=True):
     media_type: str = "audio/wav"
 
 
-Section = Table | Series | Bars | Histogram | Image | Audio
+class Timeline(_Section, frozen=True, kw_only=True):
+    """Named lanes of (start, end, label), from 0 to `length`. Pointing at one shows its label."""
+
+    length: float
+    lanes: dict[str, list[tuple[float, float, str]]]
+
+
+Section = Table | Series | Bars | Histogram | Image | Audio | Timeline
 
 
 def thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:

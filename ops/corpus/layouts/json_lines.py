@@ -7,6 +7,7 @@ import msgspec
 
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.corpus.layouts import columns, times
+from voxrecipe.ops.corpus.records import Source
 from voxrecipe.ops.corpus.scan import Row, Scan
 from voxrecipe.runner.api import UsageError, UserError, missing_extra
 
@@ -23,6 +24,8 @@ class _Line(msgspec.Struct, gc=False):
     duration: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
     sample_rate: Annotated[int, msgspec.Meta(ge=1)] | None = None
     reply_to: str | int | None = None
+    source: Source | None = None
+    text_by: str | None = None
     start: _Time = None
     end: _Time = None
     start_ms: _Time = None
@@ -68,6 +71,8 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
         row = Row(
             *(path, origin, _string(line.speaker), transcript, original),
             *(clip, line.duration, line.sample_rate, reply_to),
+            source=line.source,
+            text_by=line.text_by,
         )
         try:
             if shape.has_times:
@@ -117,7 +122,9 @@ def _shape(scan: Scan, index: str, keys: tuple[str, ...]) -> _Shape:
         raise LookupError('no key names the audio file. Call it "audio", or set "columns"')
     if "id" in roles and "id" not in scan.columns and names[roles["id"]] != "id":
         del roles["id"]  # A `name` or a `file_id` need not be unique.
-    own = {name: name for name in ("original_text", "sample_rate", "reply_to")}
+    own = {name: name for name in ("original_text", "sample_rate", "reply_to", "text_by")}
+    if scan.is_ours:  # Elsewhere this key means all sorts of things.
+        own["source"] = "source"
     if "audio_filepath" in names and "speaker" not in {*roles, *scan.columns}:
         own["speaker"] = "label"  # NeMo's name for it.
     for role, name in own.items():

@@ -1,16 +1,15 @@
-"""Scores a speaker encoder on trials: a checkpoint through PyTorch, or a GGUF through ggml."""
+"""Scores a speaker encoder on trials: a checkpoint through PyTorch, or a file through its runtime."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from voxrecipe import cpp_check
 from voxrecipe.ops.corpus import Clip, audio
 from voxrecipe.ops.families.speaker_encoder import scores
 from voxrecipe.ops.families.speaker_encoder.clips import read_start
+from voxrecipe.ops.families.speaker_encoder.exported import is_exported, load_exported
 from voxrecipe.ops.families.speaker_encoder.scores import Floats, Trials
 from voxrecipe.ops.families.speaker_encoder.trial_lists import read_trials, require_both_classes
 from voxrecipe.ops.hub import locate_model
@@ -23,7 +22,6 @@ from voxrecipe.runner.api import (
     Step,
     Table,
     UserError,
-    available_cores,
     count,
     thinned,
 )
@@ -31,12 +29,11 @@ from voxrecipe.runner.api import (
 _MOST_CLIPS_IN_ALL_PAIRS = 5000
 _LONGEST_SECONDS = 180
 """Above VoxCeleb's longest clip. The rest of a longer one is not read."""
-_MOST_THREADS = 8
 
 
 def load_embedder(model: str, step: Step | None) -> Embedder:
-    if model.lower().endswith(".gguf"):
-        return _with_ggml(locate_model(model, [], step=step))
+    if is_exported(model):
+        return load_exported(locate_model(model, [], step=step))
 
     import torch
 
@@ -57,29 +54,6 @@ def load_embedder(model: str, step: Step | None) -> Embedder:
         sample_rate=config.sample_rate,
         min_samples=config.min_samples,
         runtime="PyTorch",
-    )
-
-
-def _with_ggml(file: Path) -> Embedder:
-    if not cpp_check.is_built():
-        raise UserError(f"{file}: running it {cpp_check.NOT_BUILT}")
-    try:
-        encoder = cpp_check.Encoder(file, threads=min(available_cores(), _MOST_THREADS))
-    except cpp_check.ModelError as error:
-        raise UserError(str(error)) from error
-
-    def embed(samples: Floats) -> tuple[Floats, Floats]:
-        try:
-            layers = encoder.trace(samples)
-        except ValueError as error:
-            raise UserError(f"{file}: {error}") from error
-        return layers["embedding"][:, 0], layers["mel"].mean(axis=1)
-
-    return Embedder(
-        embed=embed,
-        sample_rate=encoder.sample_rate,
-        min_samples=encoder.min_samples,
-        runtime="ggml",
     )
 
 

@@ -30,7 +30,7 @@ def ggml_problems() -> list[Problem]:
 
 
 def onnx_problems() -> list[Problem]:
-    return [*missing_extra("onnx", "onnx"), *missing_extra("onnxruntime", "onnx")][:1]
+    return list(missing_extra("onnx", "onnx"))
 
 
 def default_threads() -> int:

@@ -59,7 +59,7 @@ def generate(
             pad_token_id=vocabulary.end,
             **_SAMPLING,
         )[0, prompt.shape[1] :]
-    frames = ids[ids != vocabulary.end].view(-1, codebooks).T
+    frames: Tensor = ids[ids != vocabulary.end].view(-1, codebooks).T
     return (frames[..., None] == codes[:, None]).int().argmax(dim=-1).cpu()
 
 

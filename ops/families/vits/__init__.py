@@ -1,6 +1,7 @@
 """The family `vits`: voices, with the model, losses and tokenizer of coqui-tts."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,7 @@ from voxrecipe.ops.training.params import (
     Optimizer,
     Schedule,
 )
-from voxrecipe.runner.api import PositiveInt, Problem, missing_extra, param
+from voxrecipe.runner.api import PositiveFloat, PositiveInt, Problem, missing_extra, param
 
 
 class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
@@ -30,6 +31,9 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
         Annotated[str, Meta(min_length=1)] | None,
         param("Every character that cleaned transcripts may hold. If null, those that they do."),
     ] = None
+    max_duration: Annotated[
+        PositiveFloat, param("A clip of more seconds than this is a bad clip: it needs `segment`.")
+    ] = 60.0
     test_sentences: Annotated[
         Annotated[list[str], Meta(max_length=10)] | None,
         param("Spoken at each evaluation. If null, two held-out transcripts."),
@@ -94,13 +98,8 @@ FAMILY = Family(
             verifier=lazy(f"{__name__}.checking:verifier"),
             result="samples",
             takes=("language",),
-            export_problems=lambda: [*missing_extra("TTS", "vits"), *missing_extra("onnx", "vits")][
-                :1
-            ],
-            verify_problems=lambda: [
-                *missing_extra("onnx", "onnx"),
-                *missing_extra("onnxruntime", "onnx"),
-            ][:1],
+            export_problems=lambda: missing_extra("onnx" if find_spec("TTS") else "TTS", "vits"),
+            verify_problems=lambda: missing_extra("onnx", "onnx"),
         )
     },
     best_by=("held_out_mel_loss", "held_out_kl_loss", "held_out_duration_loss"),

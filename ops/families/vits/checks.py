@@ -30,6 +30,20 @@ def require_rate(recordings: Sequence[Recording], config: VitsConfig) -> None:
         )
 
 
+def short_enough(
+    recordings: Sequence[Recording], most_seconds: float, rejects: Rejects
+) -> list[Recording]:
+    """The alignment's memory grows with the square of a clip's length."""
+    kept = []
+    for recording in recordings:
+        if (seconds := recording.frames / recording.sample_rate) <= most_seconds:
+            kept.append(recording)
+        else:
+            advice = 'Cut it with the op "segment", or raise max_duration'
+            rejects.add(recording.clip, f"too long to train on: {seconds:.0f} s. {advice}")
+    return kept
+
+
 def audible(lines: Sequence[Line], config: VitsConfig, rejects: Rejects) -> list[Line]:
     """The lines whose audio suits the model and their text."""
     kept = []

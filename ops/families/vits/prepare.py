@@ -178,6 +178,7 @@ def _read_lines(
         raise UserError(f"{corpus.root}: has no transcripts, which a voice cannot learn without.")
     rejects = Rejects(corpus)
     recordings = measure(corpus.clips, rejects, step)
+    recordings = checks.short_enough(recordings, params.max_duration, rejects)
     checks.require_rate(recordings, config)
 
     has_own_rules = corpus.text_rules not in (None, TextRules())

@@ -25,10 +25,10 @@ from voxrecipe.runner.api import (
 def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -> Speaker:
     file = piper_file(locate_description(options.model, step))
     onnx_file = file if file and file.suffix.lower() == ".onnx" else None
-    for problem in missing_extra(*("onnxruntime", "onnx") if onnx_file else ("TTS", "vits")):
-        raise UsageError(f"speaking with this voice {problem.message}")
     if onnx_file:
         return _with_onnx_runtime(onnx_file, options, console)
+    for problem in missing_extra("TTS", "vits"):
+        raise UsageError(f"speaking with this voice {problem.message}")
     return _with_pytorch(options, console, step)
 
 

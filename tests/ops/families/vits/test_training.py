@@ -236,3 +236,10 @@ def test_a_phoneme_voice_trains_through_espeak_and_speaks_in_piper(project, espe
     expected = through_piper(file, "The red hat.")
     for model in (checkpoint, file):
         assert np.abs(through_speak(project, model, "The red hat.") - expected).max() < 1e-3
+
+
+def test_long_recording_is_sent_to_segment_before_any_rank_starts(project):
+    corpus = write_corpus(project.folder / "corpus", (180, 22050, "a whole chapter"))
+    project.write(step("train", "train-ddp", task="vits", data=corpus, max_steps=1))
+    error = project.run(expect=1).steps["train"]["error"]
+    assert 'metadata.csv:1: c0: too long to train on: 180 s. Cut it with the op "segment"' in error

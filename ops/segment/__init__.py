@@ -1,0 +1,41 @@
+"""`segment`: long recordings to clips, with their part of the script or the subtitles."""
+
+import os
+from collections.abc import Iterator
+
+from voxrecipe.ops.kinds import DATASET, REPORT
+from voxrecipe.ops.segment.beside import subtitles_beside
+from voxrecipe.ops.segment.params import SegmentParams
+from voxrecipe.runner.api import Op, Outcome, Output, Problem, Step
+
+
+def _check(params: SegmentParams) -> Iterator[Problem]:
+    yield from params.corpus_problems()
+    if params.min_duration >= params.max_duration:
+        yield Problem('"min_duration" must be below "max_duration".', "min_duration")
+
+
+def _reads(params: SegmentParams) -> list[str]:
+    named = params.files_named_by(params.input)
+    subtitles = subtitles_beside(filter(os.path.isfile, named))
+    return [*named, *(file for files in subtitles.values() for file in files)]
+
+
+def _run(params: SegmentParams, step: Step) -> Outcome:
+    from voxrecipe.ops.segment.work import segment
+
+    return segment(params, step)
+
+
+OP = Op(
+    summary="Cut long recordings at pauses into clips, and give each its part of the text.",
+    params=SegmentParams,
+    outputs={
+        "dataset": Output(DATASET, "dataset", "The clips, in the order spoken."),
+        "findings": Output(REPORT, "findings.json", "The speech and the text that were left out."),
+    },
+    run=_run,
+    check=_check,
+    reads=_reads,
+    libraries=("av", "onnxruntime", "pysubs2", "silero-vad", "soundfile", "torch", "transformers"),
+)

@@ -1,0 +1,68 @@
+"""The pauses of a recording."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from voxrecipe.ops.segment.pieces import Piece, Seconds
+from voxrecipe.ops.voice_activity import FRAME_SECONDS, Activity
+
+_SHORTEST_PAUSE_FRAMES = 5
+"""160 ms. A shorter silence may be the closure of a stop, inside a word."""
+_BELOW_SPEECH_DB = (12, 25)
+_ABOVE_NOISE_DB = 4
+_LONG_PAUSE, _NEIGHBOURS = 0.6, 3
+
+
+class Pauses:
+    """`starts` and `ends` include a pause at each end of the recording, perhaps of no length."""
+
+    def __init__(self, activity: Activity, seconds: Seconds) -> None:
+        self.seconds = seconds
+        self._decibels = activity.decibels
+        # The model hears speech through a short pause, so the level has a say too.
+        self._is_quiet = ~activity.is_speech | (activity.decibels < _quiet_level(activity))
+        edges = np.flatnonzero(np.diff(np.r_[False, True, self._is_quiet, True, False]))
+        starts, ends = edges.reshape(-1, 2).T - 1
+        is_pause = ends - starts >= _SHORTEST_PAUSE_FRAMES
+        is_pause[[0, -1]] = True
+        self.starts = np.clip(starts[is_pause] * FRAME_SECONDS, 0, seconds)
+        self.ends = np.clip(ends[is_pause] * FRAME_SECONDS, 0, seconds)
+
+    def speech(self, first: int = 0, last: int | None = None) -> Iterator[Piece]:
+        """What lies between the pauses, from the one at index `first` to that at `last`."""
+        last = len(self.starts) - 1 if last is None else last
+        for index in range(first, last):
+            yield Piece(float(self.ends[index]), float(self.starts[index + 1]))
+
+    def gap(self, earliest: Seconds, latest: Seconds) -> tuple[Seconds, Seconds]:
+        """Where sound stops and starts again between two times. With no pause, both are its dip."""
+        first = min(int(earliest / FRAME_SECONDS), len(self._is_quiet) - 1)
+        frames = slice(first, max(int(latest / FRAME_SECONDS), first) + 1)
+        if len(quiet := np.flatnonzero(self._is_quiet[frames])):
+            stop, start = first + int(quiet[0]), first + int(quiet[-1]) + 1
+            return max(stop * FRAME_SECONDS, earliest), min(start * FRAME_SECONDS, latest)
+        dip = (first + int(self._decibels[frames].argmin()) + 0.5) * FRAME_SECONDS
+        return (dip := min(max(dip, earliest), latest)), dip
+
+    def nearest(self, earliest: Seconds, latest: Seconds) -> tuple[int, Seconds]:
+        """The index of the likeliest pause for a span, and how far off it is.
+
+        A long pause wins over a slightly nearer short one.
+        """
+        first = max(int(np.searchsorted(self.ends, earliest)) - _NEIGHBOURS, 0)
+        near = slice(first, int(np.searchsorted(self.starts, latest)) + _NEIGHBOURS)
+        starts, ends = self.starts[near], self.ends[near]
+        distances = np.maximum(np.maximum(starts - latest, earliest - ends), 0)
+        best = int((distances - np.minimum(ends - starts, _LONG_PAUSE)).argmin())
+        return first + best, float(distances[best])
+
+
+def _quiet_level(activity: Activity) -> float:
+    """Just above the noise, but always well below the speech."""
+    if not activity.is_speech.any():
+        return 0.0
+    speech = float(np.median(activity.decibels[activity.is_speech]))
+    noise = float(np.percentile(activity.decibels, 5))
+    least, most = _BELOW_SPEECH_DB
+    return min(max(noise + _ABOVE_NOISE_DB, speech - most), speech - least)

@@ -1,0 +1,25 @@
+"""`transcribe`: text for the clips that have none, and a check of those that have."""
+
+from voxrecipe.ops.kinds import DATASET, REPORT
+from voxrecipe.ops.transcribe.params import TranscribeParams
+from voxrecipe.runner.api import Op, Outcome, Output, Step
+
+
+def _run(params: TranscribeParams, step: Step) -> Outcome:
+    from voxrecipe.ops.transcribe.work import transcribe
+
+    return transcribe(params, step)
+
+
+OP = Op(
+    summary="Have a recognizer write the missing transcripts, and check the others.",
+    params=TranscribeParams,
+    outputs={
+        "dataset": Output(DATASET, "dataset", "The clips that passed, in the same order."),
+        "findings": Output(REPORT, "findings.json", "The clips that were left out, and why."),
+    },
+    run=_run,
+    check=lambda params: params.corpus_problems(),
+    reads=lambda params: params.files_named_by(params.data),
+    libraries=("jiwer", "onnxruntime", "silero-vad", "torch", "transformers"),
+)

@@ -1,0 +1,77 @@
+"""Has the recognizer listen to each clip that it has not heard before, in batches by length."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from voxrecipe.ops import voice_activity
+from voxrecipe.ops.corpus import Clip, audio
+from voxrecipe.ops.curation import Curation
+from voxrecipe.ops.memo import Memo
+from voxrecipe.ops.parallel import run_all
+from voxrecipe.ops.recognition import SAMPLE_RATE, Recognizer, identity
+from voxrecipe.runner.api import Step
+
+_LONGEST_SECONDS = 120
+_PROBED_AT_ONCE = 16
+
+
+class Heard(NamedTuple):
+    text: str
+    speech_seconds: float
+    """By the voice-activity model, which does not imagine words."""
+
+
+def hear_all(
+    clips: Sequence[Clip], name: str, language: str | None, curation: Curation, step: Step
+) -> tuple[dict[str, Heard], int]:
+    """What was heard in each clip that can be read, by id, and how many were heard before."""
+    memo, method = Memo(step, Heard), (identity(name, step), language)
+    digests = step.digests([clip.audio for clip in clips])
+    keys = {clip.id: memo.key(digest, method) for clip, digest in zip(clips, digests, strict=True)}
+    new = [clip for clip in clips if keys[clip.id] not in memo.results]
+    if seconds := _measure(new, curation, step):
+        recognizer = Recognizer(name, language, step)
+        # The longest first, so that too little memory shows at once.
+        waiting = sorted((c for c in new if c.id in seconds), key=lambda clip: -seconds[clip.id])
+        with step.progress("seconds of audio", sum(map(round, seconds.values()))) as progress:
+            for start in range(0, len(waiting), recognizer.batch_size):
+                if step.stop_requested:
+                    raise KeyboardInterrupt
+                batch = waiting[start : start + recognizer.batch_size]
+                memo.add({keys[id]: heard for id, heard in _hear(batch, recognizer, curation)})
+                progress.advance(sum(round(seconds[clip.id]) for clip in batch))
+    memo.keep_only(keys.values())
+    found = {id: memo.results[key] for id, key in keys.items() if key in memo.results}
+    return found, len(clips) - len(new)
+
+
+def _measure(clips: Sequence[Clip], curation: Curation, step: Step) -> dict[str, float]:
+    seconds = {}
+
+    def probe(clip: Clip) -> None:
+        try:
+            if (duration := audio.probe(clip.audio).duration) <= _LONGEST_SECONDS:
+                seconds[clip.id] = duration
+            else:
+                limit = f"lasts {duration:.0f} s, and transcribe takes {_LONGEST_SECONDS} at most"
+                curation.fail(clip, "long-clip", f'{limit}. Cut it with the op "segment" first')
+        except audio.AudioError as error:
+            curation.fail(clip, error.check, error.reason)
+
+    run_all(probe, clips, step, label="checking", threads=_PROBED_AT_ONCE)
+    return seconds
+
+
+def _hear(
+    clips: Sequence[Clip], recognizer: Recognizer, curation: Curation
+) -> Iterator[tuple[str, Heard]]:
+    waves = {}
+    for clip in clips:
+        try:
+            waves[clip.id] = audio.load(clip.audio, SAMPLE_RATE)
+        except audio.AudioError as error:
+            curation.fail(clip, error.check, error.reason)
+    texts = recognizer.transcribe(list(waves.values()))
+    for (id, wave), text in zip(waves.items(), texts, strict=True):
+        frames = int(voice_activity.detect([wave]).is_speech.sum())
+        yield id, Heard(text, frames * voice_activity.FRAME_SECONDS)

@@ -1,0 +1,120 @@
+"""The `transcribe` step."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import jiwer
+import numpy as np
+from msgspec.structs import replace
+
+from voxrecipe.ops.corpus import Clip
+from voxrecipe.ops.curation import Curation, quoted
+from voxrecipe.ops.recognition import check_recognizer, comparable
+from voxrecipe.ops.transcribe.hearing import Heard, hear_all
+from voxrecipe.ops.transcribe.params import DEFAULT_RECOGNIZER, TranscribeParams
+from voxrecipe.runner.api import Histogram, Metric, Outcome, Step, count
+
+_LEAST_SPEECH_SECONDS = 0.1
+_MOST_LETTERS_A_SECOND, _SPARE_LETTERS = 35, 20
+"""Fast speech has about 25 letters a second."""
+_LOOP = re.compile(r"(.{1,9}?)\1{7}|(.{10,200}?)\2{2}")
+"""A sound or a word eight times in a row, or a phrase three times."""
+
+
+def transcribe(params: TranscribeParams, step: Step) -> Outcome:
+    corpus = params.read_corpus(params.data)
+    curation, name = Curation(corpus, step), params.recognizer or DEFAULT_RECOGNIZER
+    language = params.language or (corpus.text_rules.language if corpus.text_rules else None)
+    wanted = [clip for clip in corpus.clips if not clip.text or params.max_cer is not None]
+    check_recognizer(name, language, step, [clip.text for clip in wanted if clip.text])
+    if language is None:
+        step.say("with no language, numbers are not spelled out and Whisper guesses for each clip")
+    heard, reused = hear_all(wanted, name, language, curation, step)
+
+    judge = _Judge(Path(name).name if Path(name).exists() else name, language, params, curation)
+    kept: list[Clip] = []
+    for clip in corpus.clips:
+        if clip.text and params.max_cer is None:
+            kept.append(clip)
+        elif clip.id in heard and (passed := judge(clip, heard[clip.id])):
+            kept.append(passed)
+    entries = curation.write(kept)
+    if judge.rates:
+        step.show(_histogram(judge.rates))
+        if params.max_cer and (usual := float(np.median(judge.rates))) > params.max_cer / 2:
+            step.warn(
+                f"the median CER is {usual:.0%}, so many good clips may be left out. "
+                "Check language, and choose a recognizer that knows it well"
+            )
+
+    metrics: dict[str, Metric] = {
+        "processed": len(heard) - reused,
+        "reused": reused,
+        "transcribed": judge.written,
+        "checked": len(judge.rates),
+        "left_out": judge.left_out,
+        "median_cer": float(np.median(judge.rates)) if judge.rates else None,
+    }
+    summary = (
+        f"{count(len(entries), 'clip')} kept and {judge.left_out:,} left out; "
+        f"{count(judge.written, 'transcript')} written and {len(judge.rates):,} checked"
+    )
+    return curation.conclude(entries, Outcome(metrics, summary), params.on_error)
+
+
+class _Judge:
+    """Gives back a clip with its text, or None and a finding."""
+
+    def __init__(
+        self, recognizer: str, language: str | None, params: TranscribeParams, curation: Curation
+    ) -> None:
+        self._recognizer, self._language, self._curation = recognizer, language, curation
+        self._max_cer = params.max_cer or 0
+        self.rates: list[float] = []
+        self.written = self.left_out = 0
+
+    def __call__(self, clip: Clip, heard: Heard) -> Clip | None:
+        words, said = comparable(heard.text, self._language), quoted(heard.text)
+        if heard.speech_seconds < _LEAST_SPEECH_SECONDS:
+            imagined = f", though the recognizer writes {said}" if words else ""
+            return self._leave_out(clip, "no-speech", f"it holds no speech{imagined}")
+        is_invented = _is_invented(words, heard.speech_seconds)
+        if clip.text:
+            cer = float(jiwer.cer(comparable(clip.text, self._language), words))
+            if cer > self._max_cer and is_invented:
+                message = f"is kept unchecked, since the recognizer loops: {said}"
+                self._curation.warn(clip, "recognizer-loop", message, play=clip.audio)
+                return clip
+            self.rates.append(cer)
+            if cer <= self._max_cer:
+                return clip
+            reason = f"its CER is {cer:.0%}. The text is {quoted(clip.text)}, and it says {said}"
+            return self._leave_out(clip, "wrong-transcript", reason, rank=cer)
+        if is_invented:
+            return self._leave_out(clip, "recognizer-loop", f"the recognizer loops: {said}")
+        if not words:
+            return self._leave_out(clip, "no-words", "the recognizer makes out no word")
+        self.written += 1
+        return replace(clip, text=" ".join(heard.text.split()), text_by=self._recognizer)
+
+    def _leave_out(self, clip: Clip, check: str, reason: str, rank: float = 1) -> Clip | None:
+        self.left_out += 1
+        self._curation.warn(clip, check, f"left out, as {reason}", play=clip.audio, rank=rank)
+        return None
+
+
+def _is_invented(words: str, speech_seconds: float) -> bool:
+    is_too_much = len(words) > _MOST_LETTERS_A_SECOND * speech_seconds + _SPARE_LETTERS
+    return is_too_much or bool(_LOOP.search(f"{words} "))
+
+
+def _histogram(rates: Sequence[float]) -> Histogram:
+    counts, edges = np.histogram(np.minimum(rates, 1), bins=20, range=(0, 1))
+    return Histogram(
+        title="Transcripts against what is heard",
+        caption="Right transcripts gather on the left. Set max_cer in the valley after them.",
+        x_label="character error rate",
+        edges=edges.tolist(),
+        counts={"clips": counts.tolist()},
+    )
