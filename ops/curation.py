@@ -73,7 +73,8 @@ class Curation:
     def conclude(self, entries: Sequence[Entry], outcome: Outcome, on_error: str) -> Outcome:
         """Publish the entries, unless an error or an empty result fails the step."""
         step = self._step
-        errors = [finding for finding in self.findings if finding.severity == "error"]
+        # Threads found them in any order.
+        errors = sorted((f for f in self.findings if f.severity == "error"), key=str)
         warnings = [finding for finding in self.findings if finding.severity == "warning"]
         step.show(*self._sections(errors + warnings))
         hours = round(sum(entry.duration for entry in entries) / 3600, 6)

@@ -148,12 +148,9 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
         audio, duration = scan.absolute(row.path), row.duration
         if row.part:
             audio, duration = row.part.of(audio), row.part.seconds or duration
-        clips.append(
-            Clip(
-                *(clip, audio, speakers.tidy_name(row.speaker), text, original),
-                *(duration, row.sample_rate, row.origin, row.reply_to, row.source, row.text_by),
-            )
-        )
+        labels = speakers.tidy_name(row.speaker), text, original
+        links = row.reply_to, row.source, row.text_by
+        clips.append(Clip(clip, audio, *labels, duration, row.sample_rate, row.origin, *links))
     return clips
 
 

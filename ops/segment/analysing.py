@@ -71,7 +71,7 @@ def _with_texts(
         if clip.text or not files:
             if files:
                 step.say(f"{clip.origin}: its script is aligned, and {names} is not read")
-            yield Recording(clip, clip.original_text or clip.text, ())
+            yield Recording(clip, clip.text, ())
         elif len(files) > 1:
             message = f"{names} could each be its subtitles. Set language, or keep only one"
             curation.fail(clip, "bad-transcript", message)
@@ -98,7 +98,7 @@ def _listen_to_all(
     memo: Memo[Analysis],
     step: Step,
 ) -> dict[str, audio.AudioError]:
-    faults = {}
+    faults: dict[str, audio.AudioError] = {}
     seconds = sum(round(audio.estimate_seconds(each.clip.audio)) for each in recordings.values())
 
     def listen(key: str) -> None:

@@ -1,4 +1,4 @@
-"""Scores a speaker encoder on trials: a checkpoint through PyTorch, or a file through its runtime."""
+"""Scores a speaker encoder on trials, as a checkpoint or as an exported file."""
 
 from collections.abc import Iterator, Sequence
 
