@@ -60,7 +60,8 @@ def test_a_released_run_is_cached_resumes_and_verifies(project, released_python)
     steps = [
         step("audio", "resample", input="corpus/uz-male", sample_rate=22050, language="uz"),
         step("tokens", "tokenize", data="corpus/uz-female", tokenizer="codec"),
-        encoder_step("encoder", data="corpus", max_steps=2, eval_every=1, lr=0.3),
+        encoder_step("encoder", data="corpus", max_steps=2),
+        encoder_step("peaked", data="corpus", max_steps=2, eval_every=1, lr=0.3),
         step("tune", "optimize", **tuning | {"data": "corpus"}, **short),
         step("voice", "train-ddp", task="vits", data=audio, model={"preset": "tiny"}, **short),
         step("lm", "optimize", checkpoint="lm", data="${steps.tokens.tokens}", **short),
@@ -71,21 +72,18 @@ def test_a_released_run_is_cached_resumes_and_verifies(project, released_python)
     made = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
     assert made.returncode == 0, made.stderr
     lock = project.recipe.with_suffix(".lock").read_bytes()
-    project.run("--locked")
+    assert {each["status"] for each in project.run("--locked").steps.values()} == {"cached"}
     assert project.recipe.with_suffix(".lock").read_bytes() == lock
 
-    for options in (["--locked"], []):
-        found = project.run(*options).steps
-        assert {
-            id: each["reasons"] for id, each in found.items() if each["status"] != "cached"
-        } == {}
+    found = project.run().steps
+    assert {id: each["reasons"] for id, each in found.items() if each["status"] != "cached"} == {}
     assert found["gguf"]["params"]["dtype"] == "f16"
 
-    best = Path(found["encoder"]["outputs"]["best"])
-    rows = [row for row in logged(project, "eval", "encoder") if row["step"]]
+    best = Path(found["peaked"]["outputs"]["best"])
+    rows = [row for row in logged(project, "eval", "peaked") if row["step"]]
     winner = min(rows, key=lambda row: row["held_out_loss"])["step"]
     assert winner == 1  # Not the last step, whose weights the release published.
-    snapshot = saved(project, "encoder")[0]
+    snapshot = saved(project, "peaked")[0]
     assert (best / "model.safetensors").read_bytes() == (
         snapshot / "model.safetensors"
     ).read_bytes()
