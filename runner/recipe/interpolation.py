@@ -8,7 +8,7 @@ from dataclasses import replace
 from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.nodes import MAX_DEPTH, MAX_VALUES, Node, Reference, Unresolved
-from voxrecipe.runner.recipe.yaml_reader import MAX_BYTES, plain_scalar
+from voxrecipe.runner.recipe.yaml_reader import MAX_TEXT, plain_scalar
 
 _PLACEHOLDER = re.compile(r"(\$\$\{|\$\{[^${}]*\}?)")
 _SCOPES = ("env", "matrix", "steps", "vars")
@@ -55,8 +55,8 @@ class Interpolator:
             message = "a list, a mapping or a step's output must be the whole value."
             return self._fail(node, message)
         self._characters += sum(len(part.text or "") for part in parts)
-        if self._characters > 8 * MAX_BYTES:
-            raise self._faults.fatal(node.place, f"text may expand to {8 * MAX_BYTES >> 20} MiB.")
+        if self._characters > MAX_TEXT:
+            raise self._faults.fatal(node.place, f"text may expand to {MAX_TEXT >> 20} MiB.")
         joined = "".join(part.text or "" for part in parts)
         # In "${vars.root}/wavs", a relative root starts where that var was written.
         return Node(joined, replace(node.place, folder=parts[0].place.folder), text=joined)

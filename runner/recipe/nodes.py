@@ -62,6 +62,12 @@ class Node:
         return 1 + sum(child.size for child in self.children)
 
     @cached_property
+    def characters(self) -> int:
+        """How much text this expands to, its keys included."""
+        own = len(self.text or "") + sum(map(len, self.entries))
+        return own + sum(child.characters for child in self.children)
+
+    @cached_property
     def depth(self) -> int:
         return 1 + max((child.depth for child in self.children), default=0)
 

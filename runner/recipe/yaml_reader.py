@@ -13,6 +13,7 @@ from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.nodes import MAX_DEPTH, MAX_VALUES, Node, Place
 
 MAX_BYTES = 512 * 1024
+MAX_TEXT = 8 * MAX_BYTES
 
 _NULL = re.compile(r"|~|null|Null|NULL")
 _BOOLEAN = re.compile(r"true|True|TRUE|false|False|FALSE")
@@ -83,7 +84,7 @@ class _Builder:
         self._locate = locate
         self._faults = faults
         self._anchors: dict[str, Node] = {}
-        self._values = 0
+        self._values = self._repeated = 0
 
     def document(self) -> Node | None:
         root = None
@@ -102,6 +103,9 @@ class _Builder:
                 raise self._faults.fatal(place, f"no complete &{event.anchor} comes before this.")
             node = self._anchors[event.anchor]
             self._spend(node.size, depth + node.depth - 1, place)
+            self._repeated += node.characters
+            if self._repeated > MAX_TEXT:
+                raise self._faults.fatal(place, f"aliases may expand to {MAX_TEXT >> 20} MiB.")
             return node
 
         self._spend(1, depth, place)

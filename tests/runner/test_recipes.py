@@ -315,3 +315,9 @@ def test_editor_schema_agrees_with_validate(project, texts):
         assert editor.is_valid(yaml.safe_load(recipe)) == is_valid, recipe
         verdicts.add(is_valid)
     assert verdicts == {True, False}
+
+
+def test_long_text_cannot_be_repeated_without_end_through_aliases(project):
+    aliases = ", ".join(["*long"] * 40_000)
+    project.recipe.write_text(f"version: 1\nvars:\n  a: &long {'x' * 90_000}\n  b: [{aliases}]\n")
+    assert "aliases may expand to 4 MiB" in project.cli("validate", project.recipe, expect=2).stderr

@@ -124,7 +124,8 @@ def _name(step: Step) -> str:
 
 def _is_queued(name: str) -> bool:
     """A controller that does not answer has not ended the job."""
-    listing = _run("squeue", "--noheader", f"--name={name}")
+    # Without --all, a job in a hidden partition is not listed.
+    listing = _run("squeue", "--all", "--noheader", f"--name={name}")
     return bool(listing.returncode or listing.stdout.strip())
 
 
