@@ -17,7 +17,15 @@ from voxrecipe.ops.segment.pieces import Analysis, Piece
 from voxrecipe.ops.segment.script import ScriptAligner
 from voxrecipe.ops.segment.subtitles import fit_cues, read_cues
 from voxrecipe.ops.voice_activity import SAMPLE_RATE
-from voxrecipe.runner.api import ItemError, Progress, Step, UserError, available_cores, in_batches
+from voxrecipe.runner.api import (
+    ItemError,
+    Progress,
+    Step,
+    UserError,
+    available_cores,
+    count,
+    in_batches,
+)
 
 
 class Recording(NamedTuple):
@@ -36,6 +44,8 @@ def analyse_all(
     clips: Sequence[Clip], params: SegmentParams, curation: Curation, step: Step
 ) -> list[Analysed]:
     recordings = list(_with_texts(clips, params, curation, step))
+    if subtitled := sum(bool(recording.cues) for recording in recordings):
+        step.say(f"text from the subtitles beside {count(subtitled, 'recording')}")
     scripts = [recording.script for recording in recordings if recording.script]
     aligner = _choose_aligner(params, scripts, step) if scripts else None
     method = aligner and (identity(aligner, step), params.language)
