@@ -38,6 +38,8 @@ class Embedder:
     sample_rate: int
     min_samples: int
     runtime: str
+    workers: int = 2
+    """How many threads may call `embed` at once."""
 
 
 @dataclass(frozen=True, kw_only=True)

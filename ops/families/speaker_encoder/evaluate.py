@@ -135,26 +135,27 @@ def _choose_trials(job: ScoringJob) -> tuple[list[Clip], Trials]:
 def _embed(
     clips: Sequence[Clip], embedder: Embedder, job: ScoringJob
 ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-    def read(clip: Clip) -> Floats | str:
+    def embed(clip: Clip) -> tuple[Floats, Floats] | str:
         try:
             samples = read_start(
                 clip.audio, embedder.sample_rate, _LONGEST_SECONDS * embedder.sample_rate
             )
         except audio.AudioError as error:
             return error.reason
-        return samples if len(samples) >= embedder.min_samples else "too short for the encoder"
+        is_too_short = len(samples) < embedder.min_samples
+        return "too short for the encoder" if is_too_short else embedder.embed(samples)
 
     shapes = embedder.embed(np.zeros(embedder.min_samples, np.float32))
     vectors, mean_mels = (np.zeros((len(clips), len(each)), np.float32) for each in shapes)
     is_usable, faults = np.ones(len(clips), bool), []
     with job.console.progress("embedding", len(clips)) as progress:
-        for index, samples in enumerate(prefetched(read, clips, workers=2)):
+        for index, result in enumerate(prefetched(embed, clips, embedder.workers)):
             job.stop_if_asked()
-            if isinstance(samples, str):
+            if isinstance(result, str):
                 is_usable[index] = False
-                faults.append(f"{clips[index].origin}: {samples}")
+                faults.append(f"{clips[index].origin}: {result}")
             else:
-                vectors[index], mean_mels[index] = embedder.embed(samples)
+                vectors[index], mean_mels[index] = result
             progress.advance()
     job.report_bad_clips(faults)
     return vectors, mean_mels, is_usable

@@ -1,6 +1,8 @@
 """Opening an exported encoder, on the engine that its format needs."""
 
 import os
+import threading
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,6 +17,7 @@ ExportedEncoder: TypeAlias = "cpp_check.Encoder | OnnxEncoder"
 
 # ggml's threads spin while they wait, and one clip has too little work for more of them.
 _MOST_THREADS_BY_DEFAULT = 8
+_MOST_CLIPS_AT_ONCE = 4
 
 
 def is_exported(model: str | Path) -> bool:
@@ -56,12 +59,13 @@ def open_encoder(file: str | Path, threads: int) -> ExportedEncoder:
 
 
 def load_exported(file: Path) -> Embedder:
-    """For `evaluate`."""
-    encoder = open_encoder(file, default_threads())
+    """For `evaluate`, with a core for each clip: on a busy machine, ggml's threads only spin."""
+    encoder = open_encoder(file, threads=1)
+    of_thread = cache(lambda thread: open_encoder(file, threads=1))
 
     def embed(samples: Any) -> tuple[Any, Any]:
         try:
-            layers = encoder.trace(samples)
+            layers = of_thread(threading.get_ident()).trace(samples)
         except ValueError as error:
             raise UserError(f"{file}: {error}") from error
         if "mel" not in layers:
@@ -73,4 +77,5 @@ def load_exported(file: Path) -> Embedder:
         sample_rate=encoder.sample_rate,
         min_samples=encoder.min_samples,
         runtime="ONNX Runtime" if is_onnx(file) else "ggml",
+        workers=min(available_cores(), _MOST_CLIPS_AT_ONCE),
     )
