@@ -20,6 +20,7 @@ steps:
       augment: true # Random level, noise, room, speed and masks.
       margin_type: angular
       margin_warmup_steps: 100
+      optimizer: aurora-adafactor # In so few steps, AdamW learns little from augmented crops.
       max_steps: 200
       warmup_steps: 20
       schedule: cosine
