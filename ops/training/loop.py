@@ -88,7 +88,7 @@ def train(job: Job, ranks: Ranks) -> None:
     task.model.train()
     steps = islice(sampler.steps(start), last_step - start.step)
     clock = time.perf_counter()
-    for batches, after in prefetched(load, steps, params.workers):
+    for batches, after in prefetched(load, steps, params.workers or 2):
         ranks.heartbeat()
         is_late = time.monotonic() > ranks.deadline and position.step > start.step
         signalled, late = ranks.add_up(ranks.signalled(), is_late)

@@ -87,6 +87,10 @@ class LoopParams(Params, kw_only=True, frozen=True):
         PositiveInt, param("Steps between evaluations.", affects_result=False)
     ] = 1000
     eval_batch_size: Annotated[PositiveInt, param("Examples in an evaluation batch.")] = 8
+    eval_examples: Annotated[
+        PositiveInt | None,
+        param("The most held-out examples to evaluate on, always the same ones. If null, all."),
+    ] = 2000
     log_every: Annotated[
         PositiveInt, param("Steps between lines of metrics.", affects_result=False)
     ] = 50
@@ -118,12 +122,19 @@ class LoopParams(Params, kw_only=True, frozen=True):
         Literal["auto", "fp32", "fp16", "bf16"],
         param("`auto` is fp32 on a CPU, bf16 from compute capability 8, and fp16 below it."),
     ] = "auto"
+    compile: Annotated[
+        bool, param("Compile the model with `torch.compile`, and on a GPU use CUDA graphs.")
+    ] = False
     processes: Annotated[
         PositiveInt | None, param("Ranks on each machine. If null, one for each GPU, else one.")
     ] = None
     workers: Annotated[
-        PositiveInt, param("Threads that load batches ahead, in each rank.", affects_result=False)
-    ] = 2
+        PositiveInt | None,
+        param(
+            "Threads that load batches ahead, in each rank. If null, by the rank's share of cores.",
+            affects_result=False,
+        ),
+    ] = None
     nodes: Annotated[PositiveInt, param("Machines that train together.")] = 1
     rendezvous: Annotated[
         Annotated[str, Meta(pattern=r"^\S+:\d{1,5}$")] | None,

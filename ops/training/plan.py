@@ -44,6 +44,9 @@ class TrainingPlan:
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     """Reported beside the loop's own."""
 
+    def clips_digest(self) -> str:
+        return digest([example.id for example in side] for side in (self.train, self.held_out))
+
 
 Plan = TrainingPlan
 

@@ -12,7 +12,7 @@ from voxrecipe.ops.training.job import Job, RunFolder
 from voxrecipe.ops.training.launch import slurm
 from voxrecipe.ops.training.launch.local import LocalLaunch
 from voxrecipe.ops.training.params import TrainingParams
-from voxrecipe.ops.training.plan import TrainingPlan, digest
+from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.ops.training.snapshots import OP_VERSION
 from voxrecipe.ops.training.watch import Watch
 from voxrecipe.runner.api import Outcome, Step
@@ -56,9 +56,7 @@ def _identity(params: TrainingParams, plan: TrainingPlan, step: Step) -> dict[st
         "optimizer": settings_of(params.optimizer),
         **params.values("lr", "schedule", "lr_decay", "warmup_steps", "max_grad_norm", "seed"),
         **plan.identity,
-        resume.CLIPS: digest(
-            [example.id for example in side] for side in (plan.train, plan.held_out)
-        ),
+        resume.CLIPS: plan.clips_digest(),
     }
     # As a snapshot will give it back, with lists for tuples.
     return msgspec.json.decode(msgspec.json.encode(identity), type=dict[str, object])

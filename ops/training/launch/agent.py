@@ -16,11 +16,12 @@ from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElas
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.rendezvous import RendezvousError
 
-from voxrecipe.ops.training.job import Fault, Job, Warned
+from voxrecipe.ops.training.job import Fault, Job
 from voxrecipe.ops.training.launch import rank
 from voxrecipe.ops.training.launch.local import STOPPED
+from voxrecipe.ops.training.launch.placement import place_ranks
 from voxrecipe.ops.training.launch.rendezvous import Rendezvous
-from voxrecipe.ops.training.params import TrainingParams, seconds
+from voxrecipe.ops.training.params import seconds
 from voxrecipe.runner.api import UserError
 
 # Slurm warns of a time limit with SIGUSR2.
@@ -59,17 +60,6 @@ class _Agent(LocalElasticAgent):
         return result
 
 
-def _placement(params: TrainingParams) -> tuple[str, int]:
-    """The type of device, and the number of ranks on this machine."""
-    gpus = 0 if params.device == "cpu" else torch.cuda.device_count()
-    if params.device == "cuda" and not gpus:
-        raise UserError("device is cuda, but torch sees no GPU. `voxrecipe doctor` says more.")
-    if gpus and (params.processes or 0) > gpus:
-        # Recipes are written for two GPUs and run on one, where NCCL refuses a second rank.
-        return "cuda", gpus
-    return "cuda" if gpus else "cpu", params.processes or gpus or 1
-
-
 def _start_fork_server(job: Job, device: str) -> None:
     """Ranks are forked from a server, so that they and their restarts share its slow imports."""
     # A fork breaks CUDA if any import has touched it, and macOS's libraries in any case.
@@ -86,11 +76,7 @@ def _start_fork_server(job: Job, device: str) -> None:
 
 def _supervise(job: Job, scratch: Path, endpoint: str, parent: int) -> int:
     params = job.params
-    device, processes = _placement(params)
-    if processes < (params.processes or 0):
-        job.tell(
-            Warned(f"processes is {params.processes}, but there are GPUs for only {processes}")
-        )
+    device, processes = place_ranks(job)
     deadline = time.monotonic() + seconds(params.max_time or float("inf"))
     rendezvous = Rendezvous(endpoint if params.nodes > 1 else "", scratch, seconds(params.timeout))
     node = rank.Node(job.folder, rendezvous, device, deadline)
