@@ -1,8 +1,6 @@
 """Aurora's update: momentum, orthogonalised with balanced row norms."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,36 +9,20 @@ from torch import Tensor
 from voxrecipe.ops.optim.polar import orthonormal_columns, polar, working_dtype
 from voxrecipe.ops.optim.slot import Slot
 
-# Elements in one batch. A CPU slows down once a batch leaves its cache; a GPU only needs a bound
-# on the temporary memory.
-_CPU_BATCH = 2**18
-_ACCELERATOR_BATCH = 2**24
 
-
-def aurora_step(slots: list[Slot], group: dict[str, Any], dtype: torch.dtype | None) -> None:
+def aurora_step(batch: list[Slot], group: dict[str, Any], dtype: torch.dtype | None) -> None:
+    """Takes one of `batches_of`."""
     lr = float(group["lr"])
     # OneCycleLR and CyclicLR steer an optimizer's momentum under this name.
     mu = group["mu"] if group["momentum"] is None else group["momentum"]
-    for batch in _batches(slots):
-        matrices = [slot.as_matrix(_direction(slot, mu, group["nesterov"])) for slot in batch]
-        stack = matrices[0][None] if len(batch) == 1 else torch.stack(matrices)
-        with torch.autocast(stack.device.type, enabled=False):
-            updates = _balanced_polar(stack.float(), dtype or working_dtype(stack.device), group)
-        rows, columns = stack.shape[1:]
-        size = lr * math.sqrt(max(1, rows / columns))
-        for slot, update in zip(batch, updates, strict=True):
-            slot.descend(slot.as_weight(update), size, lr * group["weight_decay"])
-
-
-def _batches(slots: list[Slot]) -> Iterator[list[Slot]]:
-    alike = defaultdict(list)
-    for slot in slots:
-        alike[slot.matrix_shape, slot.weight.device, slot.weight.dtype].append(slot)
-    for (shape, device, _), members in alike.items():
-        limit = _CPU_BATCH if device.type == "cpu" else _ACCELERATOR_BATCH
-        count = max(1, limit // math.prod(shape))
-        for start in range(0, len(members), count):
-            yield members[start : start + count]
+    matrices = [slot.as_matrix(_direction(slot, mu, group["nesterov"])) for slot in batch]
+    stack = matrices[0][None] if len(batch) == 1 else torch.stack(matrices)
+    with torch.autocast(stack.device.type, enabled=False):
+        updates = _balanced_polar(stack.float(), dtype or working_dtype(stack.device), group)
+    rows, columns = stack.shape[1:]
+    size = lr * math.sqrt(max(1, rows / columns))
+    for slot, update in zip(batch, updates, strict=True):
+        slot.descend(slot.as_weight(update), size, lr * group["weight_decay"])
 
 
 def _direction(slot: Slot, mu: float, nesterov: bool) -> Tensor:

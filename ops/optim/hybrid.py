@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from voxrecipe.ops.optim import guards
 from voxrecipe.ops.optim.aurora import aurora_step
 from voxrecipe.ops.optim.routing import ParameterInfo, Route, Router, inspect_parameters, tail_of
-from voxrecipe.ops.optim.slot import Slot
+from voxrecipe.ops.optim.slot import Slot, batches_of, undone_if
 
 logger = logging.getLogger(__package__)
 
@@ -31,6 +31,9 @@ class HybridOptimizer(torch.optim.Optimizer):
     side_names: ClassVar[tuple[str, str]]
     """What to call the rule for matrices, and the rule for the rest."""
     _keeps_empty_groups: ClassVar[bool] = False
+    found_inf: Tensor | None = None
+    """Set it before `step`, as for torch's fused optimizers, and the host need not check the
+    gradients. Where it is not zero, the step is counted, and changes no weight and no moment."""
 
     def __init__(
         self,
@@ -106,16 +109,19 @@ class HybridOptimizer(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         work = list(self._slots())
-        guards.check_gradients([slot for _, slots in work for slot in slots])
+        if self.found_inf is None:
+            guards.check_gradients([slot for _, slots in work for slot in slots])
         had_state = bool(self.state)
         for group, slots in work:
             for slot in slots:
                 slot.state = self.state[slot.weight]
                 slot.state["step"] = int(slot.state.get("step", 0)) + 1
-            if group["is_aurora"]:
-                aurora_step(slots, group, self.working_dtype)
-            else:
-                self._step_rest(slots, group)
+            for batch in batches_of(slots):
+                with undone_if(self.found_inf, batch):
+                    if group["is_aurora"]:
+                        aurora_step(batch, group, self.working_dtype)
+                    else:
+                        self._step_rest(batch, group)
         if self.state and not had_state:
             logger.info("the optimizer's state takes %.3g MB", self.state_bytes / 1e6)
         return loss

@@ -1,5 +1,7 @@
 """One parameter during one step, and how an update reaches its weights."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +11,10 @@ import torch
 from torch import Tensor
 
 _FLOAT32_EXPONENT = 0x7F800000
+# Elements in one batch. A CPU slows down once a batch leaves its cache; a GPU only needs a bound
+# on the temporary memory.
+_CPU_BATCH = 2**18
+_ACCELERATOR_BATCH = 2**24
 
 
 @dataclass
@@ -24,7 +30,7 @@ class Slot:
 
     @property
     def matrix_shape(self) -> tuple[int, int]:
-        outputs = self.weight.shape[1 if self.transposed else 0]
+        outputs = self.weight.shape[1 if self.transposed else 0] if self.weight.ndim else 1
         return outputs, self.weight.numel() // outputs
 
     @property
@@ -76,3 +82,35 @@ class Slot:
         spacing = binade.clamp_(min=max(limits.tiny, 2.0**-100)).mul_(limits.eps)
         below = exact.div_(spacing).floor()
         return below.add_(noise < exact.sub_(below)).mul_(spacing)
+
+
+def batches_of(slots: list[Slot]) -> Iterator[list[Slot]]:
+    """Weights of one shape, few enough to work on together."""
+    alike = defaultdict(list)
+    for slot in slots:
+        alike[slot.matrix_shape, slot.weight.device, slot.weight.dtype].append(slot)
+    for (shape, device, _), members in alike.items():
+        limit = _CPU_BATCH if device.type == "cpu" else _ACCELERATOR_BATCH
+        count = max(1, limit // math.prod(shape))
+        for start in range(0, len(members), count):
+            yield members[start : start + count]
+
+
+@contextmanager
+def undone_if(flag: Tensor | None, slots: list[Slot]) -> Iterator[None]:
+    """Put the weights and their state back if `flag` is set, without reading it on the host."""
+    if flag is None:
+        yield
+        return
+    copies = [{key: each.clone() for key, each in _tensors(slot).items()} for slot in slots]
+    yield
+    is_undone = flag.bool()
+    for slot, before in zip(slots, copies, strict=True):
+        for key, tensor in _tensors(slot).items():
+            earlier = before[key] if key in before else tensor.new_zeros(())
+            torch.where(is_undone, earlier, tensor, out=tensor)
+
+
+def _tensors(slot: Slot) -> dict[str, Tensor]:
+    state = {key: each for key, each in slot.state.items() if isinstance(each, Tensor)}
+    return state | {"weight": slot.weight}

@@ -1,6 +1,7 @@
 """A training's metrics: the lines of `metrics.jsonl`, and what the step reports of them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,22 @@ def summarise(rows: Sequence[Row]) -> dict[str, Metric]:
         "loss_first": losses[0],
         "loss_last": losses[-1],
         "skipped_steps": sum(row.get("skipped", 0) for row in rows),
+        "data_wait_share": _data_wait_share(rows),
     }
     before, *_, after = (row for row in rows if row["kind"] == "eval")
     for name in sorted(after.keys() - COORDINATES):
         metrics |= {f"{name}_before": before.get(name), f"{name}_after": after[name]}
     return metrics
+
+
+def _data_wait_share(rows: Sequence[Row]) -> float | None:
+    """Of the time in steps. Step 1 is left out, since nothing can be read ahead of it."""
+    waited = seconds = 0.0
+    for before, row in pairwise(row for row in rows if row["kind"] == "train"):
+        if "seconds_waiting_for_data" in row:  # The first release did not measure it.
+            waited += (row["step"] - before["step"]) * row["seconds_waiting_for_data"]
+            seconds += (row["step"] - before["step"]) * row["seconds_per_step"]
+    return round(waited / seconds, 3) if seconds else None
 
 
 def short(value: Any) -> str:

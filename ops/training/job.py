@@ -58,6 +58,12 @@ class Started(msgspec.Struct, tag=True):
 class Advanced(msgspec.Struct, tag=True):
     step: int
     loss: float | None
+    """As in the last line of `metrics.jsonl`."""
+
+
+class Evaluating(msgspec.Struct, tag=True):
+    done: int
+    total: int
 
 
 class Evaluated(msgspec.Struct, tag=True):
@@ -90,7 +96,7 @@ class Published(msgspec.Struct, tag=True):
     description: str
 
 
-Event = Started | Advanced | Evaluated | Said | Warned | Fault | Stopped | Published
+Event = Started | Advanced | Evaluating | Evaluated | Said | Warned | Fault | Stopped | Published
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,22 +3,21 @@
 import math
 import pkgutil
 import time
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 
-import numpy as np
 import torch
+import torch.distributed as dist
 
-from voxrecipe.ops.training.batches import Indices, Sampler, prefetched
+from voxrecipe.ops.training.batches import Sampler
 from voxrecipe.ops.training.checkpointer import Checkpointer
+from voxrecipe.ops.training.evaluation import evaluate
 from voxrecipe.ops.training.job import Advanced, Job, Published, Started, Stopped, Warned
 from voxrecipe.ops.training.judging import Judge
-from voxrecipe.ops.training.plan import Example, TrainingPlan
+from voxrecipe.ops.training.loading import load_steps
+from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.ops.training.ranks import Ranks
 from voxrecipe.ops.training.snapshots import Position
-from voxrecipe.ops.training.task import Batch, Evaluation, Task, on_device
+from voxrecipe.ops.training.task import Evaluation, Task
 from voxrecipe.ops.training.updates import Stepper, diverged, schedule_factor
 from voxrecipe.runner.api import UserError
 
@@ -30,6 +29,7 @@ _MUST_AGREE = (
     "eval_batch_size",
     "precision",
     "best_by",
+    "compile",
 )
 
 
@@ -40,6 +40,7 @@ def train(job: Job, ranks: Ranks) -> None:
     sampler = Sampler(plan, params.seed, step_size)
     torch.manual_seed(params.seed)
     task: Task = pkgutil.resolve_name(job.task)(plan.setup, ranks.device)
+    task.fix_shapes(plan.train)
     stepper = Stepper(task, params, ranks)
     judge = Judge(
         best_by=params.best_by or task.best_by,
@@ -53,7 +54,8 @@ def train(job: Job, ranks: Ranks) -> None:
     evaluations: dict[int, Evaluation] = {}
 
     def evaluate_at(position: Position) -> None:
-        evaluation = evaluations[position.step] = _evaluate(
+        log.flush(position)
+        evaluation = evaluations[position.step] = evaluate(
             task, plan.held_out, params.eval_batch_size, ranks
         )
         if params.best_by and params.best_by not in evaluation.metrics:
@@ -63,17 +65,6 @@ def train(job: Job, ranks: Ranks) -> None:
             )
         log.add_evaluation(position, evaluation, judge.describe(evaluation))
         checkpoints.save_if_best(position)
-
-    def load(step: tuple[Position, Indices, Position]) -> tuple[list[Batch], Position]:
-        """An example's seed is its place in the step, so it does not depend on who loads it."""
-        before, indices, after = step
-        places = np.arange(ranks.rank, len(indices), ranks.size)
-        batches = []
-        for batch in places.reshape(params.accumulate, -1):
-            rngs = (np.random.default_rng([params.seed, before.step, 1, place]) for place in batch)
-            examples = (plan.train[index] for index in indices[batch])
-            batches.append(task.collate(list(map(task.load, examples, rngs))))
-        return batches, after
 
     if checkpoints.needs_baseline:
         task.initialise(ranks.map_across_ranks)
@@ -87,11 +78,10 @@ def train(job: Job, ranks: Ranks) -> None:
 
     task.model.train()
     steps = islice(sampler.steps(start), last_step - start.step)
-    clock = time.perf_counter()
-    for batches, after in prefetched(load, steps, params.workers or 2):
+    vote, clock = _StopVote(ranks), time.perf_counter()
+    for loaded in load_steps(task, plan, steps, params, ranks):
         ranks.heartbeat()
-        is_late = time.monotonic() > ranks.deadline and position.step > start.step
-        signalled, late = ranks.add_up(ranks.signalled(), is_late)
+        signalled, late = vote.cast(time.monotonic() > ranks.deadline and position != start)
         if signalled:
             checkpoints.save(position)
             ranks.wait_for_all()
@@ -101,14 +91,15 @@ def train(job: Job, ranks: Ranks) -> None:
             break
 
         rate = stepper.set_rate(schedule_factor(params, position, last_step))
-        losses, position = stepper.step(batches, position.step), after
+        losses, is_skipped = stepper.step(loaded.batches, loaded.counts, position.step)
+        position = loaded.after
         task.step = position.step
-        timing = {"seconds_per_step": time.perf_counter() - clock}
-        log.add_step(losses | timing, rate, is_skipped=stepper.skips_in_a_row > 0)
-        ranks.tell(Advanced(position.step, losses["loss"]))
+        log.add_step(losses, is_skipped, rate, time.perf_counter() - clock, loaded.waited)
 
         if position.step == 1 or position.step % params.log_every == 0:
             log.flush(position)
+            stepper.require_progress(position.step)
+        ranks.tell(Advanced(position.step, log.loss))
         if position.step % params.eval_every == 0 or position.step == last_step:
             evaluate_at(position)
         if position.step % params.checkpoint_every == 0:
@@ -117,7 +108,8 @@ def train(job: Job, ranks: Ranks) -> None:
 
     if position.step not in evaluations:
         evaluate_at(position)
-    is_stuck = stepper.skips_in_a_row > 1 and stepper.precision != "fp16"
+    stepper.require_progress(position.step)
+    is_stuck = int(stepper.skips_in_a_row) > 1 and stepper.precision != "fp16"
     if is_stuck or not math.isfinite(evaluations[position.step].metrics.get(task.best_by, 0)):
         raise diverged(position.step, stepper.precision)
     is_in_sync = not ranks.differing_weights(task.model)
@@ -143,23 +135,19 @@ def _require_agreement(job: Job, plan: TrainingPlan, ranks: Ranks) -> None:
         )
 
 
-def _evaluate(task: Task, examples: Sequence[Example], batch_size: int, ranks: Ranks) -> Evaluation:
-    """The batches and their noise are the same each time, and for any number of ranks."""
-    by_length = sorted(examples, key=lambda example: example.length)
+class _StopVote:
+    """Whether any rank was signalled or is out of time. It is a step late, so that none waits."""
 
-    def score(start: int) -> Mapping[str, tuple[float, float]]:
-        torch.manual_seed(start)
-        rng = np.random.default_rng(start)
-        samples = [task.load(example, rng) for example in by_length[start : start + batch_size]]
-        return task.evaluate(on_device(task.collate(samples), ranks.device))
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks, self._ballot = ranks, torch.tensor([0, 0])
+        self._counting: dist.Work | None = None
 
-    task.model.eval()
-    with torch.no_grad():
-        totals: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        for scores in ranks.map_across_ranks(score, range(0, len(by_length), batch_size)):
-            for name, total_and_count in scores.items():
-                totals[name].append(total_and_count)
-        means = {name: float(np.divide(*np.sum(pairs, axis=0))) for name, pairs in totals.items()}
-        review = task.review(means, ranks.map_across_ranks)
-    task.model.train()
-    return replace(review, metrics={**means, **review.metrics})
+    def cast(self, is_late: bool) -> list[int]:
+        own = [int(self._ranks.signalled()), int(is_late)]
+        if self._ranks.size == 1:
+            return own
+        if self._counting:
+            self._counting.wait()
+        result, self._ballot = self._ballot.tolist(), torch.tensor(own)
+        self._counting = dist.all_reduce(self._ballot, async_op=True)
+        return result

@@ -1,10 +1,12 @@
 """Where the ranks write their metrics: JSON Lines, TensorBoard, and the report's sections."""
 
 import math
-from collections import defaultdict
+import time
 from collections.abc import Mapping
 
 import msgspec
+import torch
+from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from voxrecipe.ops.training.history import Row
@@ -23,31 +25,53 @@ class MetricsLog:
     def __init__(self, run: RunFolder, ranks: Ranks, rows: list[Row], step: int) -> None:
         """Start from the `rows` of a snapshot at `step`, dropping what was logged after it."""
         self.rows, self._run, self._ranks = rows, run, ranks
-        self._sums: dict[str, float] = defaultdict(float)
-        self._steps = self._skipped = 0
+        self._names: list[str] = []
         self._rate = 0.0
+        self._start_row()
         self._board = None
         if ranks.writes:
             with replacing(run.metrics) as partial:
                 partial.write_bytes(_ENCODER.encode_lines(rows))
             self._board = SummaryWriter(str(run.tensorboard), purge_step=step + 1 if step else 0)
 
-    def add_step(self, values: Mapping[str, float], rate: float, is_skipped: bool) -> None:
-        self._steps, self._skipped, self._rate = self._steps + 1, self._skipped + is_skipped, rate
-        for name, value in values.items():
-            self._sums[name] += value
+    @property
+    def loss(self) -> float | None:
+        """The last one written. None if that was not finite."""
+        return next((row.get("loss") for row in reversed(self.rows) if "lr" in row), None)
+
+    def add_step(
+        self,
+        losses: Mapping[str, Tensor],
+        is_skipped: Tensor,
+        rate: float,
+        seconds: float,
+        waited: float,
+    ) -> None:
+        """The sums stay on the device, which may not even have begun this step."""
+        self._names, self._rate = list(losses), rate
+        self._sums = self._sums + torch.stack([is_skipped, *losses.values()]).double()
+        self._steps += 1
+        self._seconds += seconds
+        self._waited += waited
 
     def flush(self, position: Position) -> None:
         """Write the means over all ranks, and over the steps since the last row."""
-        if self._steps:
-            totals = zip(self._sums, self._ranks.add_up(*self._sums.values()), strict=True)
-            means = {name: total / self._ranks.size / self._steps for name, total in totals}
-            self._write("train", position, means | {"lr": self._rate, "skipped": self._skipped})
-            self._sums.clear()
-            self._steps = self._skipped = 0
+        if not self._steps:
+            return
+        asked = time.perf_counter()
+        skipped, *sums = self._sums.tolist()
+        seconds = self._seconds + time.perf_counter() - asked  # Until the device has caught up.
+        names = [*self._names, "seconds_per_step", "seconds_waiting_for_data"]
+        totals = zip(names, self._ranks.add_up(*sums, seconds, self._waited), strict=True)
+        means = {name: total / self._ranks.size / self._steps for name, total in totals}
+        self._write("train", position, means | {"lr": self._rate, "skipped": int(skipped)})
+        self._start_row()
+
+    def _start_row(self) -> None:
+        self._sums = torch.zeros((), dtype=torch.float64, device=self._ranks.device)
+        self._steps, self._seconds, self._waited = 0, 0.0, 0.0
 
     def add_evaluation(self, position: Position, evaluation: Evaluation, description: str) -> None:
-        self.flush(position)
         self._write("eval", position, evaluation.metrics)
         if self._ranks.writes:
             with replacing(self._run.sections) as partial:

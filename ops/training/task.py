@@ -19,7 +19,7 @@ Batch = dict[str, Tensor]
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
-    return {name: tensor.to(device) for name, tensor in batch.items()}
+    return {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,12 @@ class Part:
     """Named scalars to log, each a mean over the batch. The first is the one to minimise.
 
     It runs inside DistributedDataParallel and autocast. The last part names its first `loss`.
+    It should read no tensor's value, as `item` and `if` do, or the host must wait for the GPU.
     """
     rate_factors: Mapping[nn.Module, float] = field(default_factory=dict)
     """Layers that learn at a multiple of `lr`."""
+    uses_all_weights: bool = False
+    """Whether each batch gives every trainable weight a gradient. Then no step need check."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,17 @@ class Task(ABC):
     @abstractmethod
     def restore(self, folder: Path) -> None:
         """Copy the exact weights that `save` wrote into the existing parameters."""
+
+    def fix_shapes(self, examples: Sequence[Any]) -> None:  # noqa: B027
+        """Choose the few shapes that `pad` gives, from the examples to train on."""
+
+    def pad(self, batch: Batch) -> Batch:
+        """Pad a training batch to a fixed shape, without changing its losses."""
+        return batch
+
+    def to_compile(self) -> Sequence[nn.Module]:
+        """The modules that `compile: true` compiles. Their inputs should have few shapes."""
+        return ()
 
     def counts(self, batch: Batch) -> Mapping[str, float]:
         """How many of each unit a batch holds, for losses that are means over tokens or frames.

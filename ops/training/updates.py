@@ -1,4 +1,7 @@
-"""One optimizer step: mixed precision, accumulation, averaging across ranks, and clipping."""
+"""One optimizer step: mixed precision, accumulation, averaging across ranks, and clipping.
+
+Nothing in a step reads a value back from the device, so the host can queue work ahead of it.
+"""
 
 import math
 import warnings
@@ -9,12 +12,14 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from voxrecipe.ops.optim.factory import build_optimizer
 from voxrecipe.ops.optim.hybrid import HybridOptimizer, state_bytes
 from voxrecipe.ops.optim.polar import working_dtype
+from voxrecipe.ops.training.compiling import Compiler
 from voxrecipe.ops.training.job import Said, Warned
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.ranks import Ranks
@@ -63,8 +68,28 @@ class _Objective(nn.Module):
         self.module = part.module
         self._losses = part.losses
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, batch: Batch | None) -> dict[str, Tensor]:
+        if batch is None:
+            return {"loss": torch.stack([each.sum() for each in _trainable(self.module)]).sum()}
         return dict(self._losses(batch))
+
+
+def _trainable(module: nn.Module) -> list[Tensor]:
+    return [weight for weight in module.parameters() if weight.requires_grad]
+
+
+def _across_ranks(part: Part) -> DistributedDataParallel:
+    objective = DistributedDataParallel(
+        _Objective(part),
+        find_unused_parameters=not part.uses_all_weights,
+        gradient_as_bucket_view=True,
+    )
+    if part.uses_all_weights:
+        # DDP then regroups its buckets after its first step. Were that a real step, a resumed run
+        # would add its gradients in another order than an unbroken one.
+        objective(None)["loss"].backward()
+        objective.zero_grad()
+    return objective
 
 
 class Updater:
@@ -74,12 +99,8 @@ class Updater:
         self, name: str, part: Part, params: TrainingParams, precision: str, ranks: Ranks
     ) -> None:
         device = ranks.device
-        self._weights = [weight for weight in part.module.parameters() if weight.requires_grad]
-        # Looking for unused parameters also keeps DDP from regrouping its buckets after the first
-        # step, which would make a resumed run add gradients in another order.
-        self._objective = DistributedDataParallel(
-            _Objective(part), find_unused_parameters=True, gradient_as_bucket_view=True
-        )
+        self._part, self._weights = part, _trainable(part.module)
+        self._objective = _across_ranks(part) if ranks.size > 1 else _Objective(part)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             self._optimizer = build_optimizer(part.module, params.optimizer, params.lr)
@@ -103,21 +124,32 @@ class Updater:
 
     def backward(self, batch: Batch, weight: float, is_last: bool) -> Mapping[str, Tensor]:
         """Add a batch's gradients. The step's last batch also averages them across the ranks."""
-        with nullcontext() if is_last else self._objective.no_sync():
+        waits = not is_last and isinstance(self._objective, DistributedDataParallel)
+        with self._objective.no_sync() if waits else nullcontext():  # type: ignore[operator]
             with self._autocast:
                 losses: dict[str, Tensor] = self._objective(batch)
             self._scaler.scale(next(iter(losses.values())) * weight).backward()
         return losses
 
-    def step(self) -> bool:
-        """Apply the gradients if they are finite. They are averaged, so all ranks decide alike."""
+    def rehearse(self, batch: Batch) -> None:
+        """Compute the gradients, where neither DDP nor the optimizer sees them."""
+        with self._autocast:
+            loss = next(iter(self._part.losses(batch).values()))
+        torch.autograd.grad(loss, self._weights, allow_unused=True)
+
+    def step(self) -> Tensor:
+        """Apply the gradients unless they are non-finite, and return whether they were.
+
+        They are averaged, so all ranks decide alike.
+        """
         self._scaler.unscale_(self._optimizer)
-        is_finite = bool(nn.utils.clip_grad_norm_(self._weights, self._max_norm).isfinite())
-        if is_finite:
-            self._scaler.step(self._optimizer)
+        is_skipped = ~nn.utils.clip_grad_norm_(self._weights, self._max_norm).isfinite()
+        # Fused optimizers and ours take this flag on the device, as GradScaler would give it.
+        self._optimizer.found_inf = is_skipped.float()  # type: ignore[attr-defined]
+        self._optimizer.step()
         self._scaler.update()
         self._optimizer.zero_grad()
-        return is_finite
+        return is_skipped
 
     @property
     def state_bytes(self) -> int:
@@ -154,37 +186,66 @@ class Stepper:
             name: Updater(name, part, params, self.precision, ranks)
             for name, part in task.parts.items()
         }
-        self.skips_in_a_row = 0
+        self.skips_in_a_row = torch.zeros((), dtype=torch.long, device=ranks.device)
+        self._compiler, self._must_rehearse = None, params.compile
+        if params.compile:
+            self._compiler = Compiler(task.to_compile(), ranks, accumulates=params.accumulate > 1)
 
     def set_rate(self, factor: float) -> float:
         return [updater.set_rate(factor) for updater in self.updaters.values()][-1]
 
-    def step(self, batches: Sequence[Batch], step: int) -> dict[str, float]:
-        """Returns this rank's losses."""
-        batches = [on_device(batch, self.ranks.device) for batch in self._weighted(batches)]
+    def step(
+        self, batches: Sequence[Batch], counts: Batch, step: int
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Returns this rank's losses, and whether an update was skipped."""
+        batches = [on_device(batch, self.ranks.device) for batch in batches]
+        self._add_weights(batches, on_device(counts, self.ranks.device))
+        if self._compiler:
+            self._rehearse_once(self._compiler, batches[0])
+            self._compiler.begin_step()
         # Seeding each step leaves no random state to save. Every part sees a batch's same noise.
         seeds = np.random.SeedSequence([self._seed, step, 2, self.ranks.rank])
         totals: dict[str, Tensor] = {}
-        stepped, share = True, 1 / len(batches)
+        skips, share = [], 1 / len(batches)
         for updater in self.updaters.values():
             for batch, seed in zip(batches, seeds.generate_state(len(batches)), strict=True):
                 torch.manual_seed(int(seed))
                 for name, loss in updater.backward(batch, share, batch is batches[-1]).items():
                     totals[name] = totals.get(name, 0.0) + loss.detach().float() * share
-            stepped &= updater.step()
-        self.skips_in_a_row = 0 if stepped else self.skips_in_a_row + 1
-        if self.skips_in_a_row >= _MOST_SKIPS_IN_A_ROW:
-            raise diverged(step + 1, self.precision)
-        return {name: float(total) for name, total in totals.items()}
+            skips.append(updater.step())
+        is_skipped = torch.stack(skips).any()
+        self.skips_in_a_row = (self.skips_in_a_row + 1) * is_skipped
+        return totals, is_skipped
 
-    def _weighted(self, batches: Sequence[Batch]) -> Sequence[Batch]:
-        counts = [self.task.counts(batch) for batch in batches]
-        for name in counts[0]:
-            (total,) = self.ranks.add_up(sum(each[name] for each in counts))
-            mean = total / (len(batches) * self.ranks.size)
-            for batch, each in zip(batches, counts, strict=True):
-                batch[f"{name}_weight"] = torch.tensor(each[name] / mean)
-        return batches
+    def require_progress(self, step: int) -> None:
+        """This waits for the device, so call it only where a line is logged."""
+        if self.skips_in_a_row >= _MOST_SKIPS_IN_A_ROW:
+            raise diverged(step, self.precision)
+
+    def _add_weights(self, batches: Sequence[Batch], counts: Batch) -> None:
+        for unit, own in counts.items():
+            total = own.sum()
+            if self.ranks.size > 1:
+                dist.all_reduce(total)
+            weights = own / (total / (len(batches) * self.ranks.size))
+            for batch, weight in zip(batches, weights.float(), strict=True):
+                batch[f"{unit}_weight"] = weight
+
+    def _rehearse_once(self, compiler: Compiler, batch: Batch) -> None:
+        if not self._must_rehearse:
+            return
+        self._must_rehearse = False
+
+        def gradients() -> None:
+            copy = dict(batch)  # A task may keep what it made of a batch for its next part.
+            for updater in self.updaters.values():
+                updater.rehearse(copy)
+
+        # A resumed run rehearses at another step, so running statistics must not remember it.
+        buffers = [(buffer, buffer.clone()) for buffer in self.task.model.buffers()]
+        compiler.rehearse(gradients)
+        for buffer, before in buffers:
+            buffer.copy_(before)
 
 
 def diverged(step: int, precision: str) -> UserError:

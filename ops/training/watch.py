@@ -33,7 +33,9 @@ class Watch:
         self._bar = ExitStack()
         self._progress: Progress | None = None
         """None unless ranks are training, and so have something to save."""
-        self._done = self._last_step = 0
+        self._evaluation_bar = ExitStack()
+        self._evaluation: Progress | None = None
+        self._done = self._last_step = self._evaluated = 0
         self._published: Published | None = None
         self._exit_deadline = math.inf
         self._faults: set[str] = set()
@@ -42,7 +44,7 @@ class Watch:
 
     def follow(self, launch: Launch) -> Outcome:
         inbox, has_asked = Inbox(self._job), False
-        with self._bar:
+        with self._bar, self._evaluation_bar:
             while True:
                 ending = launch.ending()
                 for event in inbox.read():
@@ -75,7 +77,10 @@ class Watch:
                 self._done = step
                 if time.monotonic() > self._refreshed + _REFRESH_SECONDS:
                     self._refresh()
+            case events.Evaluating(done, total):
+                self._show_evaluation(done, total)
             case events.Evaluated(description):
+                self._end_evaluation()
                 if description:
                     self._step.say(description)
                 self._refresh()
@@ -120,7 +125,19 @@ class Watch:
             self._faults.add(fault.message)
         self._is_restarting = True
 
+    def _show_evaluation(self, done: int, total: int) -> None:
+        if not self._evaluation:
+            bar = self._step.progress("evaluating", total)
+            self._evaluation = self._evaluation_bar.enter_context(bar)
+        self._evaluation.advance(done - self._evaluated)
+        self._evaluated = done
+
+    def _end_evaluation(self) -> None:
+        self._evaluation_bar.close()
+        self._evaluation, self._evaluated = None, 0
+
     def _end_bar(self) -> None:
+        self._end_evaluation()
         self._bar.close()
         self._progress = None
 

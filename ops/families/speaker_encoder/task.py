@@ -63,7 +63,10 @@ class SpeakerEncoderTask(Task):
         self.model = nn.ModuleDict({"encoder": self._encoder, "head": self._head}).to(device)
         self._centre = torch.zeros(setup.config.n_mels, 1, device=device)
         self.model.register_buffer("centre", self._centre)
-        self.parts = {"encoder": Part(self.model, self._losses)}
+        self.parts = {"encoder": Part(self.model, self._losses, uses_all_weights=True)}
+
+    def to_compile(self) -> Sequence[nn.Module]:
+        return [self._encoder]
 
     @torch.no_grad()
     def initialise(self, map_across_ranks: MapAcrossRanks) -> None:
@@ -190,7 +193,7 @@ class SpeakerEncoderTask(Task):
     def _loss(self, cosines: Tensor, labels: Tensor, margin: float) -> Tensor:
         is_angular = self._setup.margin_type == "angular"
         handicapped = add_angle(cosines, margin) if is_angular else cosines - margin
-        is_true = functional.one_hot(labels, cosines.shape[1]).bool()
+        is_true = labels[:, None] == torch.arange(cosines.shape[1], device=labels.device)
         logits = self._setup.scale * torch.where(is_true, handicapped, cosines)
         return functional.cross_entropy(logits, labels)
 

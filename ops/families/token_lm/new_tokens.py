@@ -5,13 +5,13 @@ steps go on learning that they exist. Here each codebook gets one shared vector,
 rest of the model frozen, so that the model expects the right codebook next.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.func import functional_call
 
+from voxrecipe.ops.families.token_lm.loss import next_token_loss
 from voxrecipe.ops.training.task import Batch
 
 _STEPS = 40
@@ -19,12 +19,7 @@ _RATE = 0.3
 """As a share of the spread of the model's own embeddings."""
 
 
-def fit_new_tokens(
-    model: Any,
-    groups: Sequence[Tensor],
-    batches: Sequence[Batch],
-    loss_of: Callable[[Tensor, Batch], Tensor],
-) -> None:
+def fit_new_tokens(model: Any, groups: Sequence[Tensor], batches: Sequence[Batch]) -> None:
     layers = {
         id(layer.weight) for layer in (model.get_input_embeddings(), model.get_output_embeddings())
     }
@@ -49,13 +44,7 @@ def fit_new_tokens(
 
     model.eval()
     for step in range(_STEPS):
-        batch = batches[step % len(batches)]
-        inputs = {
-            "input_ids": batch["input_ids"],
-            "attention_mask": batch["attention_mask"],
-            "use_cache": False,
-        }
-        loss = loss_of(functional_call(model, filled(), (), inputs).logits, batch)
+        loss = next_token_loss(model, batches[step % len(batches)], filled())
         # Not `backward`, which would reach the weights that DistributedDataParallel watches.
         gradients = torch.autograd.grad(loss, list(vectors.values()))
         for group, peak, gradient in zip(optimizer.param_groups, peaks, gradients, strict=True):

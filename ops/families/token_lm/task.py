@@ -11,18 +11,17 @@ import msgspec
 import numpy as np
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from voxrecipe.ops.checkpoint import CheckpointInfo, write_info
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.token_lm import PromptFormat
 from voxrecipe.ops.families.token_lm.generation import decoder_of, generate
+from voxrecipe.ops.families.token_lm.loss import batch_of, fuse_activations, next_token_loss
 from voxrecipe.ops.families.token_lm.new_tokens import fit_new_tokens
 from voxrecipe.ops.families.token_lm.sequences import (
-    IGNORED,
     SequenceLayout,
     TokenExample,
     Vocabulary,
@@ -30,6 +29,7 @@ from voxrecipe.ops.families.token_lm.sequences import (
 from voxrecipe.ops.hub import locate_model
 from voxrecipe.ops.speech_codecs.codec import Codec
 from voxrecipe.ops.speech_codecs.token_file import load_tokens
+from voxrecipe.ops.training.shapes import fixed_lengths
 from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task, on_device
 from voxrecipe.runner.api import Audio, Section, Step, UserError, count
 
@@ -101,6 +101,7 @@ class TokenLm(Task):
         if len(self._tokenizer) > self.model.get_input_embeddings().num_embeddings:
             self.model.resize_token_embeddings(len(self._tokenizer))
         self.model.generation_config.eos_token_id = self._vocabulary.end
+        fuse_activations(self.model)
         self.model.to(device)
         self.parts = {"model": Part(self.model, self._losses)}
 
@@ -110,29 +111,32 @@ class TokenLm(Task):
             pairs = (
                 self.collate(lessons[start : start + 2]) for start in range(0, len(lessons), 2)
             )
-            fit_new_tokens(
-                self.model, groups, [on_device(each, self.device) for each in pairs], _cross_entropy
-            )
+            fit_new_tokens(self.model, groups, [on_device(each, self.device) for each in pairs])
 
     def load(self, example: TokenExample, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         return self._vocabulary.sequence(example)
 
     def collate(self, samples: Sequence[tuple[Tensor, Tensor]]) -> Batch:
-        """Each position's label is the token after it. Causal attention never sees the padding."""
-        inputs = [ids[:-1] for ids, _ in samples]
-        labels = [labels[1:] for _, labels in samples]
-        return {
-            "input_ids": pad_sequence(inputs, batch_first=True),
-            "attention_mask": pad_sequence(list(map(torch.ones_like, inputs)), batch_first=True),
-            "labels": pad_sequence(labels, batch_first=True, padding_value=IGNORED),
-        }
+        return batch_of(samples)
+
+    def fix_shapes(self, examples: Sequence[TokenExample]) -> None:
+        self._widths = fixed_lengths([example.length - 1 for example in examples])
+
+    def pad(self, batch: Batch) -> Batch:
+        ids = batch["input_ids"]
+        width = next(width for width in self._widths if width >= ids.shape[1])
+        return batch | {"input_ids": functional.pad(ids, (0, width - ids.shape[1]))}
+
+    def to_compile(self) -> Sequence[nn.Module]:
+        """Not the output layer, which takes another number of positions in each step."""
+        return [self.model.base_model]
 
     def counts(self, batch: Batch) -> Mapping[str, float]:
-        return {"tokens": float((batch["labels"] != IGNORED).sum())}
+        return {"tokens": len(batch["labels"])}
 
     def evaluate(self, batch: Batch) -> Mapping[str, tuple[float, float]]:
-        count = self.counts(batch)["tokens"]
-        return {"held_out_loss": (float(self._loss(batch)) * count, count)}
+        count = len(batch["labels"])
+        return {"held_out_loss": (float(next_token_loss(self.model, batch)) * count, count)}
 
     def review(self, means: Mapping[str, float], map_across_ranks: MapAcrossRanks) -> Evaluation:
         if "held_out_loss" not in means:
@@ -166,13 +170,7 @@ class TokenLm(Task):
         self.model.load_state_dict(weights)
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": self._loss(batch) * batch["tokens_weight"]}
-
-    def _loss(self, batch: Batch) -> Tensor:
-        logits = self.model(
-            input_ids=batch["input_ids"], attention_mask=batch["attention_mask"], use_cache=False
-        ).logits
-        return _cross_entropy(logits, batch)
+        return {"loss": next_token_loss(self.model, batch) * batch["tokens_weight"]}
 
     @cached_property
     def _codec(self) -> Codec:
@@ -196,9 +194,3 @@ class TokenLm(Task):
                 (f"{title}: real", limit, real),
             )
         ]
-
-
-def _cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
-    return functional.cross_entropy(
-        logits.flatten(end_dim=1).float(), batch["labels"].flatten(), ignore_index=IGNORED
-    )

@@ -11,10 +11,12 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from TTS.utils.audio.torch_transforms import wav_to_mel, wav_to_spec
+from TTS.utils.audio.torch_transforms import wav_to_spec
 
 from voxrecipe.ops.families.vits import voice
 from voxrecipe.ops.families.vits.task import VitsTask
+from voxrecipe.ops.families.vits.training.generator import generate
+from voxrecipe.ops.families.vits.training.spectra import mel_of
 from voxrecipe.ops.training.task import Batch, MapAcrossRanks, Part
 
 _TEACHING_BATCH, _TEACHING_FRAMES, _TEACHING_RATE = 12, 64, 2e-3
@@ -26,7 +28,7 @@ _POSTERIOR_RATE = 5
 class OnnxTuningTask(VitsTask):
     def make_parts(self) -> Mapping[str, Part]:
         rates = {self.vits.posterior_encoder: _POSTERIOR_RATE} if self.setup.uses_adamw else {}
-        return {"generator": Part(self.vits, self.generator_losses, rates)}
+        return {"generator": Part(self.vits, self.generator_losses, rates, uses_all_weights=True)}
 
     def initialise(self, map_across_ranks: MapAcrossRanks) -> None:
         if self.setup.lessons:
@@ -36,39 +38,19 @@ class OnnxTuningTask(VitsTask):
             self.vits.posterior_encoder.load_state_dict(pupil.state_dict())
 
     def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
-        config, full = self.vits.config, self.with_spectra(batch)
-        given = voice.conditions(self.vits, batch["speakers"])
-        inputs = (full[name] for name in ("tokens", "token_lens", "spec", "spec_lens", "waveform"))
-        outputs = self.vits(*inputs, given)
+        config, generated = self.vits.config, generate(self.vits, batch, with_durations=False)
         with torch.autocast(self.device.type, enabled=False):
-            made, real = outputs["model_outputs"].float(), outputs["waveform_seg"]
-            mask = (
-                torch.arange(full["spec"].shape[2], device=self.device) < full["spec_lens"][:, None]
-            )
-            latents = (outputs[name].float() for name in ("z_p", "logs_q", "m_p", "logs_p"))
-            kl = self.criteria[1].kl_loss(*latents, mask[:, None]) * batch.get("frames_weight", 1)
+            made, real = generated.made.float(), generated.real
+            mel = functional.l1_loss(*(mel_of(each, config.audio) for each in (made, real)))
             hop = config.audio.hop_length
             pitch = (_periodicity(made, hop) - _periodicity(real, hop)).square().mean(dim=(1, 2))
             terms = {
-                "loss_mel": config.mel_loss_alpha
-                * functional.l1_loss(self._mel(made), self._mel(real)),
-                "loss_kl": config.kl_loss_alpha * kl,
+                "loss_mel": config.mel_loss_alpha * mel,
+                "loss_kl": config.kl_loss_alpha * generated.kl * batch.get("frames_weight", 1),
                 "loss_pitch": _PITCH_WEIGHT * (pitch + 1e-8).sqrt().mean(),
                 "loss_buzz": _BUZZ_WEIGHT * _buzz(made, hop),
             }
         return {"loss": torch.stack(list(terms.values())).sum(), **terms}
-
-    def _mel(self, waves: Tensor) -> Tensor:
-        audio = self.vits.config.audio
-        sizes = (
-            audio.fft_size,
-            audio.num_mels,
-            audio.sample_rate,
-            audio.hop_length,
-            audio.win_length,
-        )
-        mel: Tensor = wav_to_mel(waves, *sizes, audio.mel_fmin, audio.mel_fmax, center=False)
-        return mel
 
     def _own_speech(self) -> tuple[Tensor, Tensor, Tensor]:
         """The spectra of what the voice says, with the latents and the speaker of each frame."""

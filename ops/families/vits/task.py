@@ -2,9 +2,9 @@
 
 import io
 import math
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from matplotlib.image import imsave
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from voxrecipe.ops import checkpoint
@@ -19,10 +20,12 @@ from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits import voice
 from voxrecipe.ops.families.vits.prepare import Utterance, VitsSetup
+from voxrecipe.ops.families.vits.training import adversary, spectra, spline
+from voxrecipe.ops.families.vits.training.generator import Generated, generate
+from voxrecipe.ops.training.shapes import fixed_lengths
 from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task
 from voxrecipe.runner.api import Audio, Image, Section
 
-_GENERATOR_LOSSES = ("loss_kl", "loss_feat", "loss_mel", "loss_gen", "loss_duration")
 _LONGEST_SAMPLE_SECONDS = 15
 
 
@@ -38,18 +41,23 @@ class VitsTask(Task):
             setup.start.load_into(vits)
         vits.on_init_end(None)  # Obeys the reinit_ settings,
         vits.on_epoch_start(None)  # and the freeze_ ones.
-        vits.forward_mas = _in_float32(vits.forward_mas, device)
+        spline.stop_masking(vits)
         self.model = self.vits = vits.to(device)
-        self._generated_from: Batch | None = None
-        self.criteria = vits.get_criterion()
+        self._latest: tuple[Batch, Generated] | None = None
+        self._shapes: list[tuple[int, int]] = []
+        """In samples and tokens, both rising."""
         self.parts = self.make_parts()
 
     def make_parts(self) -> Mapping[str, Part]:
-        generator = {name: part for name, part in self.vits.named_children() if name != "disc"}
+        layers = nn.ModuleDict(dict(self.vits.named_children()))
         return {
-            "discriminator": Part(self.vits.disc, self._discriminator_losses),
-            "generator": Part(nn.ModuleDict(generator), self.generator_losses),
+            "discriminator": Part(layers.pop("disc"), self._disc_losses, uses_all_weights=True),
+            "generator": Part(layers, self.generator_losses, uses_all_weights=True),
         }
+
+    def to_compile(self) -> Sequence[nn.Module]:
+        """Most of the work, and always on segments of one size."""
+        return [self.vits.waveform_decoder, *filter(None, [getattr(self.vits, "disc", None)])]
 
     def load(self, example: Utterance, rng: np.random.Generator) -> tuple[Tensor, Utterance]:
         return torch.from_numpy(audio.load(example.audio)), example
@@ -57,16 +65,38 @@ class VitsTask(Task):
     def collate(self, samples: Sequence[tuple[Tensor, Utterance]]) -> Batch:
         waves, utterances = zip(*samples, strict=True)
         tokens = [torch.tensor(utterance.tokens) for utterance in utterances]
-        return _audio_batch(waves) | {
+        settings, lengths = self.vits.config.audio, torch.tensor([len(wave) for wave in waves])
+        joined = spectra.with_margins(pad_sequence(list(waves), True)[:, None], settings)
+        frames = (joined.shape[2] - settings.fft_size) // settings.hop_length + 1
+        # As Coqui counts them, which may leave out the last one.
+        counts = (frames * (lengths / lengths.max())).long()
+        return {
+            "waves": joined,
+            "frame_counts": counts,
             "tokens": pad_sequence(tokens, True, self.vits.tokenizer.pad_id or 0),
-            "token_lens": torch.tensor([len(each) for each in tokens]),
+            "token_counts": torch.tensor([len(each) for each in tokens]),
             "speakers": torch.tensor([utterance.speaker for utterance in utterances]),
         }
 
+    def fix_shapes(self, examples: Sequence[Utterance]) -> None:
+        samples, tokens = np.array([(each.length, len(each.tokens)) for each in examples]).T
+        margins = 2 * spectra.margin_of(self.vits.config.audio)
+        self._shapes = [
+            (length + margins, int(tokens[samples <= length].max()))
+            for length in fixed_lengths(samples)
+        ]
+
+    def pad(self, batch: Batch) -> Batch:
+        sizes = batch["waves"].shape[2], batch["tokens"].shape[1]
+        fitting = (shape for shape in self._shapes if all(map(operator.ge, shape, sizes)))
+        shape = next(fitting, sizes)  # A file may hold more samples than its header says.
+        return batch | {
+            name: functional.pad(batch[name], (0, wanted - size))
+            for name, wanted, size in zip(("waves", "tokens"), shape, sizes, strict=True)
+        }
+
     def counts(self, batch: Batch) -> Mapping[str, float]:
-        longest = batch["waveform"].shape[-1] // self.vits.config.audio.hop_length
-        frames = (longest * batch["waveform_rel_lens"]).int()
-        return {"frames": float(frames.sum()), "tokens": float(batch["token_lens"].sum())}
+        return {f"{unit}s": float(batch[f"{unit}_counts"].sum()) for unit in ("frame", "token")}
 
     def evaluate(self, batch: Batch) -> Mapping[str, tuple[float, float]]:
         losses, count = self.generator_losses(batch), len(batch["tokens"])
@@ -103,28 +133,28 @@ class VitsTask(Task):
         self.save(folder)
         torch.save({"model": self._weights()}, folder / voice.COQUI_WEIGHTS_FILE)
 
-    def _discriminator_losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Also runs the generator, whose outputs Coqui keeps for the generator's losses."""
-        self._generated_from = batch
-        self._batch = self.with_spectra(batch) | voice.conditions(self.vits, batch["speakers"])
-        _, losses = self.vits.train_step(self._batch, self.criteria[0], optimizer_idx=0)
-        return {"loss_disc": losses["loss"]}
+    def _disc_losses(self, batch: Batch) -> dict[str, Tensor]:
+        generated = generate(self.vits, batch)
+        self._latest = batch, generated
+        loss = adversary.discriminator_loss(self.vits, generated.made, generated.real)
+        return {"loss_disc": self.vits.config.disc_loss_alpha * loss}
 
     def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
-        # Gradients must pass through the discriminator without landing on it.
-        self.vits.disc.requires_grad_(False)
-        if batch is not self._generated_from:  # Coqui keeps the outputs of one batch only.
-            self._discriminator_losses(batch)
-        _, losses = self.vits.train_step(self._batch, self.criteria[1], optimizer_idx=1)
-        self.vits.disc.requires_grad_(True)
-        terms = {name: losses[name] for name in _GENERATOR_LOSSES}
-        terms["loss_kl"] = terms["loss_kl"] * batch.get("frames_weight", 1)
-        terms["loss_duration"] = terms["loss_duration"] * batch.get("tokens_weight", 1)
-        return {"loss": sum(terms.values()), **terms}
-
-    def with_spectra(self, batch: Batch) -> dict[str, Any]:
-        with torch.autocast(self.device.type, enabled=False):
-            return dict(self.vits.format_batch_on_device(dict(batch)))
+        # Only the discriminator's last batch is kept, or `accumulate` would save no memory.
+        config, latest = self.vits.config, self._latest
+        self._latest = None
+        generated = latest[1] if latest and latest[0] is batch else generate(self.vits, batch)
+        scores, features = adversary.generator_losses(self.vits, generated.made, generated.real)
+        mel = functional.l1_loss(spectra.mel_of(generated.made, config.audio), generated.real_mel)
+        duration = generated.duration * batch.get("tokens_weight", 1)
+        terms = {
+            "loss_kl": config.kl_loss_alpha * generated.kl * batch.get("frames_weight", 1),
+            "loss_feat": config.feat_loss_alpha * features,
+            "loss_mel": config.mel_loss_alpha * mel,
+            "loss_gen": config.gen_loss_alpha * scores,
+            "loss_duration": config.dur_loss_alpha * duration,
+        }
+        return {"loss": torch.stack(list(terms.values())).sum(), **terms}
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: tensor.cpu().contiguous() for name, tensor in self.model.state_dict().items()}
@@ -134,8 +164,8 @@ class VitsTask(Task):
         torch.manual_seed(index)
         samples, alignment = voice.speak(self.vits, tokens, speaker=0)
         samples = samples[: _LONGEST_SAMPLE_SECONDS * settings.sample_rate]
-        padded = nn.functional.pad(samples, (0, settings.fft_size)).to(self.device)
-        mel = self.with_spectra(_audio_batch([padded]))["mel"][0].cpu()
+        padded = functional.pad(samples, (0, settings.fft_size))
+        mel = spectra.mel_of(padded[None, None], settings)[0]
         title, wav = f"Sample {index + 1}", audio.wav_bytes(samples.numpy(), settings.sample_rate)
         return [
             Audio(title=title, caption=text, data=wav),
@@ -144,27 +174,8 @@ class VitsTask(Task):
         ]
 
 
-def _in_float32(method: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-    """The alignment search compares log-likelihoods that half precision cannot tell apart."""
-
-    def precise(*arguments: Any, **options: Any) -> Any:
-        with torch.autocast(device.type, enabled=False):
-            widened = (each.float() if isinstance(each, Tensor) else each for each in arguments)
-            return method(*widened, **options)
-
-    return precise
-
-
-def _audio_batch(waves: Sequence[Tensor]) -> Batch:
-    lengths = torch.tensor([len(wave) for wave in waves], device=waves[0].device)
-    return {
-        "waveform": pad_sequence(list(waves), batch_first=True)[:, None],
-        "waveform_rel_lens": lengths / lengths.max(),
-    }
-
-
 def _png(values: Tensor) -> bytes:
-    picture = nn.functional.interpolate(values[None, None], size=(160, 640))[0, 0]
+    picture = functional.interpolate(values[None, None], size=(160, 640))[0, 0]
     buffer = io.BytesIO()
     imsave(buffer, picture.numpy(), cmap="magma", origin="lower", format="png")
     return buffer.getvalue()

@@ -165,3 +165,31 @@ def test_sparse_gradients_and_missing_ones():
 def test_bad_arguments_are_named(kind, options, words):
     with pytest.raises(ValueError, match=words):
         kind(**{"params": small_model()} | options)
+
+
+@pytest.mark.parametrize("earlier_steps", [0, 2])
+@pytest.mark.parametrize("kind", NAMES)
+def test_found_inf_leaves_the_weights_and_moments_as_they_were(kind, earlier_steps):
+    def moments(optimizer):
+        states = optimizer.state_dict()["state"].values()
+        return [{k: v.clone() for k, v in each.items() if k != "step"} for each in states]
+
+    model, twin = small_model(), small_model()
+    optimizer = build(kind, model)
+    optimizer.found_inf = torch.tensor(0.0)
+    train(model, optimizer, range(earlier_steps))
+    train(twin, build(kind, twin), range(earlier_steps))
+    before = moments(optimizer)
+
+    optimizer.found_inf = torch.tensor(1.0)
+    (loss_of(model) * torch.inf).backward()
+    optimizer.step()
+    assert_same(model.state_dict(), twin.state_dict())
+    after = moments(optimizer)
+    zeros = [{name: torch.zeros_like(value) for name, value in each.items()} for each in after]
+    assert_same(after, before or zeros)
+
+    optimizer.found_inf = torch.tensor(0.0)
+    train(model, optimizer, [5])
+    assert all(weight.isfinite().all() for weight in model.parameters())
+    assert not torch.equal(model.up.weight, twin.up.weight)

@@ -24,6 +24,7 @@ def test_two_batches_of_one_give_the_gradients_of_one_batch_of_two(ranks, monkey
     from voxrecipe.ops.families.vits.prepare import Utterance, VitsSetup
     from voxrecipe.ops.families.vits.settings import PRESETS
     from voxrecipe.ops.families.vits.task import VitsTask
+    from voxrecipe.ops.training.loading import counts_of
     from voxrecipe.ops.training.updates import Stepper
 
     # Noise is drawn in the batch's shape, so it is switched off. A segment is the whole clip.
@@ -44,7 +45,8 @@ def test_two_batches_of_one_give_the_gradients_of_one_batch_of_two(ranks, monkey
         task = VitsTask(setup, ranks.device)
         # The rate is high, so that it matters which discriminator the generator is judged by.
         stepper = Stepper(task, VitsParams(data="", lr=0.01, max_grad_norm=1e9), ranks)
-        stepper.step([task.collate(batch) for batch in batches], 0)
+        batches = [task.collate(batch) for batch in batches]
+        stepper.step(batches, counts_of(task, batches), 0)
         states = [each.state()["optimizer"]["state"] for each in stepper.updaters.values()]
         return [each["exp_avg"] for state in states for each in state.values()]
 
