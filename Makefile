@@ -6,7 +6,7 @@ BUILD_FILES := pyproject.toml CMakeLists.txt $(shell find cpp_check -name '*.cma
 INSTALL := $(BIN)/pip install --config-settings=build-dir=build/editable
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-quick lint typecheck docs aarch64 fuzz slurm
+.PHONY: demo test test-quick lint typecheck docs aarch64 fuzz slurm gpu-check soak
 
 demo: $(VENV)/.installed
 	$(BIN)/voxrecipe run recipes/speaker-encoder.yaml
@@ -37,6 +37,13 @@ fuzz: $(VENV)/.installed-dev
 
 slurm: $(VENV)/.installed-dev
 	scripts/slurm-check.sh $(abspath $(BIN)/voxrecipe)
+
+soak: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/soak.py
+
+# SPEECH is transcribed speech at 22,050 Hz, such as LJSpeech. Without it, the sample corpus is used.
+gpu-check: $(VENV)/.installed-dev
+	scripts/gpu-check.sh $(abspath $(BIN)) $(SPEECH)
 
 # Static tools need to see the folders as they are installed, inside one package.
 build/typing/voxrecipe:
