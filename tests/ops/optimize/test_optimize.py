@@ -20,7 +20,7 @@ def test_our_checkpoint_and_a_foreign_one_are_continued_with_the_hybrid(project)
 
     project.write(
         encoder_step(max_steps=30, processes=1, lr=0.003),
-        tune_step("${steps.train.checkpoint}", processes=2, lr=0.001),
+        tune_step("${steps.train.checkpoint}", processes=2, device="cpu", lr=0.001),
     )
     result = project.run()
     trained, tuned = (result.steps[id] for id in ("train", "tune"))

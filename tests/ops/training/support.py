@@ -21,6 +21,7 @@ def encoder_step(id="train", **params):
         "crop_seconds": 0.25,
         "batch_size": 4,
         "processes": 2,
+        "device": "cpu",  # A machine with one GPU would start one rank.
         "max_steps": 4,
     }
     return step(id, "train-ddp", **defaults | params)

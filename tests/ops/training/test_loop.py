@@ -175,3 +175,14 @@ def test_two_nodes_finish_one_job_and_outlive_a_rank(tmp_path_factory, unbroken,
     assert (metrics["ranks"], metrics["resumed_from"], metrics["steps"]) == (2, 100, 200)
     assert metrics["loss_first"] == unbroken.metrics["loss_first"]
     assert published(first) == published(second)
+
+
+def test_three_ranks_resume_bit_for_bit(project):
+    """With two, the order in which gradients are added cannot matter."""
+    common = {"processes": 3, "batch_size": 2, "checkpoint_every": 2, "held_out": 0}
+    project.write(encoder_step("whole", **common))
+    project.run()
+    resumed = encoder_step("resumed", **common, resume_from=saved(project, "whole")[0])
+    project.write(encoder_step("whole", **common), resumed)
+    assert project.run().steps["resumed"]["metrics"]["resumed_from"] == 2
+    assert published(project, "resumed") == published(project, "whole")

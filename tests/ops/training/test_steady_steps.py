@@ -264,3 +264,11 @@ def test_a_failure_to_compile_costs_a_warning(project, rank, monkeypatch, backen
     assert cause in warning
     assert "goes on without compiling" in warning
     assert found == plain
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_only_a_run_in_half_precision_is_advised_to_try_fp32(project, rank, precision):
+    recipe(project, "llama", lr=1e30, max_steps=100, log_every=30, precision=precision)
+    said = project.run(expect=1).stderr
+    assert "training has diverged: by step 30" in said
+    assert ("precision: fp32" in said) == (precision != "fp32")

@@ -57,7 +57,7 @@ def reply_perplexity(folder, replies):
 
 
 def test_two_ranks_learn_replies_and_resume(project, dialogues):
-    settings = {"processes": 2, "batch_size": 2, "lr": 0.01, "held_out": 0.25}
+    settings = {"processes": 2, "device": "cpu", "batch_size": 2, "lr": 0.01, "held_out": 0.25}
     project.write(train(**settings))
     first = project.run().steps["train"]["metrics"]
     assert (first["format"], first["examples"], first["truncated"]) == ("dialogue", 24, 0)

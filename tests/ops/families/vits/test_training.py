@@ -30,6 +30,7 @@ def write_voice_recipe(project, data):
         vits_step(
             "${steps.audio.dataset}",
             processes=2,
+            device="cpu",
             max_steps=12,
             lr=0.003,
             checkpoint_every=4,
