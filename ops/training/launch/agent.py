@@ -1,7 +1,8 @@
-"""One machine's elastic agent: `python -m ... JOB_FOLDER SCRATCH PARENT_PID RENDEZVOUS`."""
+"""One machine's elastic agent: starts the ranks, restarts them, and ends with the runner."""
 
-import multiprocessing.forkserver
 import os
+import pickle
+import select
 import shutil
 import signal
 import sys
@@ -9,6 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 from torch.distributed.elastic.agent.server.api import RunResult, WorkerGroup, WorkerSpec
@@ -17,17 +19,14 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.rendezvous import RendezvousError
 
 from voxrecipe.ops.training.job import Fault, Job
-from voxrecipe.ops.training.launch import rank
-from voxrecipe.ops.training.launch.local import STOPPED
+from voxrecipe.ops.training.launch import fork_server, rank
+from voxrecipe.ops.training.launch.local import STOP_SIGNALS, STOPPED, Request, print_to
 from voxrecipe.ops.training.launch.placement import place_ranks
 from voxrecipe.ops.training.launch.rendezvous import Rendezvous
 from voxrecipe.ops.training.params import seconds
 from voxrecipe.runner.api import UserError
 
-# Slurm warns of a time limit with SIGUSR2.
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2)
-# glibc would return each large tensor to the kernel, and every step would fault its pages in again.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(8 << 30)}
+_POLL_SECONDS = 0.2
 
 
 class _Agent(LocalElasticAgent):
@@ -60,62 +59,77 @@ class _Agent(LocalElasticAgent):
         return result
 
 
-def _start_fork_server(job: Job, device: str) -> None:
-    """Ranks are forked from a server, so that they and their restarts share its slow imports."""
-    # A fork breaks CUDA if any import has touched it, and macOS's libraries in any case.
-    if device == "cpu" and sys.platform == "linux":
-        heavy = ["voxrecipe.ops.training.loop", job.task.partition(":")[0], "torch._dynamo"]
-        multiprocessing.forkserver.set_forkserver_preload(heavy)
-        os.environ.update({**_KEEP_FREED_MEMORY, **os.environ})
-    # The server and the ranks inherit this. Slurm and systemd signal every process at once, and
-    # the ranks must live to save.
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    multiprocessing.forkserver.ensure_running()
+def serve(parent: int) -> int:
+    """Run jobs until one leaves this process unfit for another. Returns the exit status."""
+    tempfile.tempdir = os.getcwd()  # The fork server's socket then goes when the agent does.
+    is_preloaded = False
+    while True:
+        request = _next_request(parent)
+        print_to(request.log)
+        job = Job.load(request.job_folder)
+        try:
+            device, processes = place_ranks(job)
+            is_preloaded = is_preloaded or fork_server.start(job, device, request.log)
+            status = _supervise(job, request, device, processes, parent)
+        except (UserError, RendezvousError, torch.distributed.DistError) as error:
+            job.tell(Fault(_explain(error, job, request.endpoint), final=True))
+            return 1
+        if status or not is_preloaded or job.params.nodes > 1 or job.params.slurm:
+            return status
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        print_to(os.devnull)
+        request.done_file.touch()
 
 
-def _supervise(job: Job, scratch: Path, endpoint: str, parent: int) -> int:
+def _next_request(parent: int) -> Request:
+    while os.getppid() == parent:
+        if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
+            try:
+                request: Request = pickle.load(sys.stdin.buffer)
+            except EOFError:
+                break
+            return request
+    _end_with_runner()
+
+
+def _end_with_runner(*folders: Path) -> NoReturn:
+    for folder in (*folders, tempfile.gettempdir()):
+        shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def _supervise(job: Job, request: Request, device: str, processes: int, parent: int) -> int:
     params = job.params
-    device, processes = place_ranks(job)
     deadline = time.monotonic() + seconds(params.max_time or float("inf"))
-    rendezvous = Rendezvous(endpoint if params.nodes > 1 else "", scratch, seconds(params.timeout))
-    node = rank.Node(job.folder, rendezvous, device, deadline)
-    _start_fork_server(job, device)
-    for number in _STOP_SIGNALS:
+    endpoint = request.endpoint if params.nodes > 1 else ""
+    rendezvous = Rendezvous(endpoint, request.scratch, seconds(params.timeout))
+    node = rank.Node(job.folder, request.log, rendezvous, device, deadline)
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: node.stop_file.touch())
 
     def run() -> None:
         store = rendezvous.host()  # noqa: F841 - it serves for as long as it is referenced.
-        _Agent(job, node, processes).run()
+        agent = _Agent(job, node, processes)
+        agent.run()
+        if not endpoint:  # Ends the thread that would keep writing to this job's store.
+            agent.get_worker_group().spec.rdzv_handler.shutdown()
 
     # Off the main thread, elastic leaves the signals alone. It would kill ranks that are saving.
     running = ThreadPoolExecutor(1).submit(run)
-    while not wait([running], timeout=0.2).done:
+    while not wait([running], timeout=_POLL_SECONDS).done:
         if os.getppid() != parent:
-            shutil.rmtree(scratch, ignore_errors=True)
-            if not params.slurm:
-                shutil.rmtree(job.folder, ignore_errors=True)
-            os.killpg(0, signal.SIGKILL)
+            _end_with_runner(*[] if params.slurm else [job.folder])
     running.result()
     return STOPPED if node.stop_file.exists() else 0
 
 
-def main(folder: str, scratch: str, parent: str, endpoint: str) -> int:
-    job = Job.load(Path(folder))
-    tempfile.tempdir = scratch  # The fork server's socket then goes when the launch does.
-    try:
-        return _supervise(job, Path(scratch), endpoint, int(parent))
-    except UserError as error:
-        message = str(error)
-    except (RendezvousError, torch.distributed.DistError) as error:
-        message = (
-            f"the {job.params.nodes} nodes did not all meet at {endpoint} "
-            f"({type(error).__name__}). Start the same command on each of them within `timeout`, "
-            "and check that the port is open. If a node has failed, its own output says why."
-        )
-    job.tell(Fault(message, final=True))
-    return 1
-
-
-if __name__ == "__main__":
-    os._exit(main(*sys.argv[1:]))  # The runner need not wait for torch to tear itself down.
+def _explain(error: Exception, job: Job, endpoint: str) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    return (
+        f"the {job.params.nodes} nodes did not all meet at {endpoint} "
+        f"({type(error).__name__}). Start the same command on each of them within `timeout`, "
+        "and check that the port is open. If a node has failed, its own output says why."
+    )

@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 
 from voxrecipe.ops.training.job import Fault, Job
-from voxrecipe.ops.training.launch.local import describe_exit
+from voxrecipe.ops.training.launch.local import describe_exit, print_to
 from voxrecipe.ops.training.launch.rendezvous import Rendezvous
 from voxrecipe.ops.training.params import seconds
 from voxrecipe.ops.training.ranks import Ranks
@@ -32,6 +32,7 @@ class Node:
     """What an agent tells its ranks."""
 
     job_folder: Path
+    log: Path
     rendezvous: Rendezvous
     device: str
     deadline: float
@@ -47,6 +48,7 @@ class Node:
 
 def main(node: Node) -> None:
     threading.Thread(target=_exit_with_agent, daemon=True).start()
+    print_to(node.log)
     job, rank = Job.load(node.job_folder), int(os.environ["RANK"])
     try:
         _train(job, node, rank)
@@ -78,6 +80,7 @@ def _train(job: Job, node: Node, rank: int) -> None:
             faulthandler.dump_traceback_later(seconds, file=stack, exit=True)
 
         heartbeat(start_timeout)
+        node.rendezvous.choose_interface()
         dist.init_process_group(
             backend,
             store=node.rendezvous.store_for_ranks(),

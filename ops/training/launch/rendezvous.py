@@ -46,8 +46,6 @@ class Rendezvous:
     def handler(self, nodes: int) -> RendezvousHandler:
         # Left to itself, elastic would open a second store, on every interface.
         os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-        own_address = self._own_address()
-        _prefer_interface_of(own_address)
         wait = max(1, round(self.timeout))
         parameters = RendezvousParameters(
             backend="c10d",
@@ -55,7 +53,7 @@ class Rendezvous:
             run_id="voxrecipe",
             min_nodes=nodes,
             max_nodes=nodes,
-            local_addr=own_address,
+            local_addr=self._own_address(),
             store_type="tcp" if self.endpoint else "file",
             is_host=False,
             join_timeout=wait,
@@ -71,6 +69,14 @@ class Rendezvous:
         store = TCPStore(*self._address, timeout=timedelta(seconds=self.timeout))
         return PrefixStore(name, store)
 
+    def choose_interface(self) -> None:
+        """In a rank. Gloo would listen where the host's name resolves, even if that is public."""
+        address = self._own_address()
+        for interface, entries in psutil.net_if_addrs().items():
+            if any(entry.address == address for entry in entries):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+
     def _own_address(self) -> str:
         if not self.endpoint:
             return _LOOPBACK
@@ -83,11 +89,3 @@ class Rendezvous:
                 f"rendezvous: cannot reach {self.endpoint} ({error.strerror}). "
                 "Give the IPv4 address of one of the nodes."
             ) from error
-
-
-def _prefer_interface_of(address: str) -> None:
-    """Gloo would listen wherever the host's name resolves, be it public or unreachable."""
-    for interface, entries in psutil.net_if_addrs().items():
-        if any(entry.address == address for entry in entries):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
