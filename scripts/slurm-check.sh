@@ -51,7 +51,8 @@ StateSaveLocation=$work/state
 SlurmdSpoolDir=$work/spool
 SlurmctldPidFile=$work/slurmctld.pid
 SlurmdPidFile=$work/slurmd.pid
-ProctrackType=proctrack/linuxproc
+# As under the default, proctrack/cgroup, a signal reaches the task and not the agent that it starts.
+ProctrackType=proctrack/pgid
 TaskPlugin=task/none
 MailProg=/bin/true
 PreemptType=preempt/partition_prio

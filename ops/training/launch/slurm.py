@@ -4,7 +4,9 @@ import math
 import shutil
 import signal
 import subprocess
+import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -87,20 +89,34 @@ class SlurmLaunch:
 class _NodeTask:
     """What submitit runs on each node."""
 
+    def __init__(self) -> None:
+        self._terminations = 0
+
     def __call__(self, folder: Path) -> None:
         import submitit
 
+        # Under proctrack/cgroup a signal reaches this task alone, and submitit ignores SIGTERM.
+        signal.signal(signal.SIGTERM, self._count_termination)
         here = submitit.JobEnvironment()
         port = 20000 + int(here.job_id) % 10000
-        self._launch = LocalLaunch(Job.load(folder), here.node, f"{here.hostnames[0]}:{port}")
+        launch = self._launch = LocalLaunch(
+            Job.load(folder), here.node, f"{here.hostnames[0]}:{port}"
+        )
         try:
-            self._wait(math.inf)
+            _wait_until(lambda: launch.ending() or self._terminations)
+            if self._terminations:
+                launch.stop()
+                _wait_until(launch.ending)
         finally:
-            self._launch.close()
-        if self._launch.process.returncode == STOPPED:
-            # To return would complete the job. It is for Slurm to requeue it or to end it.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            time.sleep(10 * _WARNING_SECONDS)
+            launch.close()
+        if launch.process.returncode in (STOPPED, -signal.SIGTERM):
+            # To return would complete the job. It is for Slurm to requeue it or to end it, which
+            # it does with another SIGTERM, or with SIGKILL.
+            _wait_until(lambda: self._terminations > 1, 10 * _WARNING_SECONDS)
+            sys.exit(STOPPED)
+
+    def _count_termination(self, *_: object) -> None:
+        self._terminations += 1
 
     def checkpoint(self, folder: Path) -> Any:
         """submitit calls this on pre-emption and near the time limit, and requeues the result."""
@@ -108,13 +124,15 @@ class _NodeTask:
 
         if hasattr(self, "_launch"):
             self._launch.stop()
-            self._wait(time.monotonic() + 0.8 * _WARNING_SECONDS)
+            _wait_until(self._launch.ending, 0.8 * _WARNING_SECONDS)
         return DelayedSubmission(_NodeTask(), folder)
 
-    def _wait(self, deadline: float) -> None:
-        """Polls, since `Popen.wait` holds a lock that a signal's handler could not take."""
-        while self._launch.ending() is None and time.monotonic() < deadline:
-            time.sleep(0.2)
+
+def _wait_until(condition: Callable[[], object], limit: float = math.inf) -> None:
+    """Polls, since `Popen.wait` holds a lock that a signal's handler could not take."""
+    deadline = time.monotonic() + limit
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.2)
 
 
 def _name(step: Step) -> str:
