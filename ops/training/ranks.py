@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 
 from voxrecipe.ops.training.job import Event
 
@@ -37,9 +37,24 @@ class Ranks:
         return values
 
     def broadcast(self, value: T, source: int) -> T:
-        box = [value]
-        dist.broadcast_object_list(box, source)
-        return box[0]
+        """Tensors in dicts, lists and tuples go one by one. A pickle would hold them all twice."""
+        if self.size == 1:
+            return value
+        is_source = self.rank == source
+        outline = [_map_tensors(value, lambda tensor: tensor.to("meta")) if is_source else None]
+        dist.broadcast_object_list(outline, source)
+
+        def transfer(tensor: Tensor) -> Tensor:
+            if not is_source:
+                # With the source's strides, which decide the order of a sum.
+                tensor = torch.empty_like(tensor, device="cpu")
+            packed = tensor.contiguous()
+            if packed.numel():
+                dist.broadcast(packed, source)
+            self.heartbeat()
+            return tensor if is_source else tensor.copy_(packed)
+
+        return cast(T, _map_tensors(value if is_source else outline[0], transfer))
 
     def wait_for_all(self) -> None:
         """Through gloo, which `dist.barrier` would not use where there is a GPU."""
@@ -74,3 +89,13 @@ class Ranks:
     def disagreements(self, values: Mapping[str, object]) -> list[str]:
         first, *others = self.gather(dict(values))
         return [name for name in first if any(other.get(name) != first[name] for other in others)]
+
+
+def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: _map_tensors(each, change) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_map_tensors(each, change) for each in value)
+    return value

@@ -1,8 +1,10 @@
 """What continues a run and what restarts it, decided on snapshots without launching anything."""
 
 import json
+import pickle
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -158,3 +160,35 @@ def test_a_newer_format_is_refused(earlier):
     )
     with pytest.raises(UserError, match="Upgrade voxrecipe"):
         choose_snapshots(earlier, FakeStep(earlier.folder))
+
+
+def test_a_state_reaches_other_ranks_as_tensors_and_not_in_a_pickle(monkeypatch):
+    import torch
+
+    from voxrecipe.ops.training import ranks
+
+    wire = []
+
+    def broadcast_as(rank, value):
+        def objects(box, source):
+            if rank == source:
+                wire.append(pickle.dumps(box))
+            else:
+                box[:] = pickle.loads(wire.pop(0))
+
+        def tensors(tensor, source):
+            assert tensor.is_contiguous()
+            wire.append(tensor.clone()) if rank == source else tensor.copy_(wire.pop(0))
+
+        monkeypatch.setattr(ranks.dist, "broadcast_object_list", objects)
+        monkeypatch.setattr(ranks.dist, "broadcast", tensors)
+        own = SimpleNamespace(rank=rank, size=2, heartbeat=lambda: None)
+        return ranks.Ranks.broadcast(own, value, 1)
+
+    moments = {"step": torch.tensor(3.0), "mean": torch.randn(300, 200).T, "none": torch.ones(0)}
+    state = {"state": {0: moments, 1: [torch.randn(9).bfloat16()]}, "betas": (0.8, 0.99)}
+    assert broadcast_as(1, state)["state"][0]["mean"] is moments["mean"]
+    assert len(wire[0]) < 2000
+    received = broadcast_as(0, {})
+    torch.testing.assert_close(received, state, rtol=0, atol=0, check_stride=True)
+    assert (received["betas"], wire) == ((0.8, 0.99), [])
