@@ -111,7 +111,9 @@ class Checkpointer:
             "metrics": msgspec.json.encode(self.log.rows).decode(),
             "benchmark": self._benchmark,
         }
-        torch.save(state, folder / snapshots.STATE_FILE)
+        # Given a path, torch would write from C++ and lose the cause of a failure.
+        with (folder / snapshots.STATE_FILE).open("wb") as file:
+            torch.save(state, file)
 
     def _newest_intact(self) -> snapshots.TrainingSnapshot | None:
         def reject(folder: Path, damage: str) -> None:

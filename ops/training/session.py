@@ -9,7 +9,7 @@ from voxrecipe.ops.optim.settings import settings_of
 from voxrecipe.ops.training import resume
 from voxrecipe.ops.training.batches import Sampler
 from voxrecipe.ops.training.job import Job, RunFolder
-from voxrecipe.ops.training.launch import slurm
+from voxrecipe.ops.training.launch import faults, slurm
 from voxrecipe.ops.training.launch.local import LocalLaunch
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
@@ -39,14 +39,19 @@ def train(
             best_output=step.output("best"),
             is_tuning=is_tuning,
         )
-        resume.choose_snapshots(job, step)
-        job.run.logs.mkdir(parents=True, exist_ok=True)
-        job.save(plan)
-        launch = slurm.SlurmLaunch(job, step) if params.slurm else LocalLaunch(job)
-        try:
-            return Watch(job, step, plan.metrics).follow(launch)
-        finally:
-            launch.close()
+        with faults.reported(job):
+            resume.choose_snapshots(job, step)
+            job.run.logs.mkdir(parents=True, exist_ok=True)
+            job.save(plan)
+            return _launch(job, plan, step)
+
+
+def _launch(job: Job, plan: TrainingPlan, step: Step) -> Outcome:
+    launch = slurm.SlurmLaunch(job, step) if job.params.slurm else LocalLaunch(job)
+    try:
+        return Watch(job, step, plan.metrics).follow(launch)
+    finally:
+        launch.close()
 
 
 def _identity(params: TrainingParams, plan: TrainingPlan, step: Step) -> dict[str, object]:

@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 RECORD_FILE = "snapshot.json"
 STATE_FILE = "training.pt"
 OP_VERSION = "op version"
+_PARTIAL = ".partial"
 _PATTERN = "step-" + "[0-9]" * 8 + "*"
 
 
@@ -86,8 +87,8 @@ def best_of(snapshots: Iterable[TrainingSnapshot]) -> TrainingSnapshot | None:
 
 def write(root: Path, record: SnapshotRecord, fill: Callable[[Path], object]) -> TrainingSnapshot:
     """The folder gets its name only once `fill` has finished and all of it is on the disk."""
-    partial = root / ".partial"
-    shutil.rmtree(partial, ignore_errors=True)
+    partial = root / _PARTIAL
+    discard_partial(root)
     partial.mkdir(parents=True)
     fill(partial)
     obey_umask(partial)
@@ -103,6 +104,10 @@ def write(root: Path, record: SnapshotRecord, fill: Callable[[Path], object]) ->
     if folder.exists():
         _delete(folder)
     return TrainingSnapshot(partial.rename(folder), record)
+
+
+def discard_partial(root: Path) -> None:
+    shutil.rmtree(root / _PARTIAL, ignore_errors=True)
 
 
 def obey_umask(folder: Path) -> None:

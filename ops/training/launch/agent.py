@@ -1,5 +1,6 @@
 """One machine's elastic agent: starts the ranks, restarts them, and ends with the runner."""
 
+import multiprocessing
 import os
 import pickle
 import select
@@ -19,7 +20,7 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.rendezvous import RendezvousError
 
 from voxrecipe.ops.training.job import Fault, Job
-from voxrecipe.ops.training.launch import fork_server, rank
+from voxrecipe.ops.training.launch import faults, fork_server, rank
 from voxrecipe.ops.training.launch.local import STOP_SIGNALS, STOPPED, Request, print_to
 from voxrecipe.ops.training.launch.placement import place_ranks
 from voxrecipe.ops.training.launch.rendezvous import Rendezvous
@@ -33,26 +34,31 @@ class _Agent(LocalElasticAgent):
     """Names the cause of each failure, and restarts only where that could help."""
 
     def __init__(self, job: Job, node: rank.Node, processes: int) -> None:
+        self._faults, sender = multiprocessing.Pipe(duplex=False)
         spec = WorkerSpec(
             role="rank",
             local_world_size=processes,
             rdzv_handler=node.rendezvous.handler(job.params.nodes),
             entrypoint=rank.main,
-            args=(node,),
+            args=(node, sender),
             max_restarts=job.params.max_restarts,
         )
-        logs = DefaultLogsSpecs(log_dir=str(node.scratch / "elastic"))
+        logs = DefaultLogsSpecs(log_dir=str(node.request.scratch / "elastic"))
         super().__init__(spec, logs, start_method="forkserver")
         self._job, self._node, self._failures = job, node, 0
+        self._recorded: list[Fault] = []
 
     def _monitor_workers(self, worker_group: WorkerGroup) -> RunResult:
         result: RunResult = super()._monitor_workers(worker_group)
+        while self._faults.poll():
+            self._recorded.append(self._faults.recv())
         if result.is_failed():
             first, failure = next(iter(result.failures.items()))
             ranks = [worker.global_rank for worker in worker_group.workers]
-            fault = rank.first_cause(self._job, self._node.scratch, ranks, first, failure.exitcode)
+            fault = rank.first_cause(self._job, self._recorded, ranks, first, failure.exitcode)
+            self._recorded.clear()
             self._failures += 1
-            is_stopping = self._node.stop_file.exists()
+            is_stopping = self._node.request.stop_file.exists()
             if fault.final or is_stopping or self._failures > self._job.params.max_restarts:
                 raise UserError(fault.message)
             self._job.tell(fault)
@@ -63,16 +69,15 @@ def serve(parent: int) -> int:
     """Run jobs until one leaves this process unfit for another. Returns the exit status."""
     tempfile.tempdir = os.getcwd()  # The fork server's socket then goes when the agent does.
     is_preloaded = False
-    while True:
-        request = _next_request(parent)
-        print_to(request.log)
+    while request := _next_request(parent):
         job = Job.load(request.job_folder)
         try:
+            print_to(request.log)
             device, processes = place_ranks(job)
             is_preloaded = is_preloaded or fork_server.start(job, device, request.log)
             status = _supervise(job, request, device, processes, parent)
-        except (UserError, RendezvousError, torch.distributed.DistError) as error:
-            job.tell(Fault(_explain(error, job, request.endpoint), final=True))
+        except Exception as error:
+            faults.give_up(job, _explain(error, job, request.endpoint))
             return 1
         if status or not is_preloaded or job.params.nodes > 1 or job.params.slurm:
             return status
@@ -80,9 +85,11 @@ def serve(parent: int) -> int:
             signal.signal(number, signal.SIG_DFL)
         print_to(os.devnull)
         request.done_file.touch()
+    return _end_with_runner()
 
 
-def _next_request(parent: int) -> Request:
+def _next_request(parent: int) -> Request | None:
+    """None once the runner has ended."""
     while os.getppid() == parent:
         if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             try:
@@ -90,7 +97,7 @@ def _next_request(parent: int) -> Request:
             except EOFError:
                 break
             return request
-    _end_with_runner()
+    return None
 
 
 def _end_with_runner(*folders: Path) -> NoReturn:
@@ -105,9 +112,9 @@ def _supervise(job: Job, request: Request, device: str, processes: int, parent: 
     deadline = time.monotonic() + seconds(params.max_time or float("inf"))
     endpoint = request.endpoint if params.nodes > 1 else ""
     rendezvous = Rendezvous(endpoint, request.scratch, seconds(params.timeout))
-    node = rank.Node(job.folder, request.log, rendezvous, device, deadline)
+    node = rank.Node(request, rendezvous, device, deadline)
     for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: node.stop_file.touch())
+        signal.signal(number, lambda *_: request.stop_file.touch())
 
     def run() -> None:
         store = rendezvous.host()  # noqa: F841 - it serves for as long as it is referenced.
@@ -122,12 +129,16 @@ def _supervise(job: Job, request: Request, device: str, processes: int, parent: 
         if os.getppid() != parent:
             _end_with_runner(*[] if params.slurm else [job.folder])
     running.result()
-    return STOPPED if node.stop_file.exists() else 0
+    return STOPPED if request.stop_file.exists() else 0
 
 
 def _explain(error: Exception, job: Job, endpoint: str) -> str:
     if isinstance(error, UserError):
         return str(error)
+    if message := faults.failed_write(job, error):
+        return message
+    if not isinstance(error, RendezvousError | torch.distributed.DistError):
+        raise error
     return (
         f"the {job.params.nodes} nodes did not all meet at {endpoint} "
         f"({type(error).__name__}). Start the same command on each of them within `timeout`, "

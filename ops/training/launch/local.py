@@ -39,6 +39,11 @@ class Request:
     endpoint: str
 
     @property
+    def stop_file(self) -> Path:
+        """Once it exists, the ranks save and stop."""
+        return self.scratch / "stop"
+
+    @property
     def done_file(self) -> Path:
         """The agent creates it instead of exiting, if it can take another job."""
         return self.scratch / "done"
@@ -55,7 +60,8 @@ def print_to(path: Path | str) -> None:
     """Redirect all that this process prints, from C as well."""
     with open(path, "ab") as file:
         for stream in (sys.stdout, sys.stderr):
-            stream.flush()
+            with suppress(OSError):
+                stream.flush()
             os.dup2(file.fileno(), stream.fileno())
 
 
@@ -154,6 +160,8 @@ class LocalLaunch:
 
     def stop(self) -> None:
         self._is_stopped = True
+        with suppress(OSError):  # An agent ignores signals while it starts its fork server.
+            self._request.stop_file.touch()
         self.process.terminate()
 
     def close(self) -> None:

@@ -1,23 +1,25 @@
 """A rank's process: joins the others, runs the loop, and leaves word of why it failed or hung."""
 
-import errno
 import faulthandler
 import multiprocessing
 import os
 import threading
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from multiprocessing.connection import Connection
 from pathlib import Path
 
-import msgspec
 import torch
 import torch.distributed as dist
 
+from voxrecipe.ops.training import snapshots
 from voxrecipe.ops.training.job import Fault, Job
-from voxrecipe.ops.training.launch.local import describe_exit, print_to
+from voxrecipe.ops.training.launch.faults import failed_write
+from voxrecipe.ops.training.launch.local import Request, describe_exit, print_to
 from voxrecipe.ops.training.launch.rendezvous import Rendezvous
 from voxrecipe.ops.training.params import seconds
 from voxrecipe.ops.training.ranks import Ranks
@@ -31,30 +33,23 @@ _LEAST_START_SECONDS = 300
 class Node:
     """What an agent tells its ranks."""
 
-    job_folder: Path
-    log: Path
+    request: Request
     rendezvous: Rendezvous
     device: str
     deadline: float
 
-    @property
-    def scratch(self) -> Path:
-        return self.rendezvous.scratch
 
-    @property
-    def stop_file(self) -> Path:
-        return self.scratch / "stop"
-
-
-def main(node: Node) -> None:
+def main(node: Node, faults: Connection) -> None:
+    """`faults` is a pipe to the agent, since a file could not report a full disk."""
     threading.Thread(target=_exit_with_agent, daemon=True).start()
-    print_to(node.log)
-    job, rank = Job.load(node.job_folder), int(os.environ["RANK"])
+    job, rank = Job.load(node.request.job_folder), int(os.environ["RANK"])
     try:
+        print_to(node.request.log)
         _train(job, node, rank)
     except Exception as error:
-        traceback.print_exc()
-        _record_fault(job, node.scratch, rank, error)
+        faults.send(_fault_of(job, rank, error))
+        with suppress(OSError):
+            traceback.print_exc()
         # If this rank only lost a peer, the agent must see that peer's death first.
         time.sleep(1)
         os._exit(1)
@@ -96,7 +91,7 @@ def _train(job: Job, node: Node, rank: int) -> None:
             writes=writes,
             tell=job.tell if writes else lambda event: None,
             heartbeat=heartbeat,
-            signalled=node.stop_file.exists,
+            signalled=node.request.stop_file.exists,
             deadline=node.deadline,
         )
         train(job, ranks)
@@ -116,31 +111,27 @@ def _stall_file(job: Job, rank: int) -> Path:
     return job.run.logs / f"rank-{rank}.stack"
 
 
-def _record_fault(job: Job, scratch: Path, rank: int, error: Exception) -> None:
-    """Called by a rank that is about to exit."""
+def _fault_of(job: Job, rank: int, error: Exception) -> Fault:
     cause = str(error).strip().partition("\n")[0]
     if isinstance(error, UserError):
-        fault = Fault(str(error), final=True)
-    elif isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in cause:
-        fault = Fault(
+        return Fault(str(error), final=True)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in cause:
+        return Fault(
             f"rank {rank} ran out of memory ({cause}). Lower batch_size and raise accumulate to "
             "match, or leave out the longest clips. Training then resumes.",
             final=True,
         )
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        fault = Fault(f"{job.run.root}: the disk is full. Make room, and run again.", final=True)
-    else:
-        where = f"The traceback is in {job.run.logs}."
-        fault = Fault(f"rank {rank} failed with {type(error).__name__}: {cause}. {where}", False)
-    (scratch / f"{time.monotonic_ns():020d}.fault").write_bytes(msgspec.json.encode(fault))
+    if message := failed_write(job, error):
+        snapshots.discard_partial(job.run.checkpoints)  # The runner needs room for its records.
+        return Fault(message, final=True)
+    where = f"The traceback is in {job.run.logs}."
+    return Fault(f"rank {rank} failed with {type(error).__name__}: {cause}. {where}", False)
 
 
-def first_cause(job: Job, scratch: Path, ranks: Iterable[int], first: int, status: int) -> Fault:
+def first_cause(
+    job: Job, recorded: Sequence[Fault], ranks: Iterable[int], first: int, status: int
+) -> Fault:
     """Called by the agent, given its ranks and the first to exit. The others only lost a peer."""
-    files = sorted(scratch.glob("*.fault"))
-    recorded = [msgspec.json.decode(file.read_bytes(), type=Fault) for file in files[:1]]
-    for file in files:
-        file.unlink()
     stacks = [_stall_file(job, rank) for rank in ranks]
     if stacks := [stack for stack in stacks if stack.exists() and stack.stat().st_size]:
         for stack in stacks:
