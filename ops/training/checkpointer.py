@@ -13,6 +13,7 @@ from voxrecipe.ops.training.job import Job, Warned
 from voxrecipe.ops.training.judging import Judge
 from voxrecipe.ops.training.metrics import MetricsLog
 from voxrecipe.ops.training.snapshots import Position, SnapshotRecord
+from voxrecipe.ops.training.trackers import training_id
 from voxrecipe.ops.training.updates import Stepper
 
 
@@ -70,7 +71,11 @@ class Checkpointer:
         if self._ranks.writes:
             score = self._judge.scores(rows).get(position.step)
             record = SnapshotRecord(
-                position=position, identity=job.identity, conditions=job.conditions, score=score
+                position=position,
+                identity=job.identity,
+                conditions=job.conditions,
+                score=score,
+                training_id=training_id.read(job.run),
             )
             snapshots.write(job.run.checkpoints, record, self._fill)
             kept = [snapshot.step for snapshot in snapshots.find(job.run.checkpoints)]

@@ -60,6 +60,18 @@ class SlurmParams(Params, kw_only=True, frozen=True):
     memory_gb: Annotated[PositiveInt | None, param("Memory to ask for on each node.")] = None
 
 
+TrackerName = Literal["mlflow", "wandb"]
+
+
+class TrackerParams(Params, kw_only=True, frozen=True):
+    name: Annotated[TrackerName, param("MLflow, or Weights & Biases. Each needs its extra.")]
+    project: Annotated[str, param("The MLflow experiment or the W&B project.")] = "voxrecipe"
+    run_name: Annotated[str | None, param("The run's name there. If null, the step's id.")] = None
+    timeout: Annotated[
+        Duration, param("How long to wait for the tracker once the training has ended.")
+    ] = "1m"
+
+
 class LoopParams(Params, kw_only=True, frozen=True):
     """The parameters whose default is the same for every family."""
 
@@ -94,6 +106,10 @@ class LoopParams(Params, kw_only=True, frozen=True):
     log_every: Annotated[
         PositiveInt, param("Steps between lines of metrics.", affects_result=False)
     ] = 50
+    tracker: Annotated[
+        TrackerName | TrackerParams | None,
+        param("Also log to this tracker: its name, or `name` and settings.", affects_result=False),
+    ] = None
     checkpoint_every: Annotated[
         PositiveInt, param("Steps between checkpoints to resume from.", affects_result=False)
     ] = 1000
@@ -154,6 +170,10 @@ class LoopParams(Params, kw_only=True, frozen=True):
         param("How long to wait for a rank to progress, or a node to join.", affects_result=False),
     ] = "10m"
 
+    @property
+    def tracker_params(self) -> TrackerParams | None:
+        return TrackerParams(name=self.tracker) if isinstance(self.tracker, str) else self.tracker
+
     def problems(self) -> Iterator[Problem]:
         """For `Op.check`. A family adds its own."""
         if self.max_steps is None and self.epochs is None:
@@ -163,6 +183,10 @@ class LoopParams(Params, kw_only=True, frozen=True):
                 yield Problem("must be longer than zero", name)
         if self.resume_from and not Path(self.resume_from).is_dir():
             yield Problem(f"{self.resume_from} is not a folder", "resume_from")
+        if tracker := self.tracker_params:
+            yield from missing_extra(tracker.name, tracker.name, "tracker")
+            if not seconds(tracker.timeout):
+                yield Problem("its timeout must be longer than zero", "tracker")
         if self.slurm:
             yield from missing_extra("submitit", "slurm", "slurm")
             if self.rendezvous:

@@ -14,6 +14,7 @@ from voxrecipe.ops.training.launch.local import LocalLaunch
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.ops.training.snapshots import OP_VERSION
+from voxrecipe.ops.training.trackers.process import tracked
 from voxrecipe.ops.training.watch import Watch
 from voxrecipe.runner.api import Outcome, Step
 
@@ -43,7 +44,7 @@ def train(
             resume.choose_snapshots(job, step)
             job.run.logs.mkdir(parents=True, exist_ok=True)
             job.save(plan)
-            return _launch(job, plan, step)
+            return tracked(job, step, lambda: _launch(job, plan, step))
 
 
 def _launch(job: Job, plan: TrainingPlan, step: Step) -> Outcome:

@@ -37,6 +37,8 @@ class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The settings that affect the result, but may change in an unfinished training."""
     score: float | None = None
     """The metric `best_by`, if this step was evaluated. It is negated where higher is better."""
+    training_id: str | None = None
+    """Names the training's run in a tracker, if it has had one."""
     files: dict[str, str] = {}
     """Each file's SHA-256."""
 
