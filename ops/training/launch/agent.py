@@ -101,7 +101,7 @@ def _next_request(parent: int) -> Request | None:
 
 
 def _end_with_runner(*folders: Path) -> NoReturn:
-    for folder in (*folders, tempfile.gettempdir()):
+    for folder in (*folders, Path(tempfile.gettempdir())):
         shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
     os._exit(1)
