@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 RECORD_FILE = "snapshot.json"
 STATE_FILE = "training.pt"
 OP_VERSION = "op version"
+_PARTIAL = ".partial"
 _PATTERN = "step-" + "[0-9]" * 8 + "*"
 
 
@@ -36,6 +37,8 @@ class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The settings that affect the result, but may change in an unfinished training."""
     score: float | None = None
     """The metric `best_by`, if this step was evaluated. It is negated where higher is better."""
+    training_id: str | None = None
+    """Names the training's run in a tracker, if it has had one."""
     files: dict[str, str] = {}
     """Each file's SHA-256."""
 
@@ -86,8 +89,8 @@ def best_of(snapshots: Iterable[TrainingSnapshot]) -> TrainingSnapshot | None:
 
 def write(root: Path, record: SnapshotRecord, fill: Callable[[Path], object]) -> TrainingSnapshot:
     """The folder gets its name only once `fill` has finished and all of it is on the disk."""
-    partial = root / ".partial"
-    shutil.rmtree(partial, ignore_errors=True)
+    partial = root / _PARTIAL
+    discard_partial(root)
     partial.mkdir(parents=True)
     fill(partial)
     obey_umask(partial)
@@ -103,6 +106,10 @@ def write(root: Path, record: SnapshotRecord, fill: Callable[[Path], object]) ->
     if folder.exists():
         _delete(folder)
     return TrainingSnapshot(partial.rename(folder), record)
+
+
+def discard_partial(root: Path) -> None:
+    shutil.rmtree(root / _PARTIAL, ignore_errors=True)
 
 
 def obey_umask(folder: Path) -> None:
