@@ -22,8 +22,8 @@ class Ranks:
     device: torch.device
     writes: bool
     """True for one rank on each file system. It saves checkpoints and reports progress."""
-    heartbeat: Callable[[], None]
-    """A rank that does not call this for `timeout` counts as hung."""
+    heartbeat: Callable[..., None]
+    """A rank that does not call this for `timeout`, or for the seconds given, counts as hung."""
     tell: Callable[[Event], None]
     """Reports to the runner, if this rank `writes`."""
     signalled: Callable[[], bool]

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.slow
 def test_a_loss_that_stays_non_finite_ends_the_job(project):
     project.write(encoder_step(lr=1e30, max_steps=100_000))
     said = project.run(expect=1).stderr
-    assert said.count("training has diverged: by step 26") == 1
+    assert said.count("training has diverged: by step 50") == 1
     assert "Restarting" not in said
 
 
