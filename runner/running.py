@@ -1,12 +1,15 @@
 """Run a recipe, from Python or from the command line."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from voxrecipe.runner.contract.console import Console
 from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.engine import history, records
+from voxrecipe.runner.engine.cache_stores import open_store
 from voxrecipe.runner.engine.claim import claimed
+from voxrecipe.runner.engine.git_state import ignore_in_git
 from voxrecipe.runner.engine.layout import OutFolder
 from voxrecipe.runner.engine.preflight import check_out_folder
 from voxrecipe.runner.engine.records import RunResult, StepResult
@@ -14,6 +17,7 @@ from voxrecipe.runner.engine.run import Run
 from voxrecipe.runner.recipe import overrides
 from voxrecipe.runner.recipe.diagnostics import RecipeError
 from voxrecipe.runner.recipe.plan import Plan, load_plan
+from voxrecipe.runner.report.freshness import is_fresh
 from voxrecipe.runner.report.terminal import Terminal
 
 __all__ = ["RecipeError", "RunResult", "StepResult", "run_plan", "run_recipe"]
@@ -29,6 +33,7 @@ def run_recipe(
     until: Sequence[str] = (),
     locked: bool = False,
     jobs: int = 1,
+    cache: str | Path | None = None,
 ) -> RunResult:
     """Do what `voxrecipe run` does. `variables` takes the names that `--set` takes.
 
@@ -37,7 +42,7 @@ def run_recipe(
     """
     changes = overrides.from_python(variables or {})
     plan = load_plan(Path(path), changes, out, until=_listed(until), force=_listed(force))
-    result = run_plan(plan, Terminal(), dry_run=dry_run, locked=locked, jobs=jobs)
+    result = run_plan(plan, Terminal(), dry_run=dry_run, locked=locked, jobs=jobs, cache=cache)
     if result.interrupted:
         raise KeyboardInterrupt
     return result
@@ -47,34 +52,36 @@ def _listed(names: Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
-def run_plan(plan: Plan, console: Console, *, dry_run: bool, locked: bool, jobs: int) -> RunResult:
+def run_plan(
+    plan: Plan,
+    console: Console,
+    *,
+    dry_run: bool,
+    locked: bool,
+    jobs: int,
+    cache: str | Path | None = None,
+) -> RunResult:
+    """`cache` defaults to the environment's `VOXRECIPE_CACHE`, and an empty one is none."""
     if jobs < 1:
         raise UsageError(f"jobs must be at least 1, not {jobs}.")
     check_out_folder(plan)
-    run = Run(plan, console, dry=dry_run, locked=locked)
+    location = os.environ.get("VOXRECIPE_CACHE") if cache is None else str(cache)
+    store = open_store(location) if location else None
+    run = Run(plan, console, dry=dry_run, locked=locked, cache=store)
     if dry_run:
         return run.execute(jobs)
 
     out = OutFolder(plan.out)
-    with claimed(out.claim):
+    with claimed(out.claim, console):
         out.digests.mkdir(exist_ok=True)
+        ignore_in_git(out)
         previous = records.load(out.run_record, RunResult)
+        history.catch_up(out, previous)
         result = run.execute(jobs)
-        if _is_news(result, previous) or not out.report.exists():
+        if history.is_news(out, result, previous):
+            history.remember(out, result)
+        if not is_fresh(out):
             from voxrecipe.runner.report.writing import write_reports
 
-            history.remember(out, result)
             write_reports(out, result)
     return result
-
-
-def _is_news(result: RunResult, previous: RunResult | None) -> bool:
-    """A run that only finds the results of the last one leaves its report as it is."""
-
-    def standing(run: RunResult) -> list[tuple[str, bool]]:
-        return [(step.id, step.status == "skipped") for step in run.steps]
-
-    did_something = any(step.status in ("ran", "failed") for step in result.steps)
-    if did_something or previous is None or not previous.ok:
-        return True
-    return standing(result) != standing(previous)

@@ -16,6 +16,7 @@ from voxrecipe.ops.families import FAMILIES, Family
 from voxrecipe.ops.kinds import CHECKPOINT, DATASET, TOKENS
 from voxrecipe.ops.speech_codecs.token_set import INFO_FILE
 from voxrecipe.ops.training.params import LoopParams, Optimizer, TrainingParams
+from voxrecipe.ops.training.resume import RESUME_STATE
 from voxrecipe.runner.api import (
     Op,
     Outcome,
@@ -117,13 +118,15 @@ def _reads(params: Any) -> list[str]:
 
 
 def _run(params: Any, step: Step) -> Outcome:
+    from voxrecipe.ops.training.defaults import with_values_used
     from voxrecipe.ops.training.session import train
 
     family = _choose(params, families.family_of(params.checkpoint, step)) or _DEFAULT
     own = _for_family(params, family)
     if problems := [problem.message for problem in own.problems()]:
         raise UserError("\n".join(problems))
-    return train(own, family.prepare(own, params.checkpoint, step), step, is_tuning=True)
+    plan = family.prepare(own, params.checkpoint, step)
+    return with_values_used(train(own, plan, step, is_tuning=True), own, plan, is_tuning=True)
 
 
 OP: Op[Any] = Op(
@@ -134,5 +137,6 @@ OP: Op[Any] = Op(
     variant=_variant,
     check=_check,
     reads=_reads,
+    resume_state=RESUME_STATE,
     libraries=families.libraries(),
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from voxrecipe.ops import families, training
 from voxrecipe.ops.training.params import TrainingParams
+from voxrecipe.ops.training.resume import RESUME_STATE
 from voxrecipe.runner.api import Op, Outcome, Step
 
 _FAMILIES = {family.params: family for family in families.installed()}
@@ -21,9 +22,11 @@ def _variant(params: TrainingParams) -> str:
 
 
 def _run(params: TrainingParams, step: Step) -> Outcome:
+    from voxrecipe.ops.training.defaults import with_values_used
     from voxrecipe.ops.training.session import train
 
-    return train(params, _FAMILIES[type(params)].prepare(params, None, step), step)
+    plan = _FAMILIES[type(params)].prepare(params, None, step)
+    return with_values_used(train(params, plan, step), params, plan)
 
 
 OP: Op[Any] = Op(
@@ -34,5 +37,6 @@ OP: Op[Any] = Op(
     variant=_variant,
     check=lambda params: params.problems(),
     reads=lambda params: params.named_files(),
+    resume_state=RESUME_STATE,
     libraries=families.libraries(),
 )

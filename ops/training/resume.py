@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops.training import snapshots
-from voxrecipe.ops.training.job import Job
+from voxrecipe.ops.training.job import Job, RunFolder
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.snapshots import Position, TrainingSnapshot
 from voxrecipe.runner.api import Step, UserError
@@ -16,12 +16,18 @@ from voxrecipe.runner.api import Step, UserError
 CLIPS = "clips"
 """The key of a job's identity that `resume_from` alone may disregard."""
 
+RESUME_STATE = ("training/checkpoints", "training/start")
+"""What a finished training needs only to train further. Its logs and metrics are small."""
+
 
 def choose_snapshots(job: Job, step: Step) -> None:
     if step.forced:
         _start_over(job, step, "--force was given")
         return
     offered = _offered(job, Path(job.params.resume_from)) if job.params.resume_from else []
+    if not job.params.resume_from:  # That may name a retired folder, which must then stay.
+        _take_back_run(job, step)
+        _take_back_later_steps(job, step)
     own = snapshots.find(job.run.checkpoints)
     if own and (changes := _changes(own[0].identity, job.identity)):
         _start_over(job, step, _listed(changes))
@@ -59,6 +65,60 @@ def _start_over(job: Job, step: Step, reason: str) -> None:
             f"training starts over: {reason}. The earlier checkpoints are kept in {kept}, "
             "until `voxrecipe clean`."
         )
+
+
+def _take_back_run(job: Job, step: Step) -> None:
+    """Going back to earlier settings goes back to their run, if it is still retired."""
+    own = next(iter(snapshots.find(job.run.checkpoints)), None)
+    for folder, earlier in _retired_runs(job, step)[:1]:
+        if own and not _changes(own.identity, job.identity):
+            is_further = own.step > earlier.step and not is_complete(
+                own.record.position, job.params
+            )
+            if _is_of(job, own) or is_further:
+                return
+        if job.run.root.exists():
+            step.retire(job.run.root)
+        folder.rename(job.run.root)
+        step.say(f"took back the earlier run with these settings, at step {earlier.step}")
+
+
+def _take_back_later_steps(job: Job, step: Step) -> None:
+    """Those that a lower `max_steps` or `epochs` had put past the end."""
+    own = snapshots.find(job.run.checkpoints)
+    if own and not _is_of(job, own[0]):
+        return
+    # A run with these settings that is still retired was given up by --force, and these with it.
+    given_up = max((_number(folder) for folder, _ in _retired_runs(job, step)), default=-1)
+    reached = own[0].step if own else 0
+    for folder in sorted(step.retired.glob("step-*"), key=_number, reverse=True):
+        for snapshot in snapshots.find(folder):
+            place = job.run.checkpoints / folder.name.rpartition("-")[0]
+            is_wanted = snapshot.step > reached and _number(folder) > given_up
+            fits = _is_of(job, snapshot) and not _overshoots(snapshot.record.position, job.params)
+            if is_wanted and fits and not place.exists():
+                job.run.checkpoints.mkdir(parents=True, exist_ok=True)
+                folder.rename(place)
+                step.say(f"took back the checkpoint of step {snapshot.step}")
+
+
+def _retired_runs(job: Job, step: Step) -> list[tuple[Path, TrainingSnapshot]]:
+    """Those with the job's settings, the last retired first, each with its newest snapshot."""
+    folders = sorted(step.retired.glob(f"{job.run.root.name}-*"), key=_number, reverse=True)
+    newest = ((folder, snapshots.find(RunFolder(folder).checkpoints)[:1]) for folder in folders)
+    return [(folder, each) for folder, found in newest for each in found if _is_of(job, each)]
+
+
+def _number(retired: Path) -> int:
+    number = retired.name.rpartition("-")[2]
+    return int(number) if number.isdecimal() else 0
+
+
+def _is_of(job: Job, snapshot: TrainingSnapshot) -> bool:
+    return not (
+        _changes(snapshot.identity, job.identity)
+        or _changes(snapshot.record.conditions, job.conditions)
+    )
 
 
 def _offered(job: Job, root: Path) -> list[TrainingSnapshot]:

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from voxrecipe.runner.cli import streams
+from voxrecipe.runner.contract.encoding import locale_fault
 from voxrecipe.runner.contract.errors import UsageError, UserError, describe_os_error
 from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.plugins import COMMANDS
@@ -18,6 +20,7 @@ INTERRUPTED = 130
 def program() -> NoReturn:
     # A corpus is a great many small objects with no cycles, which the collector would walk in vain.
     gc.set_threshold(100_000)
+    streams.set_up()
     status = main()
     gc.freeze()
     sys.exit(status)
@@ -37,14 +40,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.say(str(error))
         return error.exit_status
     except BrokenPipeError:  # The reader, `head` for one, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return 1
     except OSError as error:
+        if error.filename == streams.OUTPUT:
+            _drop_output()
         console.say(describe_os_error(error))
         return 1
+    except UnicodeEncodeError as error:
+        if not (fault := locale_fault(error)):
+            raise
+        console.say(fault)
+        return UsageError.exit_status
     except KeyboardInterrupt:
         console.say("interrupted")
         return INTERRUPTED
+
+
+def _drop_output() -> None:
+    """Else Python would try to flush it again as it exits, and print that error too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser(first_argument: str, console: Terminal) -> argparse.ArgumentParser:

@@ -38,4 +38,6 @@ def run(args: Namespace, console: Console) -> int:
     return 0
 
 
-COMMAND = Command("Compare the parameters and metrics of runs, or of steps.", add_arguments, run)
+COMMAND = Command(
+    "Compare the parameters, inputs and metrics of runs, or of steps.", add_arguments, run
+)

@@ -32,6 +32,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-j", "--jobs", type=int, default=1, metavar="N", help="steps to run side by side"
     )
+    parser.add_argument(
+        "--cache",
+        metavar="LOCATION",
+        help="share finished steps through a folder or a URL (default: $VOXRECIPE_CACHE)",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -63,7 +68,14 @@ def _run(args: Namespace, console: Console) -> RunResult:
     with contextlib.redirect_stdout(sys.stderr):
         changes = from_command_line(args.set)
         plan = load_plan(args.recipe, changes, args.out, until=args.until, force=args.force)
-        return run_plan(plan, console, dry_run=args.dry_run, locked=args.locked, jobs=args.jobs)
+        return run_plan(
+            plan,
+            console,
+            dry_run=args.dry_run,
+            locked=args.locked,
+            jobs=args.jobs,
+            cache=args.cache,
+        )
 
 
 COMMAND = Command("Run the steps of a recipe that are out of date.", add_arguments, run)

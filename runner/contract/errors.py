@@ -1,6 +1,15 @@
 """Failures that are shown as a message, never as a traceback."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+NO_ROOM = {
+    errno.ENOSPC: "the disk is full. Free some space",
+    errno.EDQUOT: "your disk quota is full. Free some space",
+    errno.EFBIG: "File too large for `ulimit -f`, or for this file system. Raise the limit",
+}
+"""Why a write may fail after its file has been opened, and what to do."""
 
 
 class UserError(Exception):
@@ -32,7 +41,20 @@ class ItemError(UserError):
 
 
 def describe_os_error(error: OSError) -> str:
+    if error.errno in NO_ROOM:
+        file = error.filename2 or error.filename  # A copy names its source first.
+        where = f"{file}: " if file else ""
+        return f"{where}{NO_ROOM[error.errno]} and run again: finished work is kept."
     where = f"{error.filename}: " if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return f"{where}the disk is full. Free some space and run again: finished work is kept."
     return f"{where}{error.strerror or error}."
+
+
+@contextmanager
+def writing(file: object) -> Iterator[None]:
+    """Name `file` in an OSError that names none. `write` and `close` do not know their file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(file)
+        raise

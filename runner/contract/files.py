@@ -6,9 +6,11 @@ import os
 import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from voxrecipe.runner.contract.errors import writing
 
 STATE_FOLDER = ".voxrecipe"
 """Holds the runner's records, and marks the folder around it as written by voxrecipe."""
@@ -92,10 +94,16 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        yield partial
+        with writing(path):
+            yield partial
         partial.replace(path)
+    except OSError as error:
+        if str(partial) in (str(error.filename), str(error.filename2)):
+            error.filename, error.filename2 = str(path), None
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # On a read-only disk, this error would hide the first.
+            partial.unlink()
 
 
 def file_sha256(path: str | Path) -> str:

@@ -39,8 +39,11 @@ class Outcome:
     """Fails the step, so that nothing is published, but keeps the metrics."""
     finished: bool = True
     """False publishes the outputs and has the next run continue the step."""
-    chosen: Mapping[str, Metric] = field(default_factory=dict)
-    """The values that the op used for parameters that were left null."""
+    chosen: Values = field(default_factory=dict)
+    """The JSON values that the op used for parameters that were left null.
+
+    They go in the report and the lock file, so leave out what depends on the machine.
+    """
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ class Op(Generic[P]):
 
     Asked before each run. If it raises `Unreachable`, the content is taken to be unchanged.
     """
+    resume_state: tuple[str, ...] = ("*",)
+    """Patterns in `Step.work` that `clean --work` may delete once the step has finished."""
 
 
 def missing_extra(module: str, extra: str, parameter: str | None = None) -> Iterator[Problem]:

@@ -102,7 +102,14 @@ class Step(Console, Protocol):
         """Rerun this step if any of these files, which it keeps outside its outputs, changes."""
 
     def retire(self, path: Path) -> Path:
-        """Move something out of the way in `work`, to where `voxrecipe clean` may delete it."""
+        """Move something out of the way in `work`, to where `voxrecipe clean` may delete it.
+
+        If `path` lies directly in `work`, it comes back when the result that it belonged to does.
+        """
+
+    @property
+    def retired(self) -> Path:
+        """Holds what was retired as `NAME-N`, where the latest has the highest N."""
 
     def locked_revision(self, hub_id: str) -> str | None:
         """Under `--locked`, the commit of `hub_id` that the lock file names."""

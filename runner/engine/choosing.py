@@ -8,7 +8,7 @@ from voxrecipe.runner.contract.errors import UserError
 from voxrecipe.runner.contract.op import Metric
 from voxrecipe.runner.contract.wording import did_you_mean, first_few
 from voxrecipe.runner.engine.records import Fingerprint, Ranking, Standing, StepRecord, StepResult
-from voxrecipe.runner.engine.staleness import change, changes, show_value
+from voxrecipe.runner.engine.staleness import FIRST_RUN, change, changes, show_value
 from voxrecipe.runner.recipe.choice import Choice, Criterion, Rule
 
 Results = Mapping[str, StepResult]
@@ -137,7 +137,7 @@ def _warnings(ranking: Ranking) -> Iterator[str]:
 def reasons_to_choose(old: StepRecord | None, new: StepRecord) -> list[str]:
     """Empty if the last choice stands."""
     if old is None:
-        return ["no earlier result"]
+        return [FIRST_RUN]
     if old.ranking is None or new.ranking is None:
         return [change("op", old.fingerprint.op, new.fingerprint.op)]
     reasons = list(changes(old.fingerprint.params, new.fingerprint.params))

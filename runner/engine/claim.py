@@ -14,7 +14,8 @@ from pathlib import Path
 
 import msgspec
 
-from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.contract.errors import UsageError, writing
 
 HEARTBEAT_SECONDS = 5
 EXPIRY_SECONDS = 60
@@ -26,6 +27,8 @@ class Owner(msgspec.Struct, frozen=True):
     pid: int
     started: float
     """Tells the process from a later one with the same id."""
+    folder: bytes = b""
+    """Where the claim was made, since it comes along when the folder is copied."""
 
 
 def _process(pid: int) -> Owner | None:
@@ -54,18 +57,46 @@ def holder(path: Path) -> str | None:
             return None
         time.sleep(_WRITING_SECONDS / 5)  # Its owner is still writing it, or died doing so.
         return holder(path)
+    if _original(owner, path):
+        return None
     if owner.host == socket.gethostname():
         alive = _process(owner.pid)
         return f"process {owner.pid}" if alive and abs(alive.started - owner.started) < 1 else None
     if silent_for < EXPIRY_SECONDS:
-        lapse = f"if that machine is gone, this lapses in {EXPIRY_SECONDS - silent_for:.0f} s"
+        lapse = (
+            "if that machine is gone, or this folder is a copy of that run's, "
+            f"this lapses in {EXPIRY_SECONDS - silent_for:.0f} s"
+        )
         return f"process {owner.pid} on {owner.host}; {lapse}"
     return None
 
 
+def _original(owner: Owner, path: Path) -> Path | None:
+    """The output folder that the claim at `path` was copied from, if it was."""
+    if owner.folder and owner.host == socket.gethostname():
+        made_in = Path(os.fsdecode(owner.folder))
+        with contextlib.suppress(OSError):
+            # Not the device too: one share may be mounted in two places.
+            if (
+                made_in != path.parent.resolve()
+                and made_in.stat().st_ino != path.parent.stat().st_ino
+            ):
+                return made_in.parent
+    return None
+
+
 @contextlib.contextmanager
-def claimed(path: Path) -> Iterator[None]:
-    identity = msgspec.json.encode(_process(os.getpid()))
+def claimed(path: Path, console: Console) -> Iterator[None]:
+    with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        if original := _original(msgspec.json.decode(path.read_bytes(), type=Owner), path):
+            console.say(
+                f"{path.parents[1]} was copied from {original} in the middle of a run. "
+                "What had finished by then is kept, and the original is left alone."
+            )
+    this_process = _process(os.getpid())
+    assert this_process is not None
+    folder = os.fsencode(path.parent.resolve())
+    identity = msgspec.json.encode(msgspec.structs.replace(this_process, folder=folder))
     _take(path, identity)
     released = threading.Event()
 
@@ -88,7 +119,7 @@ def _take(path: Path, identity: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     contested = False
     while True:
-        with contextlib.suppress(FileExistsError), path.open("xb", buffering=0) as file:
+        with contextlib.suppress(FileExistsError), writing(path), path.open("xb") as file:
             file.write(identity)
             if not contested:
                 return

@@ -1,14 +1,17 @@
 """Find and delete what voxrecipe wrote and no step uses."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from voxrecipe.runner.engine import records
+from voxrecipe.runner.engine import listing, records
 from voxrecipe.runner.engine.layout import OutFolder, StepFolder
 from voxrecipe.runner.engine.outputs import OutputSlot, all_files, remove, slot_name
+from voxrecipe.runner.engine.staleness import to_backfill
+from voxrecipe.runner.engine.work_folder import WorkFolder
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.plan import Plan
 
@@ -21,14 +24,62 @@ class Leftover:
     delete: Callable[[], None]
 
 
-def find_leftovers(plan: Plan) -> list[Leftover]:
-    """A folder that a step names by its path is in use, though the step that made it is gone."""
-    named = [
+@dataclass(frozen=True)
+class Usage:
+    """What a step of the recipe keeps."""
+
+    step: str
+    outputs: int
+    work: int
+    resume_state: list[Leftover]
+    """The part of its work that only redoing or continuing the finished step would use."""
+
+
+def find_usage(plan: Plan) -> list[Usage]:
+    # A corpus may hold the output folder, and names nothing in it by that.
+    named = [path for path in _named_paths(plan) if path.is_relative_to(plan.out.resolve())]
+    found = []
+    for step in plan.steps:
+        if (folder := OutFolder(plan.out).step(step.id)).is_ours and not step.choice:
+            slots = [OutputSlot(folder, name) for name in _slots_in_use(folder, step)]
+            spare = list(_resume_state(folder, step, named))
+            work = _whole_size(folder.work) + _whole_size(folder.pending)
+            outputs = sum(_size(slot.path, slot.written()) for slot in slots)
+            found.append(Usage(step.id, outputs, work, spare))
+    return found
+
+
+def _resume_state(folder: StepFolder, step: PlannedStep, named: list[Path]) -> Iterator[Leftover]:
+    record = records.load(folder.record, records.StepRecord)
+    if record is None or to_backfill(step, record) or not WorkFolder(folder).is_finished:
+        return
+    (tracked,) = listing.load(folder.tracked, 1)
+    for path in sorted({path for each in step.op.resume_state for path in folder.work.glob(each)}):
+        real, inside = path.resolve(), f"{path}{os.sep}"
+        is_named = any(each.is_relative_to(real) or real.is_relative_to(each) for each in named)
+        is_tracked = any(file == str(path) or file.startswith(inside) for file in tracked)
+        if path != folder.retired and not is_named and not is_tracked:
+            yield from _whole(path, "work of a finished step")
+
+
+def _named_paths(plan: Plan) -> list[Path]:
+    return [
         Path(str(setting.value)).resolve()
         for step in plan.steps
         for setting in step.settings
         if setting.role.is_path and setting.value
     ]
+
+
+def _slots_in_use(folder: StepFolder, step: PlannedStep | None) -> set[str]:
+    record = records.load(folder.record, records.StepRecord)
+    filenames = records.filenames(step.op, record) if step and not step.choice else {}
+    return set(map(slot_name, filenames.values()))
+
+
+def find_leftovers(plan: Plan) -> list[Leftover]:
+    """A folder that a step names by its path is in use, though the step that made it is gone."""
+    named = _named_paths(plan)
     found: list[Leftover] = []
     steps = {step.id: step for step in plan.steps}
     for folder in OutFolder(plan.out).existing_steps():
@@ -42,9 +93,7 @@ def find_leftovers(plan: Plan) -> list[Leftover]:
 
 def _leftovers(folder: StepFolder, step: PlannedStep | None) -> Iterator[Leftover]:
     """Finished clips and checkpoints of a step in the recipe are in use: a rerun resumes them."""
-    record = records.load(folder.record, records.StepRecord)
-    filenames = records.filenames(step.op, record) if step and not step.choice else {}
-    in_use = set(map(slot_name, filenames.values()))
+    in_use = _slots_in_use(folder, step)
     for listed in sorted(folder.written.glob("[!.]*")):
         if listed.name not in in_use:
             yield _output(OutputSlot(folder, listed.name))
@@ -54,7 +103,7 @@ def _leftovers(folder: StepFolder, step: PlannedStep | None) -> Iterator[Leftove
         what = "records of a step that is not in the recipe"
         yield Leftover(folder.state, what, size, partial(_forget, folder))
     else:
-        yield from _whole(folder.retired, "work that a later change made obsolete")
+        yield from _whole(folder.retired, "results and work of earlier settings")
         yield from _whole(folder.staging, "unfinished output")
 
 
@@ -65,6 +114,10 @@ def _output(slot: OutputSlot) -> Leftover:
 def _whole(path: Path, what: str) -> Iterator[Leftover]:
     if names := all_files(path):
         yield Leftover(path, what, _size(path, names), partial(remove, path))
+
+
+def _whole_size(path: Path) -> int:
+    return _size(path, all_files(path))
 
 
 def _size(root: Path, names: list[str]) -> int:

@@ -1,8 +1,10 @@
-"""Which commit a recipe was run from."""
+"""Which commit a recipe was run from, and keeping its outputs out of git."""
 
 import subprocess
 from pathlib import Path
 
+from voxrecipe.runner.contract.files import replacing
+from voxrecipe.runner.engine.layout import OutFolder
 from voxrecipe.runner.engine.records import GitState
 
 
@@ -18,6 +20,20 @@ def git_state(recipe: Path) -> GitState | None:
         commit=None if commit == "(initial)" else commit,
         dirty=not is_tracked or any(not line.startswith("#") for line in lines),
     )
+
+
+def ignore_in_git(out: OutFolder) -> None:
+    """Only in a folder that holds nothing of the user's, which `*` would hide as well."""
+    file = out.path / ".gitignore"
+    if file.exists():
+        return
+    ours = {out.state, out.run_record, out.report, out.summary}
+    ours |= {step.path for step in out.existing_steps()}
+    if ours.issuperset(out.path.iterdir()):
+        with replacing(file) as partial:
+            partial.write_bytes(
+                b"# Written by voxrecipe. Empty this file to track these outputs.\n*\n"
+            )
 
 
 def _git(folder: Path, *arguments: str) -> str | None:

@@ -24,6 +24,32 @@ def remember(out: OutFolder, result: RunResult) -> None:
         old.unlink()
 
 
+def catch_up(out: OutFolder, previous: RunResult | None) -> None:
+    """Remember a run that was killed between its last step and its entry here."""
+    if previous and previous.ok and _did_something(previous) and previous != _latest(out):
+        remember(out, previous)
+
+
+def is_news(out: OutFolder, result: RunResult, previous: RunResult | None) -> bool:
+    """False for a run that only found the results of the last one."""
+
+    def standing(run: RunResult) -> list[tuple[str, bool]]:
+        return [(step.id, step.status == "skipped") for step in run.steps]
+
+    if _did_something(result) or (previous and not previous.ok):
+        return True
+    latest = _latest(out)
+    return latest is None or not latest.ok or standing(result) != standing(latest)
+
+
+def _did_something(run: RunResult) -> bool:
+    return any(step.status in ("ran", "failed") or step.restored_from for step in run.steps)
+
+
+def _latest(out: OutFolder) -> RunResult | None:
+    return next((records.load(path, RunResult) for path in past_runs(out)[-1:]), None)
+
+
 def last_two(folder: Path) -> list[Path]:
     past = past_runs(OutFolder(folder))
     if len(past) < 2:

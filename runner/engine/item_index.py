@@ -1,10 +1,12 @@
 """The results of finished items, in SQLite."""
 
+import errno
+import resource
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
-from voxrecipe.runner.contract.errors import UserError
+from voxrecipe.runner.contract.errors import UserError, describe_os_error
 from voxrecipe.runner.contract.stored import require_version
 
 INDEX_VERSION = 1
@@ -58,4 +60,7 @@ class ItemIndex:
             raise self._unwritable(error) from error
 
     def _unwritable(self, error: sqlite3.Error) -> UserError:
+        # That is all that SQLite says of `ulimit -f`, and it has rolled the file back by now.
+        if "disk I/O error" in str(error) and resource.getrlimit(resource.RLIMIT_FSIZE)[0] >= 0:
+            return UserError(describe_os_error(OSError(errno.EFBIG, "", str(self._path))))
         return UserError(f"{self._path}: {error}. Free some space there, and run again.")

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from voxrecipe.runner.contract.console import Progress
-from voxrecipe.runner.contract.errors import ItemError
+from voxrecipe.runner.contract.errors import ItemError, writing
 from voxrecipe.runner.contract.files import file_if_part, split_part
 from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.contract.step import Done, Failed, Item
@@ -97,7 +97,8 @@ class ItemStore:
         if self._added.get(name, self._pending.digests.get(name)) != digest:
             if (twin := self._find(digest)) is None:
                 return False
-            shutil.copyfile(twin, self.destination(name))
+            with writing(destination := self.destination(name)):
+                shutil.copyfile(twin, destination)
             self.add(name, digest)
         return True
 

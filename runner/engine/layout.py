@@ -36,6 +36,19 @@ class StepFolder(_Folder):
         return self.work / "retired"
 
     @property
+    def earlier_results(self) -> Path:
+        return self.retired / "results"
+
+    @property
+    def work_log(self) -> Path:
+        return self.state / "work.json"
+
+    @property
+    def shared(self) -> Path:
+        """Under which key, and in which shared cache, the last success is known to be."""
+        return self.state / "shared"
+
+    @property
     def error_log(self) -> Path:
         return self.state / "error.log"
 
@@ -116,6 +129,11 @@ class OutFolder(_Folder):
     @property
     def history(self) -> Path:
         return self.state / "history"
+
+    @property
+    def reported(self) -> Path:
+        """Which run the reports describe, and their digests."""
+        return self.state / "reported"
 
     @property
     def digests(self) -> Path:

@@ -8,10 +8,11 @@ names them is replaced, and only then do the old ones go.
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from voxrecipe.runner.contract.errors import writing
 from voxrecipe.runner.engine import listing
 from voxrecipe.runner.engine.hashing import Hasher, Snapshot
 from voxrecipe.runner.engine.layout import StepFolder
@@ -28,6 +29,42 @@ class ItemFiles:
     """Those that are in place already."""
     pending: dict[str, str] = field(default_factory=dict)
     """Those that wait in the step's pending folder."""
+
+
+@dataclass(frozen=True)
+class Keeper:
+    """Saves the files of an old output in `folder`, each under its digest, as they are replaced.
+
+    A file that cannot be saved only costs the earlier result, so no error leaves here.
+    """
+
+    folder: Path | None = None
+
+    def move(self, root: Path, names: Iterable[str], old: Snapshot) -> None:
+        self._each(os.replace, root, names, old)
+
+    def copy(self, root: Path, names: Iterable[str], old: Snapshot) -> None:
+        """For a file that must stay in place until a rename replaces it."""
+        self._each(link_or_copy, root, names, old)
+
+    def _each(
+        self, save: Callable[[Path, Path], None], root: Path, names: Iterable[str], old: Snapshot
+    ) -> None:
+        if self.folder is None:
+            return
+        for name in names:
+            if digest := old.digests.get(name):
+                with contextlib.suppress(OSError):
+                    (self.folder / digest).unlink(missing_ok=True)
+                    save(root / name, self.folder / digest)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Cloud drives have no links.
+        with writing(target):
+            shutil.copyfile(source, target)
 
 
 def all_files(path: Path) -> list[str]:
@@ -73,7 +110,9 @@ class OutputSlot:
             self._replaced.rename(self.path)
         remove(self._replaced)
 
-    def publish(self, items: ItemFiles | None, old: Snapshot, hasher: Hasher) -> Snapshot:
+    def publish(
+        self, items: ItemFiles | None, old: Snapshot, hasher: Hasher, keeper: Keeper
+    ) -> Snapshot:
         staged = all_files(self.staged)
         for name in staged:
             _flush(self.staged / name)
@@ -83,11 +122,16 @@ class OutputSlot:
         if items is not None:
             self.path.mkdir(exist_ok=True)
             _move_into(self.path, self.pending, items.pending)
+            keeper.copy(self.path, staged, old)
             _move_into(self.path, self.staged, staged)
+            keeper.move(self.path, stale, old)
             self._delete(stale)
         elif self.staged.is_dir() and self.path.is_dir():
             self._swap(foreign=set(all_files(self.path)).difference(new, stale))
+            keeper.move(self._replaced, old.names, old)
+            remove(self._replaced)
         else:
+            keeper.copy(self.path, staged, old)
             self.staged.replace(self.path)
         listing.save(self._written, new)
 
@@ -109,7 +153,6 @@ class OutputSlot:
         self._replaced.parent.mkdir(exist_ok=True)
         self.path.rename(self._replaced)
         self.staged.rename(self.path)
-        remove(self._replaced)
 
     def _delete(self, names: Iterable[str]) -> None:
         folders = set()
@@ -133,5 +176,5 @@ def _move_into(target: Path, source: Path, names: Iterable[str]) -> None:
 
 def _flush(path: Path) -> None:
     """A rename can reach the disk before the data does, and borrowed machines lose power."""
-    with path.open("rb") as file:
+    with writing(path), path.open("rb") as file:
         os.fsync(file.fileno())

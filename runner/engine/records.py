@@ -1,5 +1,6 @@
 """What is remembered of a step's last success, and of a whole run."""
 
+import hashlib
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,6 +15,8 @@ RECORD_VERSION = 1
 Status = Literal["ran", "cached", "failed", "skipped", "pending", "running"]
 """`running` appears in `run.json` only, while the run lasts."""
 
+Origin = Literal["retired", "cache"]
+
 T = TypeVar("T")
 
 
@@ -27,6 +30,10 @@ class Fingerprint(msgspec.Struct, kw_only=True):
     """A digest, or a hub id, by parameter."""
     places: dict[str, Any]
     """The paths that matter as paths. They are particular to one machine."""
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
 
 
 class Standing(msgspec.Struct):
@@ -67,8 +74,14 @@ class StepRecord(msgspec.Struct, kw_only=True):
     revisions: dict[str, str]
     filenames: dict[str, str] = {}
     """Those that the op gave its outputs in place of the declared ones."""
-    chosen: dict[str, Metric] = {}
+    chosen: dict[str, Any] = {}
     ranking: Ranking | None = None
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The values that were used for the parameters that the recipe left null."""
+        left_null = {name for name, value in self.fingerprint.params.items() if value is None}
+        return {name: self.chosen[name] for name in self.chosen if name in left_null}
 
 
 def filenames(op: Op[Any], record: StepRecord | None) -> dict[str, str]:
@@ -96,6 +109,19 @@ class StepResult(msgspec.Struct, kw_only=True):
     matrix: dict[str, Metric] = {}
     ranking: Ranking | None = None
     """Of a `choose` step."""
+    inputs: dict[str, str] = {}
+    """A digest, or a hub id and its commit, by parameter."""
+    interrupted: bool = False
+    """A signal stopped it. Its status is `failed`, as released programs expect."""
+    restored_from: Origin | None = None
+    """Where this run found the outputs of a `cached` step, if they were not in place."""
+
+    @property
+    def label(self) -> str:
+        """The status as a person is shown it."""
+        if self.restored_from:
+            return "pulled" if self.restored_from == "cache" else "restored"
+        return "interrupted" if self.interrupted else self.status
 
     @property
     def succeeded(self) -> bool:
@@ -132,5 +158,5 @@ def load(path: Path, kind: type[T]) -> T | None:
     """None if the record is missing or damaged: either way, the work can be done again."""
     try:
         return decode_versioned(path, path.read_bytes(), kind, RECORD_VERSION)
-    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+    except (FileNotFoundError, NotADirectoryError, UnicodeError, msgspec.DecodeError):
         return None

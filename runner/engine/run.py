@@ -8,16 +8,21 @@ from datetime import datetime, timezone
 
 from voxrecipe.runner.contract.console import Console, printable
 from voxrecipe.runner.contract.errors import UserError
-from voxrecipe.runner.engine import choosing, execution, preflight, records
+from voxrecipe.runner.engine import choosing, execution, records
+from voxrecipe.runner.engine.cache_stores import Store
+from voxrecipe.runner.engine.failures import describe_failure
 from voxrecipe.runner.engine.git_state import git_state
 from voxrecipe.runner.engine.hashing import Hasher, Snapshot
 from voxrecipe.runner.engine.inputs import InputReader, StepInputs
 from voxrecipe.runner.engine.layout import OutFolder
-from voxrecipe.runner.engine.lock_file import LockedStep, LockFile
+from voxrecipe.runner.engine.lock_file import Entries, LockedStep, LockFile
 from voxrecipe.runner.engine.outputs import OutputSlot
+from voxrecipe.runner.engine.preflight import check_against_lock
 from voxrecipe.runner.engine.records import RunResult, StepRecord, StepResult
+from voxrecipe.runner.engine.restoring import Restorer
 from voxrecipe.runner.engine.running_step import RunningStep
 from voxrecipe.runner.engine.scheduler import schedule, stop_on_signals
+from voxrecipe.runner.engine.shared_cache import SharedCache
 from voxrecipe.runner.engine.staleness import Verdict, changes, examine
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.choice import Choice
@@ -26,7 +31,9 @@ from voxrecipe.runner.recipe.settings import with_value
 
 
 class Run:
-    def __init__(self, plan: Plan, console: Console, *, dry: bool, locked: bool) -> None:
+    def __init__(
+        self, plan: Plan, console: Console, *, dry: bool, locked: bool, cache: Store | None
+    ) -> None:
         self._plan = plan
         self._console = console
         self._dry = dry
@@ -35,8 +42,9 @@ class Run:
         self._stop = threading.Event()
         self._hasher = Hasher(self._out.digests, console, self._stop, remember=not dry)
         self._inputs = InputReader(plan, self._hasher, console)
+        self._cache = SharedCache(cache, plan, self._hasher, console, self._stop) if cache else None
         self._lock_file = LockFile(plan.lock_file)
-        self._lock_entries = self._lock_file.read()
+        self._lock_entries: Entries = {}
         self._records: dict[str, StepRecord] = {}
         self._saving = threading.Lock()
         self._results = {step.id: _untouched(step, plan) for step in plan.steps}
@@ -56,7 +64,7 @@ class Run:
             for step in steps:
                 self._inputs.take_given(step)
             if self._locked:
-                preflight.check_against_lock(self._plan, self._lock_entries, self._inputs)
+                self._lock_entries = check_against_lock(self._plan, self._lock_file, self._inputs)
             schedule(steps, self._results, self._take, jobs, self._stop)
         result = self._result
         result.interrupted = self._stop.is_set()
@@ -68,6 +76,7 @@ class Run:
 
     def _take(self, step: PlannedStep) -> None:
         result, folder = self._results[step.id], self._out.step(step.id)
+        started = time.time()
         try:
             if step.choice:
                 self._choose(step, step.choice)
@@ -77,21 +86,23 @@ class Run:
                     OutputSlot(folder, replaced.name).recover()
             step = self._with_real_inputs(step)
             inputs = self._inputs.read(step)
+            result.inputs = dict(inputs.fingerprint.inputs)
             verdict = examine(step, inputs, folder, self._hasher)
             result.reasons = [printable(reason) for reason in self._reasons(step, verdict)]
             if verdict.record is not None and not result.reasons:
                 result.status, result.reasons = "cached", []
                 if not self._dry:
                     execution.backfill(step, folder, verdict.record, verdict.outputs, self._hasher)
-                self._accept(step, verdict.record, verdict.outputs)
-                for warning in result.warnings:
-                    self._console.warn(f"{step.id}: {warning}")
-            elif not self._dry:
+                self._accept(step, inputs, verdict.record, verdict.outputs)
+            elif not self._restore(step, inputs, verdict) and not self._dry:
                 self._redo(step, inputs, verdict)
         except BaseException as error:  # This is the top of the step's thread.
             result.status = "failed"
-            result.error = printable(execution.describe_failure(error, folder))
-            self._console.say(f"{step.id}: failed: {result.error}")
+            result.error = printable(describe_failure(error, folder, started))
+            result.interrupted = isinstance(error, KeyboardInterrupt)
+            self._console.say(
+                f"{step.id}: {'' if result.interrupted else 'failed: '}{result.error}"
+            )
 
     def _choose(self, step: PlannedStep, choice: Choice) -> None:
         """Nothing is copied: later steps read the winner's outputs where they are."""
@@ -109,6 +120,7 @@ class Run:
         if not reasons:
             result.status = "cached"
         elif not self._dry:
+            self._save_progress()
             folder.state.mkdir(parents=True, exist_ok=True)
             folder.sections.unlink(missing_ok=True)  # An op may have had this id.
             records.save(folder.record, record)
@@ -145,17 +157,34 @@ class Run:
         return reasons
 
     def _locked_entry(self, step: PlannedStep) -> LockedStep | None:
-        return self._lock_entries.get(step.id) if self._locked else None
+        return self._lock_entries.get(step.id)
 
     def _locked_revisions(self, step: PlannedStep) -> dict[str, str]:
         return entry.revisions if (entry := self._locked_entry(step)) else {}
 
-    def _redo(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> None:
-        result, started = self._results[step.id], time.monotonic()
-        result.status = "running"
-        self._console.say(f"{step.id}: running {step.op_name} ({'; '.join(result.reasons)})")
+    def _restore(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> bool:
+        """Whether a stored result stands in for running the step."""
+        if step.id in self._plan.forced:
+            return False
+        result, entry = self._results[step.id], self._locked_entry(step)
+        running = self._running(step, inputs, verdict)
+        restorer = Restorer(running, inputs, self._cache, entry.revisions if entry else None)
+        if not (located := restorer.locate(dry=self._dry)):
+            return False
+        origin, found = located
+        source = "the cache" if origin == "cache" else "an earlier run"
+        if self._dry:
+            result.reasons.append(f"{source} has this result")
+            return True
         self._save_progress()
-        running = RunningStep(
+        record, outputs = restorer.publish(origin, found)
+        self._console.say(f"{step.id}: took the result from {source} ({'; '.join(result.reasons)})")
+        result.status, result.restored_from = "cached", origin
+        self._accept(step, inputs, record, outputs)
+        return True
+
+    def _running(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> RunningStep:
+        return RunningStep(
             planned=step,
             folder=self._out.step(step.id),
             inputs=list(inputs.snapshots.values()),
@@ -166,10 +195,17 @@ class Run:
             hasher=self._hasher,
             stop=self._stop,
         )
+
+    def _redo(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> None:
+        result, started = self._results[step.id], time.monotonic()
+        result.status = "running"
+        self._console.say(f"{step.id}: running {step.op_name} ({'; '.join(result.reasons)})")
+        self._save_progress()
+        running = self._running(step, inputs, verdict)
         result.warnings = running.warnings
         try:
             with contextlib.closing(running):
-                outcome = execution.run_op(running)
+                outcome = execution.run_op(running, inputs)
                 result.metrics, result.summary = dict(outcome.metrics), printable(outcome.summary)
                 if outcome.error is not None:
                     raise UserError(outcome.error)
@@ -179,9 +215,15 @@ class Run:
         finally:
             result.seconds = round(time.monotonic() - started, 3)
         result.status = "ran"
-        self._accept(step, record, outputs)
+        self._accept(step, inputs, record, outputs)
 
-    def _accept(self, step: PlannedStep, record: StepRecord, outputs: dict[str, Snapshot]) -> None:
+    def _accept(
+        self,
+        step: PlannedStep,
+        inputs: StepInputs,
+        record: StepRecord,
+        outputs: dict[str, Snapshot],
+    ) -> None:
         self._records[step.id] = record
         self._inputs.offer(step.id, {name: outputs[name] for name in record.outputs})
         result, folder = self._results[step.id], self._out.step(step.id).path
@@ -191,26 +233,30 @@ class Run:
         result.params |= {
             name: used.get(name) for name, value in result.params.items() if value is None
         }
+        for name, value in result.inputs.items():
+            if commit := record.revisions.get(value.removeprefix("hub:")):
+                result.inputs[name] = f"{value}@{commit}"
         result.metrics, result.summary = record.metrics, record.summary
         result.warnings = record.warnings
         entry = self._locked_entry(step)
         if entry and not record.outputs.items() >= entry.outputs.items():
             self._console.warn(f"{step.id}: its output differs from the one in the lock file")
+        for warning in result.warnings if result.status == "cached" else ():
+            self._console.warn(f"{step.id}: {warning}")
+        if self._cache and not self._dry:
+            forced = step.id in self._plan.forced
+            self._cache.push(step, inputs, self._out.step(step.id), record, outputs, forced=forced)
 
     def _save_progress(self) -> None:
         with self._saving:
             records.save(self._out.run_record, self._result)
 
     def _update_lock_file(self) -> None:
-        """A step that did not finish keeps the entry of its last success."""
         if self._locked:
             return
-        known = self._lock_entries | {id: LockedStep.of(each) for id, each in self._records.items()}
-        entries = {step.id: known[step.id] for step in self._plan.steps if step.id in known}
-        if entries == self._lock_entries:
-            return
+        finished = {id: LockedStep.of(record) for id, record in self._records.items()}
         try:
-            self._lock_file.write(entries)
+            self._lock_file.update(list(self._results), finished, self._plan.overridden)
         except OSError as error:
             self._console.warn(f"{self._lock_file.path} was not written: {error.strerror}")
 

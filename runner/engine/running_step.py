@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import count
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from voxrecipe.runner.engine.item_index import ItemIndex
 from voxrecipe.runner.engine.items import ItemRun, ItemStore
 from voxrecipe.runner.engine.layout import StepFolder
 from voxrecipe.runner.engine.outputs import OutputSlot, all_files, remove
+from voxrecipe.runner.engine.work_folder import WorkFolder
 from voxrecipe.runner.recipe.binding import PlannedStep
 
 R = TypeVar("R")
@@ -187,9 +188,15 @@ class RunningStep:
         self.tracked.update(paths)
 
     def retire(self, path: Path) -> Path:
-        self.folder.retired.mkdir(parents=True, exist_ok=True)
-        candidates = (self.folder.retired / f"{path.name}-{number}" for number in count(1))
-        return path.rename(next(each for each in candidates if not each.exists()))
+        return self.work_folder.retire(path)
+
+    @property
+    def retired(self) -> Path:
+        return self.folder.retired
+
+    @cached_property
+    def work_folder(self) -> WorkFolder:
+        return WorkFolder(self.folder)
 
     def locked_revision(self, hub_id: str) -> str | None:
         return self.locked_revisions.get(hub_id)

@@ -13,8 +13,10 @@ from voxrecipe.runner.engine.hashing import UNREADABLE, Hasher, Snapshot
 from voxrecipe.runner.engine.inputs import StepInputs, digest_of
 from voxrecipe.runner.engine.layout import StepFolder
 from voxrecipe.runner.engine.outputs import OutputSlot
-from voxrecipe.runner.engine.records import StepRecord
+from voxrecipe.runner.engine.records import Fingerprint, StepRecord
 from voxrecipe.runner.recipe.binding import PlannedStep
+
+FIRST_RUN = "no earlier result"
 
 _MOST_FILES_NAMED = 2
 _ANY_FILE = Kind("file")
@@ -34,7 +36,7 @@ def examine(step: PlannedStep, inputs: StepInputs, folder: StepFolder, hasher: H
         for name, filename in records.filenames(step.op, record).items()
     }
     if record is None:
-        return Verdict(["no earlier result"], None, outputs)
+        return Verdict([FIRST_RUN], None, outputs)
 
     old, new = record.fingerprint, inputs.fingerprint
     if old.op != new.op:
@@ -53,6 +55,12 @@ def examine(step: PlannedStep, inputs: StepInputs, folder: StepFolder, hasher: H
     if not record.finished:
         reasons.append("it stopped before the end")
     return Verdict(reasons, record, outputs)
+
+
+def is_same(step: PlannedStep, old: Fingerprint, new: Fingerprint) -> bool:
+    """Whether a result made from `old` would be cached."""
+    rest = [(each.op, each.op_version, each.inputs, each.places) for each in (old, new)]
+    return rest[0] == rest[1] and not any(parameter_changes(step, old.params, new.params))
 
 
 def to_backfill(step: PlannedStep, record: StepRecord) -> list[str]:

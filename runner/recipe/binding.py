@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from voxrecipe.runner.contract.encoding import locale_fault, spelling_fault
 from voxrecipe.runner.contract.errors import UserError, WiringError
 from voxrecipe.runner.contract.op import Metric, Op
 from voxrecipe.runner.contract.parameters import Kind, Pending, Role
@@ -96,8 +97,10 @@ class Binder:
 
         try:
             params = _converted(resolved, op)
+            settings = tuple(flatten(params))
         except (msgspec.ValidationError, UnicodeError) as error:
-            self._faults.add(resolved.key_place or resolved.place, f"{error}.")
+            message = locale_fault(error) or f"{error}."
+            self._faults.add(resolved.key_place or resolved.place, message)
             return None
         variant = self._ask_op(op, params, look_around)
         instance = self._instance
@@ -107,7 +110,7 @@ class Binder:
             op_name=str(instance.step.child("op").value),
             op=op,
             params=params,
-            settings=tuple(flatten(params)),
+            settings=settings,
             wired=self._wired,
             paths=self._paths,
             variant=variant,
@@ -188,10 +191,9 @@ def _converted(parameters: Node, op: Op[Any]) -> Any:
 
 
 def _path_fault(path: Path, step_folder: Path) -> str | None:
-    try:
-        real, real_step = Path(os.path.realpath(path)), step_folder.resolve()
-    except UnicodeEncodeError as error:  # A recipe is UTF-8 in any locale, and file names are not.
-        return f"this locale cannot spell {error.object}. Set PYTHONUTF8=1."
+    if fault := spelling_fault(path) or spelling_fault(step_folder):
+        return fault
+    real, real_step = Path(os.path.realpath(path)), step_folder.resolve()
     if not os.path.exists(path):
         return not_found(path)
     if real == real_step.parent or real.is_relative_to(real_step):

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from voxrecipe.runner.contract.encoding import as_file_name
 from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.contract.paths import absolute, not_found
 from voxrecipe.runner.recipe.choice import CHOOSE
@@ -61,7 +62,7 @@ def _read(path: Path, extended_by: tuple[Path, ...], faults: Faults) -> Document
 def _base(extends: Node, chain: tuple[Path, ...], faults: Faults) -> Document:
     if not isinstance(extends.value, str):
         return Document("", {}, {}, [])
-    path = absolute(extends.value, extends.place.folder)
+    path = absolute(as_file_name(extends.value), extends.place.folder)
     if not os.path.isfile(path):
         raise faults.fatal(extends.place, not_found(path))
     if path.resolve() in chain:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from voxrecipe.runner.contract.encoding import as_text
 from voxrecipe.runner.contract.wording import did_you_mean
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.nodes import MAX_DEPTH, MAX_VALUES, Node, Reference, Unresolved
@@ -97,7 +98,7 @@ class Interpolator:
         name, has_default, default = request.partition(":-")
         # Empty counts as unset, or "${env.DATA}/clips" would name a folder at the root.
         if value := os.environ.get(name):
-            return plain_scalar(value, at.place)
+            return plain_scalar(as_text(value), at.place)
         if has_default:
             return plain_scalar(default, at.place)
         message = f"the environment variable {name} is not set. Set it, or give a default"

@@ -14,7 +14,7 @@ from voxrecipe.runner.recipe import overrides
 from voxrecipe.runner.recipe.binding import Binder, PlannedStep
 from voxrecipe.runner.recipe.choice_binding import ChoiceBinder
 from voxrecipe.runner.recipe.diagnostics import Faults
-from voxrecipe.runner.recipe.expansion import Instance, expand
+from voxrecipe.runner.recipe.expansion import Instance
 from voxrecipe.runner.recipe.extending import read_document
 
 
@@ -28,6 +28,8 @@ class Plan:
     """Each comes after those that it needs."""
     selected: frozenset[str]
     forced: frozenset[str]
+    overridden: tuple[str, ...]
+    """The names that `--set` changed."""
 
     @property
     def recipe(self) -> Path:
@@ -50,11 +52,10 @@ def load_plan(
     """Raises RecipeError with every fault. `look_around` also checks inputs and extras."""
     faults = Faults()
     document = read_document(recipe.expanduser(), faults)
-    for change in changes:
-        overrides.apply(change, document, faults)
+    changes = list(changes)
     folder = absolute(str(out or Path("runs", document.name)), Path.cwd())
 
-    instances = expand(document, faults)
+    instances = overrides.expand_with(changes, document, faults)
     ops = {each.id: None if each.is_choice else _find_op(each, faults) for each in instances}
     selected = _with_needs(_named(until, instances), instances) if until else frozenset(ops)
     steps: dict[str, PlannedStep] = {}
@@ -77,6 +78,7 @@ def load_plan(
         steps=tuple(steps.values()),
         selected=selected,
         forced=_named(force, instances),
+        overridden=tuple(sorted({change.name for change in changes})),
     )
 
 

@@ -5,14 +5,17 @@ from pathlib import Path
 
 import msgspec
 
+from voxrecipe.runner.contract.files import replacing
 from voxrecipe.runner.contract.sections import Bars, Histogram, Series
-from voxrecipe.runner.engine import listing
 
 
 class ChartCache:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._old = listing.load_mapping(path)
+        try:
+            self._old = msgspec.json.decode(path.read_bytes(), type=dict[str, str])
+        except (FileNotFoundError, UnicodeError, msgspec.DecodeError):
+            self._old = {}
         self._new: dict[str, str] = {}
 
     def draw(self, section: Series | Bars | Histogram) -> bytes:
@@ -26,4 +29,5 @@ class ChartCache:
         return self._new[key].encode()
 
     def save(self) -> None:
-        listing.save(self._path, self._new, self._new.values())
+        with replacing(self._path) as partial:
+            partial.write_bytes(msgspec.json.encode(self._new))

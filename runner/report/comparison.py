@@ -6,17 +6,20 @@ import msgspec
 
 from voxrecipe.runner.engine.records import RunResult, StepResult
 from voxrecipe.runner.engine.staleness import change
-from voxrecipe.runner.report.wording import cell
+from voxrecipe.runner.report.wording import cell, short_digest
 
 
 class Difference(msgspec.Struct):
     step: str
-    kind: Literal["op", "parameter", "metric"]
+    kind: Literal["op", "parameter", "input", "metric"]
     name: str
     before: Any
     after: Any
 
     def __str__(self) -> str:
+        if self.kind == "input":
+            digests = f"{short_digest(self.before)} -> {short_digest(self.after)}"
+            return f"{self.step}: the content of {self.name} changed ({digests})"
         if self.kind != "metric":
             return f"{self.step}: {change(self.name, self.before, self.after)}"
         line = f"{self.step}: metric {self.name} {cell(self.before)} -> {cell(self.after)}"
@@ -40,11 +43,15 @@ def compare(before: RunResult, after: RunResult) -> list[Difference]:
 
 def _within(was: StepResult, now: StepResult) -> list[Difference]:
     def differing(
-        kind: Literal["parameter", "metric"], old: dict[str, Any], new: dict[str, Any]
+        kind: Literal["parameter", "input", "metric"], old: dict[str, Any], new: dict[str, Any]
     ) -> list[Difference]:
         names = [name for name in {**new, **old} if old.get(name) != new.get(name)]
         return [Difference(now.id, kind, name, old.get(name), new.get(name)) for name in names]
 
-    return differing("parameter", was.params, now.params) + differing(
-        "metric", was.metrics, now.metrics
-    )
+    # A step that was skipped, or that the first release ran, has no record of its inputs.
+    has_inputs = was.inputs and now.inputs
+    return [
+        *differing("parameter", was.params, now.params),
+        *(differing("input", was.inputs, now.inputs) if has_inputs else ()),
+        *differing("metric", was.metrics, now.metrics),
+    ]

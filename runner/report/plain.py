@@ -17,9 +17,11 @@ def dry_run_lines(result: RunResult) -> Iterator[str]:
 
 def result_lines(result: RunResult) -> Iterator[str]:
     width = max((len(step.id) for step in result.steps), default=0)
+    label_width = max([7, *(len(step.label) for step in result.steps)])
     for step in result.steps:
         took = wording.duration(step.seconds) if step.status in ("ran", "failed") else ""
-        yield f"{step.id:<{width}}  {step.status:<7}  {took:>11}  {headline(step)}".rstrip()
+        columns = (step.id.ljust(width), step.label.ljust(label_width), took.rjust(11))
+        yield "  ".join([*columns, headline(step)]).rstrip()
     used = {need for step in result.steps for need in step.needs}
     yield ""
     for step in result.steps:

@@ -12,19 +12,21 @@ from voxrecipe.runner.engine import history
 from voxrecipe.runner.engine.records import RunResult, StepResult
 from voxrecipe.runner.engine.staleness import show_value
 from voxrecipe.runner.report.comparison import Difference, compare
-from voxrecipe.runner.report.wording import cell, differ
+from voxrecipe.runner.report.wording import cell, differ, short_digest
 
 
 class Row(msgspec.Struct):
     step: str | None
     """None where the columns are steps."""
-    kind: Literal["op", "status", "parameter", "metric"]
+    kind: Literal["op", "status", "parameter", "input", "metric"]
     name: str
     values: list[Any]
 
     def cells(self) -> list[str]:
-        label = f"metric {self.name}" if self.kind == "metric" else self.name
-        show = cell if self.kind == "metric" else show_value
+        label = f"{self.kind} {self.name}" if self.kind in ("input", "metric") else self.name
+        show = (
+            cell if self.kind == "metric" else short_digest if self.kind == "input" else show_value
+        )
         return [f"{self.step}: {label}" if self.step else label, *map(show, self.values)]
 
 
@@ -77,10 +79,13 @@ def _rows(step_id: str | None, steps: Sequence[StepResult | None]) -> Iterator[R
     present = [step for step in steps if step]
     if differ(ops := [step.op if step else None for step in steps]):
         yield Row(step_id, "op", "op", ops)
-    if differ(["ran" if step.succeeded else step.status for step in present]):
-        yield Row(step_id, "status", "status", [step.status if step else None for step in steps])
+    if differ(["ran" if step.succeeded else step.label for step in present]):
+        statuses = [step and (step.label if step.interrupted else step.status) for step in steps]
+        yield Row(step_id, "status", "status", statuses)
     for name, values in _differing([step.params if step else {} for step in steps]):
         yield Row(step_id, "parameter", name, values)
+    for name, values in _differing([step.inputs if step else {} for step in steps]):
+        yield Row(step_id, "input", name, values)
     for name, values in _differing([step.metrics if step else {} for step in steps]):
         yield Row(step_id, "metric", name, values)
 

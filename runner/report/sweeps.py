@@ -80,7 +80,7 @@ def _unranked(name: str, family: list[StepView]) -> Sweep | None:
     if not metrics and not curves:
         return None
     rows = [
-        Row(each.id, _cells(each, [], metrics), note="" if each.succeeded else each.status)
+        Row(each.id, _cells(each, [], metrics), note="" if each.succeeded else each.label)
         for each in (step.result for step in family[:MAX_ROWS])
     ]
     caption = f"In the order of the matrix.{_cut_note(family)}"

@@ -9,6 +9,7 @@ from voxrecipe.runner.contract.sections import Audio, Image, Section, Table
 from voxrecipe.runner.engine import records
 from voxrecipe.runner.engine.layout import StepFolder
 from voxrecipe.runner.engine.records import StepRecord, StepResult
+from voxrecipe.runner.engine.staleness import FIRST_RUN
 
 MAX_ROWS = 200
 MAX_MEDIA_BYTES = 4_000_000
@@ -29,8 +30,14 @@ class StepView:
 
     @property
     def why(self) -> str:
+        if self.result.restored_from == "cache":
+            return "the shared cache had this result"
+        if self.result.restored_from == "retired":
+            return "an earlier run had made this result"
         if self.result.status == "cached" and self.record:
-            return f"unchanged since it last ran ({'; '.join(self.record.reasons)})"
+            if reasons := [each for each in self.record.reasons if each != FIRST_RUN]:
+                return f"up to date (its last change: {'; '.join(reasons)})"
+            return "up to date"
         return "; ".join(self.result.reasons)
 
 
@@ -54,7 +61,7 @@ def view_of(result: StepResult, folder: StepFolder) -> StepView:
 def _load_sections(path: Path) -> list[Section]:
     try:
         return msgspec.msgpack.decode(path.read_bytes(), type=list[Section])
-    except (FileNotFoundError, msgspec.DecodeError):
+    except (FileNotFoundError, UnicodeError, msgspec.DecodeError):
         return []
 
 

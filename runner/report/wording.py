@@ -1,5 +1,6 @@
 """Numbers as a person reads them."""
 
+import re
 from collections.abc import Sequence
 
 from voxrecipe.runner.contract.sections import Cell
@@ -32,3 +33,7 @@ def cell(value: Cell) -> str:
 
 def differ(values: Sequence[object]) -> bool:
     return any(value != values[0] for value in values[1:])
+
+
+def short_digest(value: object) -> str:
+    return re.sub(r"^\w+:|(?<=[0-9a-f]{12})[0-9a-f]{20,}$", "", str(value or "unset"))

@@ -7,6 +7,7 @@ from voxrecipe.runner.engine.layout import OutFolder
 from voxrecipe.runner.engine.records import RunResult
 from voxrecipe.runner.engine.staleness import show_value
 from voxrecipe.runner.report.chart_cache import ChartCache
+from voxrecipe.runner.report.freshness import mark_fresh
 from voxrecipe.runner.report.graph import lay_out
 from voxrecipe.runner.report.plain import headline
 from voxrecipe.runner.report.sweeps import sweeps_of
@@ -34,6 +35,7 @@ def write_reports(out: OutFolder, run: RunResult) -> None:
         with replacing(path) as partial:
             partial.write_text(render(path.name, **values), encoding="utf-8")
     charts.save()
+    mark_fresh(out)
 
 
 def _first_line(text: str) -> str:

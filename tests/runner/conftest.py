@@ -12,6 +12,10 @@ upper = tests.runner.toy_ops:UPPER
 join = tests.runner.toy_ops:JOIN
 fit = tests.runner.toy_ops:FIT
 grade = tests.runner.toy_ops:GRADE
+index = tests.runner.toy_ops:INDEX
+lookup = tests.runner.toy_ops:LOOKUP
+spill = tests.runner.toy_ops:SPILL
+snapshots = tests.runner.toy_training:OP
 broken = no_such_package:OP
 """
 

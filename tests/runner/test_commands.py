@@ -85,6 +85,19 @@ def test_a_path_that_the_locale_cannot_spell_is_explained(project, name, corpus)
     assert "caf" in stderr and "Set PYTHONUTF8=1" in stderr
 
 
+@pytest.mark.slow
+def test_text_is_utf8_in_an_ascii_locale(project):
+    project.write(step("train", "fit", family="${env.WORD}") | {"matrix": {"n": [1, 2]}})
+    project.recipe.rename(project.folder / "café.yaml")
+    project.recipe.write_text("version: 1\nname: test\nextends: café.yaml", "utf-8")
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "WORD": "é"}
+    args = ("run", project.recipe, "--json", "--set", "train-2.family=ü")
+    steps = project.call(*args, env=env).steps
+    assert [each["params"]["family"] for each in steps.values()] == ["é", "ü"]
+    assert "✅" in project.call("report", project.out, "--markdown", env=env).stdout
+    assert "Set PYTHONUTF8=1" in project.call(*args, "--out", "é", env=env, expect=2).stderr
+
+
 def heavy_imports(project, *args):
     process = project.spawn(*args, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     _, stderr = process.communicate()

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -121,6 +122,10 @@ def test_finished_clips_survive_a_signal(project, texts, sent):
         assert process.returncode == 130
         assert "Traceback" not in stderr
         assert [each["status"] for each in json.loads(stdout)["steps"]] == ["failed", "skipped"]
+        assert json.loads(stdout)["steps"][0]["interrupted"]
+        for shown in (stderr, *(path.read_text() for path in project.out.glob("*.md"))):
+            assert "interrupted" in shown and "failed" not in shown
+        assert 'badge failed"' not in (project.out / "report.html").read_text()
     assert 0 < project.run().steps["audio"]["metrics"]["reused"] < 400
 
 
@@ -177,6 +182,10 @@ def test_second_run_on_one_folder_is_refused(project, texts):
     project.cli("clean", project.recipe, expect=2)
     project.cli("report", project.out)
     assert "<title>test: running</title>" in (project.out / "report.html").read_text()
+    shutil.copytree(project.out, project.folder / "copy")
+    copied = project.run("--out", "copy")
+    assert f"was copied from {project.out} in the middle of a run" in copied.stderr
+    assert [each["status"] for each in copied.json["steps"]] == ["cached", "ran"]
     (cafe / "guest").touch()
     first.communicate()
     assert first.returncode == 0
@@ -245,3 +254,49 @@ def test_odd_files_in_an_input(project, texts):
     assert project.run().steps["audio"]["status"] == "cached"
     (texts / os.fsdecode(b"caf\xe9.csv")).write_text("new")
     assert project.run().steps["audio"]["reasons"] == ["caf\\udce9.csv changed"]
+
+
+def test_a_copy_without_its_hidden_folders(project, texts):
+    project.run()
+    shutil.copytree(project.out, project.folder / "bare", ignore=shutil.ignore_patterns(".*"))
+    before = contents(project.folder / "bare")
+    assert "copied without its hidden folders" in project.run("--out", "bare", expect=2).stderr
+    assert contents(project.folder / "bare") == before
+    subprocess.run("mkdir top && cp -r runs/test/* top", shell=True, cwd=project.folder, check=True)
+    assert {each["status"] for each in project.run("--out", "top").json["steps"]} == {"cached"}
+
+
+def run_within(project, most_bytes, *args):
+    """A process of its own, since the limit would also stop pytest's files."""
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))  # noqa: E731
+    return project.call("run", project.recipe, *args, expect=1, preexec_fn=limit)
+
+
+@pytest.mark.slow
+def test_an_ops_failed_write_names_the_file_and_the_cause(project):
+    (project.folder / "big").write_bytes(bytes(1 << 20))
+    ways = ["pathlib", "copy", "replacing", "numpy", "its own words"]
+    project.write(step("s", "spill", way="${matrix.way}", source="big") | {"matrix": {"way": ways}})
+    errors = {
+        id: each["error"] for id, each in run_within(project, 1 << 17, "--json").steps.items()
+    }
+    assert len(errors) == len(ways)
+    for id, error in errors.items():
+        assert error.startswith(f"{project.out}/{id}/.voxrecipe/staging/big.bin: File too large")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("most_bytes", "file"), [(10, "running.json"), (900, "run.json"), (4000, "items.sqlite")]
+)
+def test_the_runners_failed_write_names_the_file_and_the_cause(project, texts, most_bytes, file):
+    assert f"/{file}: File too large" in run_within(project, most_bytes).stderr
+    project.run()
+
+
+@pytest.mark.slow
+def test_a_failed_write_of_the_result_is_named(project):
+    with open("/dev/full", "w") as full:
+        stderr = project.call("init", stdout=full, expect=1).stderr
+    assert stderr.startswith("standard output: the disk is full")
+    assert "Exception" not in stderr

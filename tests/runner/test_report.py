@@ -1,6 +1,7 @@
 import math
 import re
 import shutil
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
@@ -73,7 +74,8 @@ def test_cached_run_leaves_the_report_and_report_rebuilds_it(project, texts):
     assert report.stat().st_mtime_ns == written
     report.unlink()
     project.cli("report", project.out)
-    assert "unchanged since it last ran (no earlier result)" in report.read_text()
+    assert "up to date" in report.read_text()
+    assert "no earlier result" not in report.read_text()
     assert "<td>THREE" in report.read_text()
 
 
@@ -164,3 +166,26 @@ def test_missed_bound_reaches_the_job_summary_with_its_metrics(project):
     assert unfolded.startswith("An earlier command's.\n## ` test ` failed\n")
     assert "- ❌ ` error 0.25 is above 0.1 `" in unfolded
     assert "| ` trials ` | ` 4321 ` |" in unfolded
+
+
+@pytest.mark.parametrize("name", ["report.html", "summary.md"])
+def test_a_missing_or_damaged_report_is_rebuilt(project, texts, name):
+    project.run()
+    project.run("--set", "train.title=Second")
+    path = project.out / name
+    for damage in (path.unlink, lambda: path.write_text(path.read_text()[:50])):
+        damage()
+        project.run("--set", "train.title=Second")
+        assert "titled Second" in path.read_text()
+    assert "title" in project.cli("diff", project.out).stdout
+
+
+@pytest.mark.parametrize("last", ["engine.history.remember", "report.writing.write_reports"])
+def test_a_run_cut_off_behind_its_last_step_is_reported_by_the_next(project, texts, last):
+    project.run()
+    with mock.patch(f"voxrecipe.runner.{last}", side_effect=KeyboardInterrupt):
+        project.run("--set", "train.title=Second", expect=130)
+    assert project.run("--set", "train.title=Second").steps["train"]["status"] == "cached"
+    for name in ("report.html", "summary.md"):
+        assert "titled Second" in (project.out / name).read_text()
+    assert 'title "" -> Second' in project.cli("diff", project.out).stdout

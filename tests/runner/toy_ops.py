@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import time
 from pathlib import Path
 from typing import Annotated, Literal
@@ -128,16 +129,22 @@ MODEL = api.Kind("model")
 class FitParams(api.Params, kw_only=True, frozen=True):
     lr: Annotated[float, api.param("2 is best. 100 gives NaN, and more fails.")] = 1.0
     family: Annotated[str, api.param("The variant of the model.")] = "small"
+    seed: Annotated[int | None, api.param("If null, 7.")] = None
 
 
 def fit(params, step):
     loss = math.nan if params.lr == 100 else 1 + abs(params.lr - 2)
     curve = [(float(x), loss * (1 + 4 / x)) for x in range(1, 11)]
     step.show(api.Series(title="Loss", x_label="step", y_label="loss", lines={"loss": curve}))
+    if params.family == "resumable":
+        if (state := step.work / "state").exists():
+            step.retire(state)
+        state.write_text(f"{params.lr:g}".ljust(5000))
     if params.lr > 100:
         raise api.UserError("it diverged")
     step.output("model", "model/weights.txt").write_text(f"{params.lr:g}")
-    return api.Outcome({"loss": loss, "bytes": int(params.lr * 10), "steps": 10})
+    metrics = {"loss": loss, "bytes": int(params.lr * 10), "steps": 10}
+    return api.Outcome(metrics, chosen={"seed": 7})
 
 
 class GradeParams(api.Params, kw_only=True, frozen=True):
@@ -173,3 +180,65 @@ GRADE = api.Op(
     reads=lambda params: [params.model],
     variant=refuse_huge,
 )
+
+
+class IndexParams(api.Params, kw_only=True, frozen=True):
+    data: Annotated[str, api.source("What `upper` made.", TEXTS, path_matters=True)]
+    filename: Annotated[str, api.param("Its suffix says whether it is JSON.")] = "index.json"
+
+
+def index(params, step):
+    """Like `tokenize`: its output names, by absolute path, files in its work folder."""
+    kept = step.work / "cache" / "all.txt"
+    kept.parent.mkdir(exist_ok=True)
+    kept.write_text(" ".join(read_texts(params.data).values()))
+    step.track([str(kept)])
+    step.output("index", params.filename).write_text(json.dumps([str(kept), params.data]))
+    return api.Outcome(summary=f"kept in {kept}")
+
+
+class LookupParams(api.Params, kw_only=True, frozen=True):
+    index: Annotated[str, api.source("What `index` made.", BOOK)]
+    ending: Annotated[str, api.param("Appended.")] = ""
+
+
+def lookup(params, step):
+    kept, data = json.loads(Path(params.index).read_text())
+    assert read_texts(data)
+    step.output("book").write_text(Path(kept).read_text() + params.ending)
+    return api.Outcome()
+
+
+INDEX = api.Op("Index.", IndexParams, {"index": api.Output(BOOK, "index.json", "Paths.")}, index)
+LOOKUP = api.Op("Look up.", LookupParams, {"book": api.Output(BOOK, "book.txt", "All.")}, lookup)
+
+
+class SpillParams(api.Params, kw_only=True, frozen=True):
+    way: Annotated[str, api.param("How it writes a megabyte.")]
+    source: Annotated[str, api.source("A file of that size.")]
+
+
+def spill(params, step):
+    target, data = step.output("big"), Path(params.source).read_bytes()
+    if params.way == "pathlib":
+        target.write_bytes(data)
+    elif params.way == "copy":
+        shutil.copyfile(params.source, target)
+    elif params.way == "replacing":
+        with api.replacing(target) as partial:
+            partial.write_bytes(data)
+    elif params.way == "numpy":
+        import numpy
+
+        numpy.frombuffer(data).tofile(target)
+    else:
+        try:
+            target.write_bytes(data)
+        except OSError:
+            data = None
+        if data is None:
+            raise RuntimeError("unexpected pos 64 vs 0")
+    return api.Outcome()
+
+
+SPILL = api.Op("Spill.", SpillParams, {"big": api.Output(BOOK, "big.bin", "A copy.")}, spill)
