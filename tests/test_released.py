@@ -102,6 +102,9 @@ def test_a_released_run_is_cached_resumes_and_verifies(project, released_python)
     ]
     for id in ("encoder", "tune", "voice", "lm"):
         assert (resumed[id]["metrics"]["resumed_from"], resumed[id]["metrics"]["steps"]) == (2, 3)
+    back = project.run("--locked").steps
+    assert {each["status"] for each in back.values()} == {"cached"}
+    assert {back[id]["restored_from"] for id in ("encoder", "voice", "lm")} == {"retired"}
 
     shutil.copy(corpus / "uz-male" / "16.flac", corpus / "uz-female")
     metrics = project.run("--until=tokens").steps["tokens"]["metrics"]

@@ -31,9 +31,8 @@ def run(args: Namespace, console: Console) -> int:
         with claimed(out.claim, console):
             usage = find_usage(plan)
             for step in usage:
-                console.say(
-                    f"{step.step} holds {size(step.outputs)} of outputs and {size(step.work)} of work"
-                )
+                held = f"{size(step.outputs)} of outputs and {size(step.work)} of work"
+                console.say(f"{step.step} holds {held}")
             work = [each for step in usage for each in step.resume_state]
             for leftover in [*find_leftovers(plan), *(work if args.work else ())]:
                 print(printable(f"{leftover.path}: {leftover.what}, {size(leftover.size)}"))

@@ -50,8 +50,11 @@ def _within(was: StepResult, now: StepResult) -> list[Difference]:
 
     # A step that was skipped, or that the first release ran, has no record of its inputs.
     has_inputs = was.inputs and now.inputs
+    inputs = [was.inputs, now.inputs]
+    if not (was.succeeded and now.succeeded):  # Only a success records a hub model's commit.
+        inputs = [{name: each[name].partition("@")[0] for name in each} for each in inputs]
     return [
         *differing("parameter", was.params, now.params),
-        *(differing("input", was.inputs, now.inputs) if has_inputs else ()),
+        *(differing("input", *inputs) if has_inputs else ()),
         *differing("metric", was.metrics, now.metrics),
     ]

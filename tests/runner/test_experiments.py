@@ -132,8 +132,18 @@ def test_diff_says_that_an_input_changed(project, texts):
     assert "audio: input input" in project.cli("diff", "before", "before", project.out).stdout
 
 
-def sweep(project, **more):
-    train = step("train", "fit", lr="${matrix.lr}", **more) | {"matrix": {"lr": [0.03, 2]}}
+def test_diff_names_another_commit_of_a_hub_model(project, texts):
+    hub, path = ("--set", "train.base=owner/name"), project.recipe.with_suffix(".lock")
+    project.run(*hub)
+    path.write_text(path.read_text().replace("latest", "abc123"))
+    project.run(*hub, "--locked")
+    assert "(owner/name@latest -> owner/name@abc123)" in project.cli("diff", project.out).stdout
+    project.run(*hub, "--set", "train.mood=cross", expect=1)
+    assert "base" not in project.cli("diff", project.out).stdout
+
+
+def sweep(project):
+    train = step("train", "fit", lr="${matrix.lr}") | {"matrix": {"lr": [0.03, 2]}}
     project.write(train, step("score", "grade", model="${steps.train.model}"))
 
 
