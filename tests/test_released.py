@@ -4,7 +4,7 @@ import ast
 import re
 import shutil
 import subprocess
-import sysconfig
+import sys
 import venv
 from pathlib import Path
 
@@ -43,7 +43,8 @@ def released_python(source):
     (source / "__init__.py").touch()
     venv.create(source.parent / "venv", symlinks=True)
     (site,) = source.parent.glob("venv/lib/*/site-packages")
-    (site / "release.pth").write_text(f"{source.parent}\n{sysconfig.get_path('purelib')}\n")
+    libraries = [path for path in sys.path if path.endswith("site-packages")]
+    (site / "release.pth").write_text("\n".join([str(source.parent), *libraries]))
     python = source.parent / "venv" / "bin" / "python"
     where = "import voxrecipe.ops.models.ecapa as module; print(module.__file__)"
     assert subprocess.check_output([python, "-c", where], text=True).startswith(str(source))

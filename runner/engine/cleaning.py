@@ -112,12 +112,14 @@ def _output(slot: OutputSlot) -> Leftover:
 
 
 def _whole(path: Path, what: str) -> Iterator[Leftover]:
-    if names := all_files(path):
-        yield Leftover(path, what, _size(path, names), partial(remove, path))
+    if all_files(path):
+        yield Leftover(path, what, _whole_size(path), partial(remove, path))
 
 
 def _whole_size(path: Path) -> int:
-    return _size(path, all_files(path))
+    """Without hard links, such as a download's to its output, whose deletion frees nothing."""
+    found = ((path / name).lstat() for name in all_files(path))
+    return sum(status.st_size for status in found if status.st_nlink == 1)
 
 
 def _size(root: Path, names: list[str]) -> int:

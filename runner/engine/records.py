@@ -111,6 +111,8 @@ class StepResult(msgspec.Struct, kw_only=True):
     """Of a `choose` step."""
     inputs: dict[str, str] = {}
     """A digest, or a hub id and its commit, by parameter."""
+    defaults: list[str] = []
+    """The parameters that were left null. `params` has the values that were used."""
     interrupted: bool = False
     """A signal stopped it. Its status is `failed`, as released programs expect."""
     restored_from: Origin | None = None

@@ -23,7 +23,7 @@ from voxrecipe.runner.engine.restoring import Restorer
 from voxrecipe.runner.engine.running_step import RunningStep
 from voxrecipe.runner.engine.scheduler import schedule, stop_on_signals
 from voxrecipe.runner.engine.shared_cache import SharedCache
-from voxrecipe.runner.engine.staleness import Verdict, changes, examine
+from voxrecipe.runner.engine.staleness import FIRST_RUN, Verdict, changes, examine
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.choice import Choice
 from voxrecipe.runner.recipe.plan import Plan
@@ -178,7 +178,8 @@ class Run:
             return True
         self._save_progress()
         record, outputs = restorer.publish(origin, found)
-        self._console.say(f"{step.id}: took the result from {source} ({'; '.join(result.reasons)})")
+        why = "" if result.reasons == [FIRST_RUN] else f" ({'; '.join(result.reasons)})"
+        self._console.say(f"{step.id}: took the result from {source}{why}")
         result.status, result.restored_from = "cached", origin
         self._accept(step, inputs, record, outputs)
         return True
@@ -229,10 +230,10 @@ class Run:
         result, folder = self._results[step.id], self._out.step(step.id).path
         filenames = records.filenames(step.op, record)
         result.outputs = {name: str(folder / filename) for name, filename in filenames.items()}
+        left_null = [name for name, value in result.params.items() if value is None]
         used = record.fingerprint.params | record.chosen
-        result.params |= {
-            name: used.get(name) for name, value in result.params.items() if value is None
-        }
+        result.params |= {name: used.get(name) for name in left_null}
+        result.defaults = [name for name in left_null if name in record.chosen]
         for name, value in result.inputs.items():
             if commit := record.revisions.get(value.removeprefix("hub:")):
                 result.inputs[name] = f"{value}@{commit}"

@@ -1,12 +1,13 @@
 """What differs between two runs."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
 
 from voxrecipe.runner.engine.records import RunResult, StepResult
 from voxrecipe.runner.engine.staleness import change
-from voxrecipe.runner.report.wording import cell, short_digest
+from voxrecipe.runner.report.wording import cell, differ, short_digest
 
 
 class Difference(msgspec.Struct):
@@ -41,6 +42,12 @@ def compare(before: RunResult, after: RunResult) -> list[Difference]:
     return differences
 
 
+def parameter_differs(name: str, steps: Sequence[StepResult]) -> bool:
+    """Only a success records the value used for null, and that alone is no difference."""
+    written = [None if name in step.defaults else step.params.get(name) for step in steps]
+    return differ(written) or differ([step.params[name] for step in steps if name in step.defaults])
+
+
 def _within(was: StepResult, now: StepResult) -> list[Difference]:
     def differing(
         kind: Literal["parameter", "input", "metric"], old: dict[str, Any], new: dict[str, Any]
@@ -48,13 +55,14 @@ def _within(was: StepResult, now: StepResult) -> list[Difference]:
         names = [name for name in {**new, **old} if old.get(name) != new.get(name)]
         return [Difference(now.id, kind, name, old.get(name), new.get(name)) for name in names]
 
+    parameters = differing("parameter", was.params, now.params)
     # A step that was skipped, or that the first release ran, has no record of its inputs.
     has_inputs = was.inputs and now.inputs
     inputs = [was.inputs, now.inputs]
     if not (was.succeeded and now.succeeded):  # Only a success records a hub model's commit.
         inputs = [{name: each[name].partition("@")[0] for name in each} for each in inputs]
     return [
-        *differing("parameter", was.params, now.params),
+        *(each for each in parameters if parameter_differs(each.name, [was, now])),
         *(differing("input", *inputs) if has_inputs else ()),
         *differing("metric", was.metrics, now.metrics),
     ]

@@ -11,7 +11,7 @@ from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.engine import history
 from voxrecipe.runner.engine.records import RunResult, StepResult
 from voxrecipe.runner.engine.staleness import show_value
-from voxrecipe.runner.report.comparison import Difference, compare
+from voxrecipe.runner.report.comparison import Difference, compare, parameter_differs
 from voxrecipe.runner.report.wording import cell, differ, short_digest
 
 
@@ -83,7 +83,8 @@ def _rows(step_id: str | None, steps: Sequence[StepResult | None]) -> Iterator[R
         statuses = [step and (step.label if step.interrupted else step.status) for step in steps]
         yield Row(step_id, "status", "status", statuses)
     for name, values in _differing([step.params if step else {} for step in steps]):
-        yield Row(step_id, "parameter", name, values)
+        if parameter_differs(name, present):
+            yield Row(step_id, "parameter", name, values)
     for name, values in _differing([step.inputs if step else {} for step in steps]):
         yield Row(step_id, "input", name, values)
     for name, values in _differing([step.metrics if step else {} for step in steps]):

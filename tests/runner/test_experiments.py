@@ -196,6 +196,7 @@ def test_clean_offers_the_work_of_finished_steps_only(project, texts):
     )
     project.run()
     project.run("--set", "broken.lr=500", expect=1)
+    (project.out / "done" / "work" / "link").hardlink_to(project.recipe)
     offer = project.cli("clean", project.recipe)
     assert "done holds 1 B of outputs and 5 kB of work" in offer.stderr
     assert "--work would free that 5 kB" in offer.stdout
