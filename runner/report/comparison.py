@@ -1,22 +1,26 @@
 """What differs between two runs."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
 
 from voxrecipe.runner.engine.records import RunResult, StepResult
 from voxrecipe.runner.engine.staleness import change
-from voxrecipe.runner.report.wording import cell
+from voxrecipe.runner.report.wording import cell, differ, short_digest
 
 
 class Difference(msgspec.Struct):
     step: str
-    kind: Literal["op", "parameter", "metric"]
+    kind: Literal["op", "parameter", "input", "metric"]
     name: str
     before: Any
     after: Any
 
     def __str__(self) -> str:
+        if self.kind == "input":
+            digests = f"{short_digest(self.before)} -> {short_digest(self.after)}"
+            return f"{self.step}: the content of {self.name} changed ({digests})"
         if self.kind != "metric":
             return f"{self.step}: {change(self.name, self.before, self.after)}"
         line = f"{self.step}: metric {self.name} {cell(self.before)} -> {cell(self.after)}"
@@ -38,13 +42,27 @@ def compare(before: RunResult, after: RunResult) -> list[Difference]:
     return differences
 
 
+def parameter_differs(name: str, steps: Sequence[StepResult]) -> bool:
+    """Only a success records the value used for null, and that alone is no difference."""
+    written = [None if name in step.defaults else step.params.get(name) for step in steps]
+    return differ(written) or differ([step.params[name] for step in steps if name in step.defaults])
+
+
 def _within(was: StepResult, now: StepResult) -> list[Difference]:
     def differing(
-        kind: Literal["parameter", "metric"], old: dict[str, Any], new: dict[str, Any]
+        kind: Literal["parameter", "input", "metric"], old: dict[str, Any], new: dict[str, Any]
     ) -> list[Difference]:
         names = [name for name in {**new, **old} if old.get(name) != new.get(name)]
         return [Difference(now.id, kind, name, old.get(name), new.get(name)) for name in names]
 
-    return differing("parameter", was.params, now.params) + differing(
-        "metric", was.metrics, now.metrics
-    )
+    parameters = differing("parameter", was.params, now.params)
+    # A step that was skipped, or that the first release ran, has no record of its inputs.
+    has_inputs = was.inputs and now.inputs
+    inputs = [was.inputs, now.inputs]
+    if not (was.succeeded and now.succeeded):  # Only a success records a hub model's commit.
+        inputs = [{name: each[name].partition("@")[0] for name in each} for each in inputs]
+    return [
+        *(each for each in parameters if parameter_differs(each.name, [was, now])),
+        *(differing("input", *inputs) if has_inputs else ()),
+        *differing("metric", was.metrics, now.metrics),
+    ]
