@@ -22,6 +22,12 @@ _ENCODER = msgspec.json.Encoder()
 class MetricsLog:
     """Every rank keeps the rows, and only one that `writes` touches the files."""
 
+    # Since the last row.
+    _sums: Tensor
+    _steps: int
+    _seconds: float
+    _waited: float
+
     def __init__(self, run: RunFolder, ranks: Ranks, rows: list[Row], step: int) -> None:
         """Start from the `rows` of a snapshot at `step`, dropping what was logged after it."""
         self.rows, self._run, self._ranks = rows, run, ranks

@@ -41,7 +41,7 @@ class OnnxTuningTask(VitsTask):
         config, generated = self.vits.config, generate(self.vits, batch, with_durations=False)
         with torch.autocast(self.device.type, enabled=False):
             made, real = generated.made.float(), generated.real
-            mel = functional.l1_loss(*(mel_of(each, config.audio) for each in (made, real)))
+            mel = functional.l1_loss(mel_of(made, config.audio), mel_of(real, config.audio))
             hop = config.audio.hop_length
             pitch = (_periodicity(made, hop) - _periodicity(real, hop)).square().mean(dim=(1, 2))
             terms = {

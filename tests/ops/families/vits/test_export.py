@@ -100,7 +100,7 @@ def test_the_file_is_named_as_the_step_runs_and_stays_cached(project):
     assert again["onnx"]["reasons"] == ["output model has lost 1 of its files"]
     assert (file.read_bytes(), again["check"]["status"]) == (content, "cached")
     assert project.run("--set=onnx.dtype=f16").steps["onnx"]["status"] == "ran"
-    assert project.run().steps["onnx"]["status"] == "ran"
+    assert project.run().steps["onnx"]["restored_from"] == "retired"
 
     renamed = Path(project.run("--set=onnx.name=other").steps["onnx"]["outputs"]["model"])
     assert [each.name for each in file.parent.glob("*.onnx")] == [renamed.name] == ["other.onnx"]
