@@ -11,6 +11,7 @@ from typing import Literal
 
 import msgspec
 
+from voxrecipe.ops import devices
 from voxrecipe.ops.families import FAMILIES
 from voxrecipe.runner.api import Command, Console, available_cores, missing_extra, printable
 
@@ -25,14 +26,7 @@ _EXTRAS = {
 """For each extra, its package and the module that must import."""
 
 _PROBE_SECONDS = 300
-_DEVICE_PROBE = """
-import torch
-print(torch.version.cuda or "")
-for index in range(torch.cuda.device_count()):
-    gpu = torch.cuda.get_device_properties(index)
-    torch.ones(1, device=index).sum().item()
-    print(f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB, capability {gpu.major}.{gpu.minor}")
-"""
+_TORCH_PROBE = "import torch; print(torch.version.cuda or ''); print(torch.cuda.device_count())"
 
 
 class Diagnosis(msgspec.Struct):
@@ -82,13 +76,17 @@ def _libraries() -> Iterator[Diagnosis]:
 def _devices() -> Iterator[Diagnosis]:
     yield Diagnosis("cpu", "ok", f"{available_cores()} cores, {platform.machine()}")
     try:
-        cuda, *gpus = _probe(_DEVICE_PROBE)
+        *_, cuda, seen = _probe(_TORCH_PROBE)
     except _ProbeError as error:
         advice = "Install the build of torch that suits this machine: https://pytorch.org"
         yield Diagnosis("devices", "fail", f"torch does not run: {error}", advice)
         return
-    for index, gpu in enumerate(gpus):
-        yield Diagnosis(f"cuda:{index}", "ok", gpu)
+    gpus = devices.probe_gpus(range(int(seen)))
+    for gpu in gpus:
+        if gpu.fault:
+            yield Diagnosis(gpu.device, "fail", gpu.problem, devices.ADVICE)
+        else:
+            yield Diagnosis(gpu.device, "ok", gpu.description)
     if gpus:
         return
     if not shutil.which("nvidia-smi"):

@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from voxrecipe.ops.checkpoint import read_foreign_config, read_json
 from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.corpus.text import TextRules, normalise
+from voxrecipe.ops.devices import best_device
 from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.torch_settings import exact_float32
 from voxrecipe.runner.api import Step, UserError, did_you_mean, first_few, list_files
 
 SAMPLE_RATE = 16000
@@ -79,7 +81,7 @@ def _whisper_languages(folder: Path) -> list[str]:
 
 
 class Recognizer:
-    """It runs on a GPU if there is one. With no `language`, Whisper guesses it for each clip."""
+    """It runs on a GPU if one works. With no `language`, Whisper guesses it for each clip."""
 
     def __init__(self, name: str, language: str | None, step: Step | None = None) -> None:
         import torch
@@ -107,7 +109,7 @@ class Recognizer:
         except Exception as error:  # Each architecture and weights format fails in its own way.
             cause = str(error).strip().partition("\n")[0]
             raise UserError(f"{name}: cannot be loaded as a recognizer: {cause}") from error
-        self._model.to("cuda" if torch.cuda.is_available() else "cpu")
+        self._model.to(best_device(step))
 
     def transcribe(self, clips: Sequence[NDArray[np.float32]]) -> Iterator[str]:
         """The text of each clip, which is mono at `SAMPLE_RATE`."""
@@ -131,7 +133,7 @@ class Recognizer:
         inputs = self._processor.feature_extractor(
             padded, sampling_rate=SAMPLE_RATE, return_tensors="pt"
         )
-        with torch.inference_mode():
+        with torch.inference_mode(), exact_float32:
             logits = self._model(**inputs.to(self._model.device)).logits[0]
         return logits.float().cpu().numpy(), len(padded) / len(logits)
 
@@ -144,7 +146,7 @@ class Recognizer:
         inputs = self._processor.feature_extractor(
             batch, sampling_rate=SAMPLE_RATE, return_tensors="pt", **(whole if is_long else {})
         ).to(self._model.device)
-        with torch.inference_mode():
+        with torch.inference_mode(), exact_float32:
             if not self._is_whisper:
                 return self._model(**inputs).logits.argmax(dim=-1)
             most = 10 + round(_MOST_TOKENS_A_SECOND * min(seconds, _WINDOW_SECONDS))

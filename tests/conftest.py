@@ -5,9 +5,19 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT, Project
+from voxrecipe.ops.devices import choose_gpus
 
 # Tests and their ranks share cores, where threads that spin as they wait slow a step fiftyfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a GPU that this torch can run on")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not choose_gpus("auto", warn=print):
+        pytest.skip("no GPU that this torch can run on")
 
 
 def _program(name):

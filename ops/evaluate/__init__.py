@@ -23,9 +23,11 @@ def _reads(params: EvaluateParams) -> Iterable[str]:
 
 
 def _run(params: EvaluateParams, step: Step) -> Outcome:
+    from voxrecipe.ops.devices import freeing_gpu_memory
     from voxrecipe.ops.evaluate.work import evaluate
 
-    verdict = evaluate(params, step, step)
+    with freeing_gpu_memory():
+        verdict = evaluate(params, step, step)
     scores = verdict.scores
     step.show(*verdict.sections)
     step.output("report").write_bytes(verdict.to_json())

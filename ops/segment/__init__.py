@@ -22,9 +22,11 @@ def _reads(params: SegmentParams) -> list[str]:
 
 
 def _run(params: SegmentParams, step: Step) -> Outcome:
+    from voxrecipe.ops.devices import freeing_gpu_memory
     from voxrecipe.ops.segment.work import segment
 
-    return segment(params, step)
+    with freeing_gpu_memory():
+        return segment(params, step)
 
 
 OP = Op(

@@ -6,9 +6,11 @@ from voxrecipe.runner.api import Op, Outcome, Output, Step
 
 
 def _run(params: TranscribeParams, step: Step) -> Outcome:
+    from voxrecipe.ops.devices import freeing_gpu_memory
     from voxrecipe.ops.transcribe.work import transcribe
 
-    return transcribe(params, step)
+    with freeing_gpu_memory():
+        return transcribe(params, step)
 
 
 OP = Op(

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from voxrecipe.ops.corpus import Clip, audio
+from voxrecipe.ops.devices import best_device
 from voxrecipe.ops.families.speaker_encoder import scores
 from voxrecipe.ops.families.speaker_encoder.clips import read_start
 from voxrecipe.ops.families.speaker_encoder.exported import is_exported, load_exported
@@ -14,6 +15,7 @@ from voxrecipe.ops.families.speaker_encoder.scores import Floats, Trials
 from voxrecipe.ops.families.speaker_encoder.trial_lists import read_trials, require_both_classes
 from voxrecipe.ops.hub import locate_model
 from voxrecipe.ops.scoring import Embedder, Scores, ScoringJob
+from voxrecipe.ops.torch_settings import exact_float32
 from voxrecipe.ops.training.batches import prefetched
 from voxrecipe.runner.api import (
     Cell,
@@ -40,13 +42,14 @@ def load_embedder(model: str, step: Step | None) -> Embedder:
     from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
     from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 
-    weights, device = load_encoder(model, step), "cuda" if torch.cuda.is_available() else "cpu"
+    weights, device = load_encoder(model, step), best_device(step)
     network, front_end = weights.build().to(device), MelFrontEnd(weights.config).to(device)
 
     @torch.inference_mode()
     def embed(samples: Floats) -> tuple[Floats, Floats]:
-        mel = front_end(torch.from_numpy(samples).to(device))
-        return network(mel[None])[0].cpu().numpy(), mel.mean(dim=1).cpu().numpy()
+        with exact_float32:
+            mel = front_end(torch.from_numpy(samples).to(device))
+            return network(mel[None])[0].cpu().numpy(), mel.mean(dim=1).cpu().numpy()
 
     config = weights.config
     return Embedder(

@@ -8,11 +8,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from voxrecipe.ops.checkpoint import read_info
 from voxrecipe.ops.corpus.audio import Samples
+from voxrecipe.ops.devices import best_device
 from voxrecipe.ops.families.token_lm.generation import decoder_of, generate, text_ids
 from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, Vocabulary
 from voxrecipe.ops.families.token_lm.task import Pretrained
 from voxrecipe.ops.scoring import Speaker, SpeakerOptions
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
+from voxrecipe.ops.torch_settings import exact_float32
 from voxrecipe.runner.api import Console, Step, UserError
 
 _LEAST_SECONDS, _SECONDS_A_CHARACTER = 3, 0.2
@@ -35,7 +37,7 @@ def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -
     speech = msgspec.convert(info.extras["speech_tokenizer"], TokenizerInfo)
     codec, tokenizer = decoder_of(speech, step), pretrained.load(AutoTokenizer)
     model = pretrained.load(AutoModelForCausalLM, dtype=torch.float32)
-    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    model.to(best_device(console))
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**20
     vocabulary = Vocabulary(
         tokenizer, SequenceLayout(speech, speech.num_codebooks, limit, tokenizer.bos_token_id)
@@ -48,7 +50,8 @@ def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -
             raise UserError(f"the text has {len(ids)} tokens, and the model takes {limit} in all.")
         seconds = _LEAST_SECONDS + _SECONDS_A_CHARACTER * len(text)
         frames = min(room, math.ceil(seconds * speech.frame_rate))
-        codes = generate(model, vocabulary, ids, frames, options.seed)
+        with exact_float32:
+            codes = generate(model, vocabulary, ids, frames, options.seed)
         if codes.shape[1] == frames:
             seconds = frames / speech.frame_rate
             console.say(f"{text!r}: the model did not stop, and is cut at {seconds:.1f} s")
