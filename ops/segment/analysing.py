@@ -1,8 +1,9 @@
 """Has the models listen to each recording that has changed, in one pass over its audio."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple, cast
 
 from voxrecipe.ops import voice_activity
 from voxrecipe.ops.corpus import Clip, audio
@@ -142,9 +143,11 @@ def _analyse(
             yield block
 
     clip, script, cues = recording
-    blocks = audio.stream(clip.audio, SAMPLE_RATE)
     aligner = ScriptAligner(model, script, language) if model and script else None
-    activity = voice_activity.detect(counted(aligner.listen(blocks) if aligner else blocks))
+    blocks = cast(Generator[audio.Samples, None, None], audio.stream(clip.audio, SAMPLE_RATE))
+    # A traceback would keep the resampler to the end, where soxr reports it as a leak.
+    with closing(blocks):
+        activity = voice_activity.detect(counted(aligner.listen(blocks) if aligner else blocks))
     pauses = Pauses(activity, samples / SAMPLE_RATE)
     if aligner:
         return aligner.analyse(pauses)

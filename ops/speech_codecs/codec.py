@@ -1,8 +1,7 @@
-"""Load DAC, EnCodec or Mimi from transformers, and run it on a tile of audio at a time."""
+"""Load DAC, EnCodec or Mimi from transformers, and run it on tiles of a clip or batches of clips."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,14 @@ import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers.models.encodec.modeling_encodec import EncodecLSTM
+from transformers.models.encodec.modeling_encodec import EncodecConv1d, EncodecLSTM
 from transformers.models.mimi.modeling_mimi import MimiConv1d, MimiResnetBlock
 
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
+from voxrecipe.ops.speech_codecs.padding import clips_ending_at, pad_each_clip
 from voxrecipe.ops.speech_codecs.tiling import convolved, tiled, time_first
+from voxrecipe.ops.torch_settings import without_onednn
 from voxrecipe.runner.api import UserError, count
 
 _DECODED_SECONDS = 20
@@ -38,7 +39,30 @@ class Codec(ABC):
     def encode(self, blocks: Iterable[Samples]) -> Tensor:
         """Turn consecutive blocks of one mono clip into int64 `[codebooks, frames]`."""
         signal = (torch.from_numpy(block).to(self.model.device)[:, None] for block in blocks)
-        return torch.cat(list(self._encode(signal))).T.contiguous().cpu()
+        return _compact(torch.cat(list(self._encode(signal))).T.cpu())
+
+    @torch.inference_mode()
+    def encode_batch(self, clips: Sequence[Samples], rows: int, frames: int) -> list[Tensor]:
+        """What `encode` gives for each clip, from one pass over `rows` rows of `frames` frames.
+
+        `frames` must be at least `frames_in_batch` of each clip.
+        """
+        size = self.info.frame_size
+        batch = torch.zeros(rows, 1, frames * size)
+        ends = torch.full((rows,), frames * size)
+        for row, clip in enumerate(clips):
+            batch[row, 0, : len(clip)] = torch.from_numpy(clip)
+            ends[row] = self._end_of(len(clip))
+        with clips_ending_at(ends.to(self.model.device), frames * size):
+            codes = self._encode_batch(batch.to(self.model.device)).cpu()
+        return [_compact(codes[row, :, : -(-len(clip) // size)]) for row, clip in enumerate(clips)]
+
+    def frames_in_batch(self, samples: int) -> int | None:
+        """The frames that a clip needs in a batch, or None if it must be encoded alone."""
+        return -(-samples // self.info.frame_size)
+
+    def _end_of(self, samples: int) -> int:
+        return samples
 
     @torch.inference_mode()
     def decode(self, tokens: Tensor) -> Samples:
@@ -50,7 +74,8 @@ class Codec(ABC):
             context=round(_DECODING_CONTEXT_SECONDS * self.info.frame_rate),
             upsampling=self.info.frame_size,
         )
-        with _without_onednn():
+        # In torch 2.6, oneDNN can take minutes over one long transposed convolution.
+        with without_onednn:
             return torch.cat(list(pieces)).cpu().numpy()
 
     @abstractmethod
@@ -58,8 +83,17 @@ class Codec(ABC):
         """From blocks of `[samples, 1]` to blocks of `[frames, codebooks]`."""
 
     @abstractmethod
+    def _encode_batch(self, samples: Tensor) -> Any:
+        """From `[rows, 1, samples]` to `[rows, codebooks, frames]`."""
+
+    @abstractmethod
     def _decode(self, codes: Tensor) -> Any:
         """From `[1, codebooks, frames]` to a tensor of samples."""
+
+
+def _compact(tokens: Tensor) -> Tensor:
+    """`torch.save` writes a view's strides and its whole storage, so files would differ."""
+    return tokens.clone(memory_format=torch.contiguous_format)
 
 
 def load_codec(info: TokenizerInfo, folder: Path, device: str = "cpu") -> Codec:
@@ -82,25 +116,21 @@ def load_codec(info: TokenizerInfo, folder: Path, device: str = "cpu") -> Codec:
     return codecs[info.family](model, info)
 
 
-@contextmanager
-def _without_onednn() -> Iterator[None]:
-    """In torch 2.6 it can take minutes over one long transposed convolution."""
-    backend: Any = torch.backends.mkldnn
-    previous, backend.enabled = backend.enabled, False
-    try:
-        yield
-    finally:
-        backend.enabled = previous
-
-
 class Dac(Codec):
     """The Descript Audio Codec, which is convolutional throughout."""
 
+    def __init__(self, model: Any, info: TokenizerInfo) -> None:
+        super().__init__(model, info)
+        pad_each_clip(model.encoder, nn.Conv1d)
+
+    def _end_of(self, samples: int) -> int:
+        return samples + -samples % self.info.frame_size
+
     def _encode(self, signal: Iterator[Tensor]) -> Iterator[Tensor]:
         steps = _TILE_FRAMES * self.info.frame_size
-        return convolved(self.model.encoder, signal, steps, time_first(self._encode_tile))
+        return convolved(self.model.encoder, signal, steps, time_first(self._encode_batch))
 
-    def _encode_tile(self, samples: Tensor) -> Any:
+    def _encode_batch(self, samples: Tensor) -> Any:
         # DAC's feature extractor fills the last frame with zeros. The model alone would drop it.
         samples = functional.pad(samples, (0, -samples.shape[-1] % self.info.frame_size))
         return self.model.encode(samples, n_quantizers=self.info.num_codebooks).audio_codes
@@ -111,6 +141,19 @@ class Dac(Codec):
 
 class Encodec(Codec):
     """Tiled convolutions around an LSTM that carries its state from tile to tile."""
+
+    def __init__(self, model: Any, info: TokenizerInfo) -> None:
+        super().__init__(model, info)
+        pad_each_clip(model.encoder, EncodecConv1d)
+
+    def frames_in_batch(self, samples: int) -> int | None:
+        # Its padding mirrors the clip's end, which takes room, and a clip longer than the mirror.
+        mirrored = self.model.config.last_kernel_size
+        frames = -(-samples // self.info.frame_size)
+        return frames + mirrored if frames > mirrored else None
+
+    def _encode_batch(self, samples: Tensor) -> Any:
+        return self._quantize(self.model.encoder(samples))
 
     def _encode(self, signal: Iterator[Tensor]) -> Iterator[Tensor]:
         layers = list(self.model.encoder.layers)
@@ -148,6 +191,9 @@ class Mimi(Codec):
     def __init__(self, model: Any, info: TokenizerInfo) -> None:
         super().__init__(model, info)
         seanet, self._transformer, self._downsample = _encoder_parts(model)
+        self._seanet = seanet
+        pad_each_clip(seanet, MimiConv1d)
+        pad_each_clip(self._downsample, MimiConv1d)
         self._stages = [nn.Sequential()]
         for layer in seanet.layers:
             self._stages[-1].append(_channels_last(layer))
@@ -163,14 +209,24 @@ class Mimi(Codec):
         signal = convolved(self._downsample, signal, steps=2 * _TILE_FRAMES)
         return map(time_first(self._quantize), signal)
 
+    def _encode_batch(self, samples: Tensor) -> Any:
+        # Attention is causal, so no clip sees the padding behind it.
+        frames = self._seanet(samples).transpose(1, 2)
+        mask = self._mask(frames.shape[1], past=0).expand(len(frames), -1, -1, -1)
+        frames = self._transformer(frames, mask, None, None, False).last_hidden_state
+        return self._quantize(self._downsample(frames.transpose(1, 2)))
+
     def _attend(self, cache: transformers.DynamicCache, frames: Tensor) -> Any:
-        # transformers 4 ignores the window that Mimi was trained with, unless it is given a mask.
-        window = self._transformer.config.sliding_window
-        past = min(cache.get_seq_length(), window - 1)
-        visible = frames.new_ones(len(frames), past + len(frames), dtype=torch.bool)
-        mask = visible.tril(past).triu(past - window + 1)[None, None]
+        mask = self._mask(len(frames), cache.get_seq_length())
         # The cache goes by position, because its keyword differs between releases.
         return self._transformer(frames[None], mask, None, cache, True).last_hidden_state[0]
+
+    def _mask(self, frames: int, past: int) -> Tensor:
+        # transformers 4 ignores the window that Mimi was trained with, unless it is given a mask.
+        window = self._transformer.config.sliding_window
+        past = min(past, window - 1)
+        visible = torch.ones(frames, past + frames, dtype=torch.bool, device=self.model.device)
+        return visible.tril(past).triu(past - window + 1)[None, None]
 
     def _quantize(self, latents: Tensor) -> Any:
         return self.model.quantizer.encode(latents, self.info.num_codebooks).transpose(0, 1)

@@ -14,9 +14,9 @@ from typing import IO
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.speech_codecs.batching import Deliver
 from voxrecipe.ops.speech_codecs.tokenizer import Tokenizer, WorkerFault
 from voxrecipe.runner.api import Console, UserError, available_cores
 
@@ -118,12 +118,12 @@ class EmovaTokenizer(Tokenizer[EmovaProcess]):
         self._timeout = timeout
         self._faults_in_a_row = dict.fromkeys(workers, 0)
 
-    def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
+    def close(self) -> None:
+        super().close()
         for worker in self.workers:
             worker.kill()
 
-    def encode(self, path: str, console: Console) -> Tensor:
+    def encode(self, path: str, console: Console, deliver: Deliver) -> None:
         with self._as_wav(path) as wav, self._borrow() as worker:
             try:
                 codes = worker.encode(wav, self._timeout)
@@ -134,7 +134,7 @@ class EmovaTokenizer(Tokenizer[EmovaProcess]):
                     self._restart_and_test(worker)
                 raise
             self._faults_in_a_row[worker] = 0
-        return torch.tensor([codes], dtype=torch.int64)
+        deliver(torch.tensor([codes], dtype=torch.int64))
 
     def _restart_and_test(self, worker: EmovaProcess) -> None:
         """Encode a tone, to tell several bad clips from a tokenizer that fails on everything."""
@@ -151,14 +151,14 @@ class EmovaTokenizer(Tokenizer[EmovaProcess]):
 
     @contextmanager
     def _as_wav(self, path: str) -> Iterator[str]:
-        blocks = self._read(path)
-        if path.lower().endswith(".wav"):
-            deque(blocks, maxlen=0)  # Decode it all, to find any damage.
-            # EMOVA resamples a WAV itself, so its tokens match those in existing caches.
-            yield path
-        else:
-            with self._temporary_wav(np.concatenate(list(blocks))) as wav:
-                yield wav
+        with self._read(path) as blocks:
+            if path.lower().endswith(".wav"):
+                deque(blocks, maxlen=0)  # Decode it all, to find any damage.
+                # EMOVA resamples a WAV itself, so its tokens match those in existing caches.
+                yield path
+            else:
+                with self._temporary_wav(np.concatenate(list(blocks))) as wav:
+                    yield wav
 
     @contextmanager
     def _temporary_wav(self, samples: audio.Samples) -> Iterator[str]:

@@ -6,6 +6,7 @@ entries does not matter, and an entry whose file never appeared does no harm.
 """
 
 import hashlib
+import json
 import os
 import secrets
 import threading
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import msgspec
 
+from voxrecipe.ops.listings import LINE_BREAK
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.runner.api import STATE_FOLDER, ItemError, UserError, decode_versioned, replacing
 
@@ -100,7 +102,7 @@ class TokenCache:
         """Lines about other jobs' clips stay."""
         log = self.root / _FAILURE_LOG
         text = log.read_text("utf-8", "surrogateescape") if log.exists() else ""
-        listed = dict.fromkeys(filter(None, text.split("\n")))
+        listed = dict.fromkeys(map(_path_in, filter(None, text.split("\n"))))
         kept = [path for path in listed if path not in succeeded]
         new = [path for path in failed if path not in listed]
         if _lines(kept) != _utf8(text):
@@ -181,7 +183,16 @@ def token_name(resolved_audio: str) -> str:
 
 
 def _lines(paths: Iterable[str]) -> bytes:
-    return _utf8("".join(f"{path}\n" for path in paths))
+    """A path with a line break is written as a JSON string. No absolute path starts as one does."""
+    lines = (json.dumps(path) if LINE_BREAK.search(path) else path for path in paths)
+    return _utf8("".join(f"{line}\n" for line in lines))
+
+
+def _path_in(line: str) -> str:
+    with suppress(ValueError):
+        if line.startswith('"') and LINE_BREAK.search(path := str(json.loads(line))):
+            return path
+    return line
 
 
 def _utf8(text: str) -> bytes:

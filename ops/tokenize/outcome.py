@@ -7,13 +7,14 @@ import torch
 
 from voxrecipe.ops.corpus import Clip, Finding
 from voxrecipe.ops.corpus.findings import listed
+from voxrecipe.ops.listings import write_listing
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.token_file import load_tokens, misfit
 from voxrecipe.ops.speech_codecs.token_set import TokenClip, write_token_set
 from voxrecipe.ops.tokenize.cache import NOT_ENCODED
 from voxrecipe.ops.tokenize.params import TokenizeParams
 from voxrecipe.ops.tokenize.update import CacheUpdate
-from voxrecipe.runner.api import Bars, Histogram, Outcome, Section, Step, Table, count, replacing
+from voxrecipe.runner.api import Bars, Histogram, Outcome, Section, Step, Table, count
 
 _FINDINGS_FILE = "findings.txt"
 _MOST_LISTED = 25
@@ -85,8 +86,7 @@ def write_outcome(
 
 
 def _write_findings(findings: Sequence[Finding], step: Step) -> None:
-    with replacing(step.work / _FINDINGS_FILE) as partial:
-        partial.write_text("".join(f"{finding}\n" for finding in findings), "utf-8")
+    write_listing(step.work / _FINDINGS_FILE, findings)
     if findings:
         table = Table(
             title="Findings",

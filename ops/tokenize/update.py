@@ -8,10 +8,12 @@ the step and that other jobs and programs write to.
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from torch import Tensor
 
 from voxrecipe.ops.corpus.audio import AudioError
 from voxrecipe.ops.parallel import run_all
@@ -109,15 +111,24 @@ class CacheUpdate:
         run_all(self._relink, list(self._copies), step, label="relinking", threads=_FILE_THREADS)
         for audio in self._missing.keys() & known_failures.keys():
             self._fail(self._missing.pop(audio), known_failures[audio])
-        if self._missing:
-            tokenizer = open_tokenizer()
+        if not self._missing:
+            return
+        with open_tokenizer() as tokenizer:
             run_all(
                 lambda targets: self._encode(targets, tokenizer),
                 sorted(self._missing.values(), key=lambda targets: file_if_part(targets[0].path)),
                 step,
                 label="encoding",
                 threads=tokenizer.threads,
-                within=tokenizer,
+                within=tokenizer.closing_on_error(),
+            )
+            run_all(
+                lambda work: work(),
+                tokenizer.remaining_work(),
+                step,
+                label="encoding the last batches",
+                threads=tokenizer.threads,
+                within=tokenizer.closing_on_error(),
             )
 
     def _check_digest(self, target: _Target) -> bool:
@@ -194,19 +205,20 @@ class CacheUpdate:
                 return
 
     def _encode(self, targets: list[_Target], tokenizer: Tokenizer[Any]) -> None:
-        first = targets[0]
         try:
-            tokens = tokenizer.encode(first.path, self._step)
+            tokenizer.encode(targets[0].path, self._step, partial(self._store, targets))
         except AudioError as error:
             self._fail(targets, Failure(error.check, error.reason))
         except ItemError as error:
             self._fail(targets, Failure(NOT_ENCODED, str(error)))
-        else:
-            content, values = token_file.serialise(tokens), token_file.digest_tokens(tokens)
-            file = hashlib.sha256(content).hexdigest()
-            entry = TokenEntry(first.name, first.audio, file, values, tokens.shape[1])
-            self._write(targets, content, entry)
-            self.encoded.add(first.path)
+
+    def _store(self, targets: list[_Target], tokens: Tensor) -> None:
+        first = targets[0]
+        content, values = token_file.serialise(tokens), token_file.digest_tokens(tokens)
+        file = hashlib.sha256(content).hexdigest()
+        entry = TokenEntry(first.name, first.audio, file, values, tokens.shape[1])
+        self._write(targets, content, entry)
+        self.encoded.add(first.path)
 
     def _write(self, targets: list[_Target], content: bytes, like: TokenEntry) -> None:
         for target in targets:

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from voxrecipe.ops.devices import choose_gpus
 from voxrecipe.ops.speech_codecs import description, emova
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.tokenizer import CodecTokenizer, Tokenizer, assign_devices
@@ -87,10 +88,11 @@ def _redo_id(file: Path, overwrite: bool, forced: bool) -> str | None:
 def _open_tokenizer(
     params: TokenizeParams, info: TokenizerInfo, folder: Path, step: Step
 ) -> Tokenizer[Any]:
+    gpus = choose_gpus(params.device, step.warn, params.python if info.has_remote_code else None)
     if not info.has_remote_code:
-        return CodecTokenizer(info, folder, assign_devices(params.device, params.workers))
+        return CodecTokenizer(info, folder, assign_devices(gpus, params.workers))
     assert params.python
-    devices = assign_devices(params.device, params.workers, emova.CORES_EACH)
+    devices = assign_devices(gpus, params.workers, emova.CORES_EACH)
     return emova.EmovaTokenizer(
         folder, devices, python=params.python, timeout=params.timeout, logs=step.work
     )

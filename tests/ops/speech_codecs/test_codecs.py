@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
@@ -36,6 +38,31 @@ def test_tokens_equal_those_of_one_plain_pass(tmp_path, family, config):
         assert tokens.dtype == torch.int64
         assert torch.equal(tokens, expected), length
     assert len(expected[0].unique()) > 5, "a constant oracle would prove nothing"
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        *((family, {}) for family in FAMILIES),
+        ("encodec", {"use_causal_conv": False}),
+        ("encodec", {"pad_mode": "constant"}),
+    ],
+)
+def test_a_clip_gets_the_same_tokens_in_a_batch(tmp_path, monkeypatch, family, config):
+    codec = load(save_codec(family, tmp_path, **config))
+    frame = codec.info.frame_size
+    # The shortest, ends all over a frame, and one beyond Mimi's attention window.
+    lengths = [7 * frame + 1, *range(9 * frame, 10 * frame, frame // 16 - 1), 24 * frame]
+    clips = [babble(length, length) for length in lengths]
+    alone = [codec.encode([clip]).tolist() for clip in clips]
+
+    def together():
+        batch = codec.encode_batch(clips, len(clips) + 1, codec.frames_in_batch(24 * frame))
+        return [tokens.tolist() for tokens in batch]
+
+    assert together() == alone
+    monkeypatch.setattr("voxrecipe.ops.speech_codecs.codec.clips_ending_at", lambda *_: suppress())
+    assert together() != alone, "zeros behind each clip must not be enough for this test"
 
 
 @pytest.mark.parametrize(

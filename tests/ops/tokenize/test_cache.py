@@ -121,10 +121,10 @@ def test_what_another_program_wrote_over_ours_is_not_replaced(job, content):
 def test_a_file_that_appears_during_the_run_is_not_replaced(job, monkeypatch):
     encode = CodecTokenizer.encode
 
-    def encode_after_a_rival(self, path, console):
+    def encode_after_a_rival(self, path, *rest):
         if path.endswith("0.wav"):
             job.plant(path, torch.ones(1, 3, dtype=torch.int64))
-        return encode(self, path, console)
+        return encode(self, path, *rest)
 
     monkeypatch.setattr(CodecTokenizer, "encode", encode_after_a_rival)
     assert job.run(expect=1)["failed"] == 1

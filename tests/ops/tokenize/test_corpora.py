@@ -1,5 +1,7 @@
 """Layouts, bad clips and bad settings."""
 
+import json
+
 import pytest
 import soundfile
 import torch
@@ -87,6 +89,24 @@ def test_bad_clips_are_listed_while_the_rest_finish(job, forbid_models):
     assert job.counts(on_error="skip") == (0, 5, 2)
     assert job.failed() == ["/another/job.wav", *bad[:2]]
     assert len(job.manifest()) == 5
+
+
+def test_a_line_break_in_a_name_splits_no_line_of_a_log(job):
+    breaks = [c for c in map(chr, range(0x3000)) if len(f"a{c}b".splitlines()) > 1]
+    bad = [job.corpus / f"a{each}b.wav" for each in (*breaks, "\\n", '"')]
+    for path in bad:
+        path.write_bytes(b"")
+    for _ in range(2):
+        assert job.counts("--force", "tokens", on_error="skip")[2] == len(bad)
+        listed = [json.loads(line) if line[0] == '"' else line for line in job.failed()]
+        assert listed == sorted(map(str, bad))
+    findings = (job.project.out / "tokens" / "work" / "findings.txt").read_text("utf-8")
+    assert len(findings.splitlines()) == len(bad)
+
+    for path in bad[1:]:
+        write_clip(path)
+    job.run(on_error="skip")
+    assert job.failed() == [json.dumps(str(bad[0]))]
 
 
 def test_a_corpus_with_no_good_clip_fails_even_with_skip(job):

@@ -12,7 +12,8 @@ import soxr
 import torch
 from transformers import AutoModel
 
-from tests.ops.speech_codecs.support import plain_tokens, published_mimi
+from tests.ops.speech_codecs.support import published_mimi
+from tests.ops.speech_codecs.ties import TIE, gaps, plain_pass
 from tests.ops.tokenize.support import wait_for, write_clip
 
 pytestmark = pytest.mark.slow
@@ -81,19 +82,25 @@ def test_a_stopped_run_loses_nothing(job, stop, status):
     assert kept.items() < job.files().items()
 
 
-def test_published_mimi_gives_the_tokens_of_a_plain_loop_and_works_offline(job, data, monkeypatch):
-    """`benchmarks/tokenize_speed.py` compares all the clips."""
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_published_mimi_differs_from_a_plain_loop_only_at_ties_and_works_offline(
+    job, data, monkeypatch, device
+):
+    """`benchmarks/tokenize_ties.py` compares all the clips."""
     model = AutoModel.from_pretrained(published_mimi())
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     clips = sorted((data / "ljspeech" / "wavs").glob("*.wav"))[:3]
     listing = job.project.folder / "clips.jsonl"
     listing.write_text("".join(json.dumps({"audio_filepath": str(c)}) + "\n" for c in clips))
-    job.run(data=listing, tokenizer="kyutai/mimi")
+    job.run(data=listing, tokenizer="kyutai/mimi", device=device)
     for clip in clips:
         samples, rate = soundfile.read(clip, dtype="float32")
         resampled = soxr.resample(samples, rate, 24000)
         padding = int(np.ceil(len(samples) * 24000 / rate)) - len(resampled)
-        assert torch.equal(job.tokens(clip), plain_tokens(model, np.pad(resampled, (0, padding))))
+        expected, distances = plain_pass(model, np.pad(resampled, (0, padding)))
+        assert (gaps(job.tokens(clip), expected, distances) < TIE).all()
+    runners_up = distances.topk(2, largest=False).indices[..., 1]
+    assert (gaps(runners_up, expected, distances) < TIE).float().mean() < 0.02, "a lax bound"
 
 
 _PEAK = """
