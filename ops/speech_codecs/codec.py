@@ -1,4 +1,4 @@
-"""Load DAC, EnCodec or Mimi from transformers, and run it on tiles of a clip or batches of clips."""
+"""Load DAC, EnCodec or Mimi from transformers, and run it on tiles or on batches of clips."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-from contextlib import suppress
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -61,7 +61,9 @@ def test_a_clip_gets_the_same_tokens_in_a_batch(tmp_path, monkeypatch, family, c
         return [tokens.tolist() for tokens in batch]
 
     assert together() == alone
-    monkeypatch.setattr("voxrecipe.ops.speech_codecs.codec.clips_ending_at", lambda *_: suppress())
+    monkeypatch.setattr(
+        "voxrecipe.ops.speech_codecs.codec.clips_ending_at", lambda *_: nullcontext()
+    )
     assert together() != alone, "zeros behind each clip must not be enough for this test"
 
 
