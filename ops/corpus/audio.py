@@ -15,6 +15,7 @@ import soundfile
 import soxr
 from numpy.typing import ArrayLike, NDArray
 
+from voxrecipe.ops.corpus import plain_wav
 from voxrecipe.ops.corpus.cutting import open_audio
 from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Samples
 from voxrecipe.runner.api import Console
@@ -41,6 +42,8 @@ class AudioInfo(NamedTuple):
 
 def probe(path: str | Path) -> AudioInfo:
     """From the header where it is exact (WAV, Ogg, most FLAC), or else by decoding."""
+    if plain := plain_wav.probe(path):
+        return AudioInfo(plain[0], 1, plain[1])
     with open_audio(path) as decoder:
         frames = decoder.frames or sum(map(len, decoder.blocks()))
         if not frames:
@@ -52,7 +55,11 @@ def load(
     path: str | Path, sample_rate: int | None = None, *, start: int = 0, frames: int | None = None
 ) -> Samples:
     """The whole file, or at most `frames` from `start`, both counted at the file's own rate."""
-    blocks = list(stream(path, sample_rate, start=start, frames=frames))
+    if plain := plain_wav.read(path, start, frames):
+        samples, own_rate = plain
+        blocks = list(resample([samples], own_rate, sample_rate or own_rate))
+    else:
+        blocks = list(stream(path, sample_rate, start=start, frames=frames))
     if len(blocks) == 1:
         return blocks[0]
     return np.concatenate(blocks) if blocks else np.zeros(0, np.float32)

@@ -25,7 +25,7 @@ BLOCK_SAMPLES = 1 << 20
 """Samples in a block, over all channels. Most clips fit in one, and it takes only megabytes."""
 _FLAC_HEAD = 26
 _SPHERE_HEAD = 1024
-_RATES = range(1_000, 768_001)
+RATES = range(1_000, 768_001)
 
 
 class AudioError(ItemError):
@@ -72,7 +72,7 @@ def open_file(path: str | Path) -> Iterator[Decoder]:
     if head.startswith(b"NIST_1A") and b"embedded-shorten" in head:
         by_sndfile = False
     with (_open_sndfile if by_sndfile else _open_ffmpeg)(path) as decoder:
-        if decoder.sample_rate not in _RATES:
+        if decoder.sample_rate not in RATES:
             reason = f"its header claims {decoder.sample_rate} Hz, which is no audio rate"
             raise AudioError(path, "undecodable", reason)
         yield decoder
