@@ -65,6 +65,7 @@ class Scan:
         self._climbs: dict[str, str] = {}
         self.files = files if "".join(files).isascii() else self._without_bad_names(files)
         self._listings: dict[str, dict[str, list[str]]] = {}
+        self._exact: dict[str, tuple[str, frozenset[str]]] = {}
 
     @cached_property
     def is_ours(self) -> bool:
@@ -146,6 +147,12 @@ class Scan:
             return [exact]
         if (exact := f"{base}wavs/{name}.wav") in self._audio_set:
             return [exact]
+        if not self.files or name.startswith("/"):
+            cut = name.rfind("/") + 1
+            folder = name[:cut] if name.startswith("/") else base + name[:cut]
+            prefix, names = self._exact_names(folder)
+            if (leaf := name[cut:]) in names:
+                return [prefix + leaf]
         leaf = _composed(paths.name_of(name.replace("\\", "/")))
         found = [path for path in self._similar(name, base) if _means(leaf, paths.name_of(path))]
         # A bare id means its WAV, as in LJSpeech, whatever lies beside it.
@@ -190,6 +197,19 @@ class Scan:
     @cached_property
     def _audio_set(self) -> frozenset[str]:
         return frozenset(self.audio)
+
+    def _exact_names(self, folder: str) -> tuple[str, frozenset[str]]:
+        """The prefix and the audio files of a folder that was not walked. Most rows end here."""
+        if (known := self._exact.get(folder)) is None:
+            place = self.absolute(folder)
+            try:
+                with os.scandir(place) as entries:
+                    names = [entry.name for entry in entries if entry.is_file()]
+                known = self._tidy_folder(place), frozenset(filter(paths.is_audio, names))
+            except (OSError, ValueError):
+                known = "", frozenset()
+            self._exact[folder] = known
+        return known
 
     def _similar(self, name: str, base: str) -> list[str]:
         """Audio files of that name, in any case and format, in the places where it could be."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from voxrecipe.ops.training.plan import TrainingPlan
+from voxrecipe.ops.training.plan import Examples, TrainingPlan
 from voxrecipe.ops.training.snapshots import Position
 from voxrecipe.runner.api import UserError
 
@@ -30,7 +30,11 @@ class Sampler:
                 f"{len(plan.train)} are left to train on once {len(plan.held_out)} are held out. "
                 "Add clips, or lower batch_size or processes."
             )
-        self._lengths = np.array([example.length for example in plan.train])
+        self._lengths = (
+            plan.train.lengths
+            if isinstance(plan.train, Examples)
+            else np.array([example.length for example in plan.train], np.int64)
+        )
         self._count = max(len(plan.train), size)
         self._seed = seed
         self._size = size
@@ -67,13 +71,17 @@ class Sampler:
     def _order(self, position: Position) -> Indices:
         """Shuffle, sort by length within pools, cut into steps, and shuffle those."""
         rng = np.random.default_rng([self._seed, position.epoch])
-        order = np.resize(rng.permutation(len(self._lengths)), self._count)
+        order = rng.permutation(len(self._lengths))
+        if len(order) < self._count:
+            order = np.resize(order, self._count)
         steps = self._count // position.bucket
         used = order[: steps * position.bucket]
         # One pool for a whole small corpus would make the same batches in every epoch.
         pool = position.bucket * min(max(1, steps // 4), _MOST_STEPS_IN_POOL)
-        by_length = used[np.lexsort((self._lengths[used], np.arange(len(used)) // pool))]
-        used[:] = rng.permutation(by_length.reshape(steps, position.bucket)).ravel()
+        for start in range(0, len(used), pool):
+            pooled = used[start : start + pool]
+            pooled[:] = pooled[np.argsort(self._lengths[pooled], kind="stable")]
+        used[:] = used.reshape(steps, position.bucket)[rng.permutation(steps)].ravel()
         return order
 
 

@@ -1,18 +1,19 @@
 """Reading a corpus for training, and reporting the clips that cannot be trained on."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from voxrecipe.ops.corpus import Clip, Corpus, audio
-from voxrecipe.ops.parallel import run_all
+from voxrecipe.ops.corpus.probes import Probe, Probes
+from voxrecipe.ops.parallel import map_files
 from voxrecipe.ops.training.plan import digest
 from voxrecipe.runner.api import Step, Table, UserError, first_few, printable
 
 _PROBED_AT_ONCE = 16
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(msgspec.Struct, frozen=True, gc=False):
     clip: Clip
     sample_rate: int
     frames: int
@@ -49,18 +50,21 @@ class Rejects:
 
 def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recording]:
     """Open each clip, since a manifest's rate and duration may be wrong or rounded."""
-    probed: dict[str, audio.AudioInfo | audio.AudioError] = {}
+    probes = Probes(step.work / "probes.msgpack", afresh=step.forced)
 
-    def probe(clip: Clip) -> None:
+    def probe(clip: Clip) -> Probe | audio.AudioError:
         try:
-            probed[clip.id] = audio.probe(clip.audio)
+            return probes.of(clip)
         except audio.AudioError as error:
-            probed[clip.id] = error
+            return error
 
-    run_all(probe, clips, step, label="checking", threads=_PROBED_AT_ONCE)
+    try:
+        probed = map_files(probe, clips, step, label="checking", threads=_PROBED_AT_ONCE)
+    finally:
+        probes.save(clips)
     recordings = []
-    for clip in clips:
-        if isinstance(found := probed[clip.id], audio.AudioError):
+    for clip, found in zip(clips, probed, strict=True):
+        if isinstance(found, audio.AudioError):
             rejects.add(clip, found.reason)
         else:
             recordings.append(Recording(clip, found.sample_rate, found.frames))

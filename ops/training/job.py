@@ -9,6 +9,7 @@ from typing import cast
 
 import msgspec
 
+from voxrecipe.ops.training.packing import PackedPlan, load_plan, save_plan
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.runner.api import Metric
@@ -110,14 +111,15 @@ class Job:
     def save(self, plan: TrainingPlan) -> None:
         """The plan has its own file, since an agent has no use for a million examples."""
         (self.folder / "job.pickle").write_bytes(pickle.dumps(self))
-        (self.folder / "plan.pickle").write_bytes(pickle.dumps(plan))
+        save_plan(plan.evaluating_at_most(self.params.eval_examples), self.folder / "plan")
 
     @staticmethod
     def load(folder: Path) -> "Job":
         return cast(Job, pickle.loads((folder / "job.pickle").read_bytes()))
 
-    def load_plan(self) -> TrainingPlan:
-        return cast(TrainingPlan, pickle.loads((self.folder / "plan.pickle").read_bytes()))
+    def load_plan(self) -> PackedPlan:
+        """Its `held_out` has only the examples to evaluate on."""
+        return load_plan(self.folder / "plan")
 
     def tell(self, event: Event) -> None:
         # A file for each machine: appends from several would collide on NFS.

@@ -1,13 +1,19 @@
 """What a family makes of its data before any rank starts."""
 
 import hashlib
+import heapq
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import msgspec
 
 from voxrecipe.runner.api import Metric, UserError
+
+if TYPE_CHECKING:  # Declarations import this file.
+    import numpy as np
+    from numpy.typing import NDArray
 
 T = TypeVar("T")
 
@@ -21,6 +27,30 @@ class Example(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """In any unit. Examples of similar length share a batch."""
 
 
+class Examples(Sequence[Example]):
+    """Makes each example when it is asked for, out of numpy arrays, which the ranks share."""
+
+    lengths: "NDArray[np.int64]"
+
+    @abstractmethod
+    def example(self, index: int) -> Example:
+        """`index` is within range, and not negative."""
+
+    def ids(self) -> list[str]:
+        return [example.id for example in self]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @overload
+    def __getitem__(self, index: int) -> Example: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Example]: ...
+    def __getitem__(self, index: int | slice) -> Example | list[Example]:
+        chosen = range(len(self))[index]
+        return self.example(chosen) if isinstance(chosen, int) else list(map(self.example, chosen))
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingPlan:
     """Reaches the ranks as a pickle, so keep it to plain data."""
@@ -30,13 +60,14 @@ class TrainingPlan:
     setup: Any
     """Whatever else that class needs."""
     train: Sequence[Example]
+    """A list, or `Examples` where there are too many to make them all."""
     held_out: Sequence[Example]
     identity: Mapping[str, object]
     """The task's own settings, as JSON values without paths. A change restarts the training."""
     content: str
     """A digest of the data's bytes. An unfinished run goes on when they change, with a warning."""
     benchmark: str = ""
-    """A digest of any data that only `Task.review` reads."""
+    """A digest of any data that only `Task.review` reads. A change discards old evaluations."""
     repeatable: bool = False
     """Whether `load` is random enough for a batch to hold an example twice."""
     baselines: Mapping[str, float] = field(default_factory=dict)
@@ -45,17 +76,40 @@ class TrainingPlan:
     """Reported beside the loop's own."""
 
     def clips_digest(self) -> str:
-        return digest([example.id for example in side] for side in (self.train, self.held_out))
+        return digest(map(_ids, (self.train, self.held_out)))
+
+    def evaluating_at_most(self, count: int | None) -> "TrainingPlan":
+        """Keep the held-out examples whose ids hash lowest, so that new clips displace few."""
+        if count is None or len(self.held_out) <= count:
+            return self
+        ids = _ids(self.held_out)
+        kept = sorted(heapq.nsmallest(count, range(len(ids)), key=lambda at: _draw(ids[at])))
+        return replace(
+            self,
+            held_out=[self.held_out[at] for at in kept],
+            benchmark=digest([self.benchmark, [ids[at] for at in kept]]),
+        )
 
 
 Plan = TrainingPlan
+
+_encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+def _ids(examples: Sequence[Example]) -> list[str]:
+    return examples.ids() if isinstance(examples, Examples) else [each.id for each in examples]
+
+
+def _draw(key: str) -> float:
+    """The `digest` of one key, as a number from 0 to 1."""
+    return int.from_bytes(hashlib.sha256(_encode(key) + b"\n").digest()[:8], "big") / 2**64
 
 
 def digest(values: Iterable[object]) -> str:
     """A short fingerprint of JSON values, for a plan's `identity` and `content`: `#` and hex."""
     hasher = hashlib.sha256()
     for value in values:
-        hasher.update(msgspec.json.encode(value, order="deterministic") + b"\n")
+        hasher.update(_encode(value) + b"\n")
     return f"#{hasher.hexdigest()[:16]}"
 
 
@@ -67,7 +121,7 @@ def split(items: Sequence[T], share: float, key: Callable[[T], str]) -> tuple[li
     """
     if not share or not items:
         return list(items), []
-    draws = [int(digest([key(item)])[1:], 16) / 16**16 for item in items]
+    draws = [_draw(key(item)) for item in items]
     lowest, highest = min(draws), max(draws)
     if lowest == highest:
         raise UserError(

@@ -5,7 +5,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,7 @@ _THREADS = 32  # A network drive keeps each of them waiting for most of the time
 _STAT_CHUNK = 16
 _SLOW_STAT_SECONDS = 0.0002
 _SLOW_CHUNKS_IN_A_ROW = 3
+_FEW_FILES = 1000
 _SAVE_EVERY_SECONDS = 30
 
 
@@ -140,14 +141,28 @@ class Hasher:
         try:
             saved_at = time.monotonic()
             with self._console.progress(f"hashing {scope}", len(changed)) as progress:
-                for batch in in_batches(read, changed, _THREADS, self._stop):
-                    progress.advance(len(batch))
+                for count in self._read_all(read, changed):
+                    progress.advance(count)
                     if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                         save()
                         saved_at = time.monotonic()
         finally:
             save()
         return Snapshot(root, names, digests, stamps)
+
+    def _read_all(self, read: Callable[[int], None], jobs: list[int]) -> Iterator[int]:
+        """Yields how many more are done. Many small files on a local disk are quickest unshared."""
+        done = slow_chunks = 0
+        while len(jobs) - done > _FEW_FILES and slow_chunks < _SLOW_CHUNKS_IN_A_ROW:
+            if self._stop.is_set():
+                raise KeyboardInterrupt
+            started = time.perf_counter()
+            for job in jobs[done : done + _STAT_CHUNK]:
+                read(job)
+            is_slow = time.perf_counter() - started > _STAT_CHUNK * _SLOW_STAT_SECONDS
+            slow_chunks, done = slow_chunks + 1 if is_slow else 0, done + _STAT_CHUNK
+            yield _STAT_CHUNK
+        yield from map(len, in_batches(read, jobs[done:], _THREADS, self._stop))
 
     def _stamps(self, paths: list[str]) -> list[str]:
         """Threads would only slow a local disk, so they join in once the disk proves slow."""

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, repeat
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
-from voxrecipe.ops.corpus import Corpus, read_corpus
+from voxrecipe.ops.corpus import Clip, Corpus, read_corpus
 from voxrecipe.ops.families.speaker_encoder.augment import Augmenter, build_augmenter
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.params import (
@@ -16,9 +17,9 @@ from voxrecipe.ops.families.speaker_encoder.params import (
     MarginType,
     SpeakerEncoderParams,
 )
-from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 from voxrecipe.ops.training.clips import Recording, Rejects, content_of, measure
-from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
+from voxrecipe.ops.training.packing import Strings
+from voxrecipe.ops.training.plan import Example, Examples, TrainingPlan, digest, split
 from voxrecipe.runner.api import Step, UserError
 
 _TAIL = 0.2
@@ -47,6 +48,43 @@ class TrainingCrop(CropRange, frozen=True, kw_only=True, gc=False):
     """Where the held-out part begins. A faster crop needs more frames, and must stop here."""
 
 
+class TrainingCrops(Examples):
+    """Of each recording, as many as would cover it once up to its end. That makes an epoch."""
+
+    def __init__(
+        self, recordings: Sequence[Recording], ends: Sequence[int], crop: int, sample_rate: int
+    ) -> None:
+        self._ids = Strings(_id_of(recording.clip) for recording in recordings)
+        self._audio = Strings(recording.clip.audio for recording in recordings)
+        self._speakers = Strings(str(recording.clip.speaker) for recording in recordings)
+        self._crop = crop
+        self._rates = np.array([recording.sample_rate for recording in recordings], np.int64)
+        self._ends = np.array(ends, np.int64)
+        self._frames = np.minimum(self._ends, -(-crop * self._rates // sample_rate))
+        counts = np.rint(self._ends / self._frames).astype(np.int64)
+        self._firsts = np.append(0, np.cumsum(counts))
+        self.lengths = np.full(self._firsts[-1], crop, np.int64)
+
+    def example(self, index: int) -> TrainingCrop:
+        clip = int(self._firsts.searchsorted(index, "right")) - 1
+        first, after = self._firsts.item(clip), self._firsts.item(clip + 1)
+        end, frames = self._ends.item(clip), self._frames.item(clip)
+        return TrainingCrop(
+            id=self._ids[clip],
+            length=self._crop,
+            audio=self._audio[clip],
+            speaker=self._speakers[clip],
+            earliest=(end - frames) * (index - first) // (after - first),
+            latest=(end - frames) * (index - first + 1) // (after - first),
+            frames=frames,
+            sample_rate=self._rates.item(clip),
+            end=end,
+        )
+
+    def ids(self) -> list[str]:
+        return list(chain.from_iterable(map(repeat, self._ids, np.diff(self._firsts).tolist())))
+
+
 @dataclass(frozen=True, kw_only=True)
 class EncoderSetup:
     config: EcapaConfig
@@ -70,17 +108,16 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
         augmenter = build_augmenter(settings, config.sample_rate, params.on_error, step)
     recordings = _usable(params.read_data(), "Unusable clips", config, params.on_error, step)
     crop = round(params.crop_seconds * config.sample_rate)
-    train: list[CropRange] = []
+    trained: list[Recording] = []
+    ends: list[int] = []
     held_out: list[CropRange] = []
-    voices: dict[str, CropRange] = {}
     for recording, boundary in _boundaries(recordings, params.held_out):
         if boundary:
-            train += _crops(recording, boundary, crop, config)
-            end = min(boundary, _VOICE_SECONDS * recording.sample_rate)
-            voices[train[-1].speaker] = _uncropped(recording, 0, end, config)
+            trained.append(recording)
+            ends.append(boundary)
         if boundary < recording.frames:
             held_out.append(_uncropped(recording, boundary, recording.frames, config))
-    speakers = dict(sorted(voices.items()))
+    speakers = _voices(trained, ends, config)
     benchmark = _benchmark(params, config, step) if params.eval_data else []
     if shared := speakers.keys() & {crop.speaker for crop in benchmark}:
         step.warn(
@@ -102,7 +139,7 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
     return TrainingPlan(
         task="voxrecipe.ops.families.speaker_encoder.task:SpeakerEncoderTask",
         setup=setup,
-        train=train,
+        train=TrainingCrops(trained, ends, crop, config.sample_rate),
         held_out=held_out,
         identity=identity | {"model": msgspec.to_builtins(config), "speakers": digest(speakers)},
         content=content_of(files + (augmenter.files if augmenter else []), step),
@@ -137,6 +174,9 @@ def _starting_point(
         size = params.model or EncoderSize()
         config = EcapaConfig.of_width(size.channels, size.embedding_dim)
         return config.at_rate(size.sample_rate), None, None
+    # Imported late: a new encoder needs no torch in the runner, which saves seconds.
+    from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
+
     weights = load_encoder(checkpoint, step)
     start = checkpoint if Path(checkpoint).exists() else str(weights.files[0].parent)
     return weights.config, start, content_of(map(str, weights.files), step)
@@ -187,35 +227,33 @@ def _boundaries(recordings: Sequence[Recording], share: float) -> Iterator[tuple
             yield recording, 0 if recording.clip.id in held_out_ids else recording.frames
 
 
-def _crops(recording: Recording, end: int, crop: int, config: EcapaConfig) -> Iterator[CropRange]:
-    """As many as would cover the audio before `end` once, which is what an epoch means."""
-    frames = min(end, -(-crop * recording.sample_rate // config.sample_rate))
-    count = round(end / frames)
-    starts = [(end - frames) * index // count for index in range(count + 1)]
-    for earliest, latest in pairwise(starts):
-        fields = msgspec.structs.asdict(_crop_range(recording, earliest, latest, frames, crop))
-        yield TrainingCrop(**fields, sample_rate=recording.sample_rate, end=end)
+def _voices(
+    recordings: Sequence[Recording], ends: Sequence[int], config: EcapaConfig
+) -> dict[str, CropRange]:
+    """The start of each speaker's last recording."""
+    last = {str(recording.clip.speaker): at for at, recording in enumerate(recordings)}
+    voices = {}
+    for speaker, at in sorted(last.items()):
+        end = min(ends[at], _VOICE_SECONDS * recordings[at].sample_rate)
+        voices[speaker] = _uncropped(recordings[at], 0, end, config)
+    return voices
 
 
 def _uncropped(recording: Recording, start: int, end: int, config: EcapaConfig) -> CropRange:
     frames = min(end - start, _LONGEST_SCORED_SECONDS * recording.sample_rate)
-    length = max(frames * config.sample_rate // recording.sample_rate, config.min_samples)
-    return _crop_range(recording, start, start, frames, length)
-
-
-def _crop_range(
-    recording: Recording, earliest: int, latest: int, frames: int, length: int
-) -> CropRange:
-    clip = recording.clip
     return CropRange(
-        id=f"{clip.id}|{clip.speaker}",
-        length=length,
-        audio=clip.audio,
-        speaker=str(clip.speaker),
-        earliest=earliest,
-        latest=latest,
+        id=_id_of(recording.clip),
+        length=max(frames * config.sample_rate // recording.sample_rate, config.min_samples),
+        audio=recording.clip.audio,
+        speaker=str(recording.clip.speaker),
+        earliest=start,
+        latest=start,
         frames=frames,
     )
+
+
+def _id_of(clip: Clip) -> str:
+    return f"{clip.id}|{clip.speaker}"
 
 
 def _benchmark(params: SpeakerEncoderParams, config: EcapaConfig, step: Step) -> list[CropRange]:

@@ -81,3 +81,15 @@ def test_prefetching_keeps_the_order_and_stays_only_a_little_ahead():
     source = iter(range(100))
     assert list(islice(prefetched(str, source, workers=3), 10)) == list(map(str, range(10)))
     assert next(source) < 16
+
+
+@quick
+@given(count=st.integers(1, 1500), size=st.integers(1, 9), seed=st.integers(0, 9))
+def test_the_order_is_the_released_one(count, size, seed):
+    plan, rng = plan_of(count, repeatable=True), np.random.default_rng([seed, 0])
+    steps = max(count, size) // size
+    used = np.resize(rng.permutation(count), steps * size)
+    pools = np.arange(len(used)) // (size * min(max(1, steps // 4), 32))
+    used = used[np.lexsort(([plan.train[index].length for index in used], pools))]
+    found = [indices for _, indices, _ in until_epoch(Sampler(plan, seed, size), 1)]
+    np.testing.assert_array_equal(found, rng.permutation(used.reshape(steps, size)))
