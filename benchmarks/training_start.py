@@ -22,6 +22,7 @@ from voxrecipe.ops.corpus import audio
 
 RATE, CROP_SECONDS, CLIP_SECONDS = 8000, 0.1, (0.25, 0.55)
 LENGTHS = 1000
+COLUMNS = ("wall s", "runner, CPU s", "launch, CPU s", "rank, GB", "runner, GB", "from disk, GB")
 
 
 def write_corpus(folder, rows, speakers):
@@ -85,11 +86,12 @@ def measure(label, folder, *options):
             time.sleep(0.1)
         wall = time.time() - started
         own, launched = cpu_seconds([runner]), cpu_seconds(runner.children(recursive=True))
+        from_disk = runner.io_counters().read_bytes / 1e9
         (agent,) = runner.children()
         ranks = [rank for fork_server in agent.children() for rank in fork_server.children()]
         print(
             f"| {label} | {wall:.0f} | {own:.0f} | {launched:.0f} "
-            f"| {max(map(peak_gb, ranks)):.2f} | {peak_gb(runner):.2f} |",
+            f"| {max(map(peak_gb, ranks)):.2f} | {peak_gb(runner):.2f} | {from_disk:.1f} |",
             flush=True,
         )
     finally:
@@ -117,8 +119,7 @@ def main():
             subprocess.run(["sync", "--file-system", corpus], check=True)
         write_recipe(folder, manifest if args.file else corpus, args.processes)
         print(f"{args.rows:,} files of {args.speakers:,} speakers, {args.processes} ranks\n")
-        print("| to step 1 | wall s | runner, CPU s | launch, CPU s | rank, GB | runner, GB |")
-        print("|---|---|---|---|---|---|")
+        print("| to step 1 |", " | ".join(COLUMNS), "|\n|---" + "|---" * len(COLUMNS) + "|")
         measure("first run", folder)
         measure("second run, with another seed", folder, "--set=train.seed=1")
 

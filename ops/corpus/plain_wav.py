@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxrecipe.ops.corpus.decoders import RATES, Samples
+from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, RATES, Samples
 
 _HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 _CHUNK = struct.Struct("<4sI")
@@ -41,7 +41,7 @@ def read(path: str | Path, start: int, frames: int | None) -> tuple[Samples, int
             return None
         rate, length, offset = found
         count = length - start if frames is None else min(length - start, frames)
-        if count <= 0:
+        if not 0 < count <= BLOCK_SAMPLES:  # A long recording is resampled block by block.
             return None
         content = os.pread(file, count * _WIDTH, offset + start * _WIDTH)
     except OSError:

@@ -33,7 +33,7 @@ class Sampler:
         self._lengths = (
             plan.train.lengths
             if isinstance(plan.train, Examples)
-            else np.array([example.length for example in plan.train], np.int64)
+            else np.array([example.length for example in plan.train])
         )
         self._count = max(len(plan.train), size)
         self._seed = seed

@@ -50,7 +50,9 @@ class PackedExamples(Examples):
 
     def __init__(self, examples: Iterable[Example]) -> None:
         listed = list(examples)
-        self.lengths = np.array([example.length for example in listed], np.int64)
+        # Not cast to integers: a family that gives fractions would get other batches.
+        lengths = [example.length for example in listed]
+        self.lengths = np.array(lengths, None if lengths else np.int64)
         starts = range(0, len(listed), _PAGE)
         self._pages = _Records([pickle.dumps(listed[start : start + _PAGE]) for start in starts])
 

@@ -53,7 +53,10 @@ def saved(tmp_path_factory):
         folder = tmp_path_factory.mktemp("job")
         Job(
             params=SpeakerEncoderParams(data="", **params),
-            **{"task": "", "identity": {}, "conditions": {}, "run": RunFolder(folder)},
+            task="",
+            identity={},
+            conditions={},
+            run=RunFolder(folder),
             **dict.fromkeys(("folder", "output", "best_output"), folder),
         ).save(plan)
         return Job.load(folder)
