@@ -88,6 +88,7 @@ def named_files(
     columns: ColumnMap | None = None,
 ) -> list[str]:
     """For `Op.reads`: the files that a corpus names, but that `path` does not contain."""
+    from voxrecipe.ops.corpus.layouts.json_lines import names_only_walked_files
     from voxrecipe.ops.corpus.opening import open_corpus, read_rows
 
     path = os.path.abspath(path)
@@ -97,6 +98,9 @@ def named_files(
         scan, indexes, layout, _ = open_corpus(path, layout, encoding, pairs_file, columns)
         if not indexes:
             return [] if os.path.isdir(path) else list(map(scan.absolute, scan.files))
+        is_walked_manifest = scan.files and indexes == [MANIFEST] and layout in (None, "manifest")
+        if is_walked_manifest and names_only_walked_files(scan, MANIFEST):
+            return []
         _, rows = read_rows(scan, indexes, layout, "both")
     except UserError:
         return []  # The step reports it.

@@ -77,7 +77,7 @@ class Scan:
 
     @cached_property
     def others(self) -> list[str]:
-        return [path for path in self.files if path not in self._audio_set]
+        return [path for path in self.files if path not in self.audio_set]
 
     def tell(self, topic: str, statement: str) -> None:
         """The topics are `text`, `speakers`, `times`, `columns` (those not read) and `notes`."""
@@ -143,9 +143,9 @@ class Scan:
 
     def find(self, name: str, base: str) -> list[str]:
         """The audio files that a row in the folder `base` may mean by `name`."""
-        if (exact := base + name) in self._audio_set:
+        if (exact := base + name) in self.audio_set:
             return [exact]
-        if (exact := f"{base}wavs/{name}.wav") in self._audio_set:
+        if (exact := f"{base}wavs/{name}.wav") in self.audio_set:
             return [exact]
         if not self.files or name.startswith("/"):
             cut = name.rfind("/") + 1
@@ -195,7 +195,7 @@ class Scan:
         return self.locate(name, base, origin)
 
     @cached_property
-    def _audio_set(self) -> frozenset[str]:
+    def audio_set(self) -> frozenset[str]:
         return frozenset(self.audio)
 
     def _exact_names(self, folder: str) -> tuple[str, frozenset[str]]:

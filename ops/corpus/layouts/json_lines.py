@@ -85,6 +85,29 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
     return rows
 
 
+def names_only_walked_files(scan: Scan, index: str) -> bool:
+    """A look at the audio's key alone, which is several times as quick. False if in doubt."""
+    try:
+        keys = tuple(_decode_keys(scan.first_line(index)))
+        # Lines may order their keys differently, so no role may depend on the order.
+        if scan.columns or len(set(map(columns.canonical, keys))) < len(keys):
+            return False
+        audio = keys[columns.assign(keys, {})["audio"]]
+        others = {f"other{at}": key for at, key in enumerate(keys) if key != audio}
+        line = msgspec.defstruct(
+            "Line",
+            [("audio", str), *((name, msgspec.Raw) for name in others)],
+            rename={"audio": audio, **others},
+            forbid_unknown_fields=True,
+            gc=False,
+        )
+        lines: list[Any] = msgspec.json.Decoder(line).decode_lines(scan.read(index))
+    except (msgspec.DecodeError, LookupError, RecursionError, ValueError):
+        return False
+    base = paths.folder_of(index)
+    return scan.audio_set.issuperset(base + each.audio for each in lines)
+
+
 def _lines(scan: Scan, index: str) -> list[str]:
     if index.lower().endswith(".parquet"):
         return _parquet_lines(scan, index)
