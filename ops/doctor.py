@@ -22,6 +22,8 @@ _EXTRAS = {
     "s3": ("s3fs", "s3fs"),
     "gcs": ("gcsfs", "gcsfs"),
     "slurm": ("submitit", "submitit"),
+    "mlflow": ("mlflow", "mlflow"),
+    "wandb": ("wandb", "wandb"),
 }
 """For each extra, its package and the module that must import."""
 

@@ -31,6 +31,8 @@ options=(--device cuda --compile --table "$work/table.md")
 # Its warm-up is long enough to meet, and so to compile, every shape.
 "$bin/python" benchmarks/token_lm_step.py --warmup 256 --steps 512 \
     "${options[@]}" || failed+=("the token model's benchmark")
+"$bin/python" benchmarks/tokenize_ties.py "$speech" --device cuda:0 \
+    || failed+=("the comparison of tokens")
 
 echo
 "$bin/python" -c 'import torch; print(torch.cuda.get_device_name(), "with torch", torch.__version__)'

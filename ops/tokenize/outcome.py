@@ -81,6 +81,7 @@ def write_outcome(
         metrics=metrics | {"frames": sum(clip.frames for clip in clips)},
         summary=f"{counts or 'no clips'}; token files are in {cache.root}",
         error=error,
+        chosen={"num_codebooks": cache.origin.tokenizer.num_codebooks},
         finished=not any(failure.check == NOT_ENCODED for failure in update.failures.values()),
     )
 

@@ -6,6 +6,7 @@ import msgspec
 
 from voxrecipe.ops.corpus import Clip, Corpus, audio
 from voxrecipe.ops.corpus.probes import Probe, Probes
+from voxrecipe.ops.listings import write_listing
 from voxrecipe.ops.parallel import map_files
 from voxrecipe.ops.training.plan import digest
 from voxrecipe.runner.api import Step, Table, UserError, first_few, printable
@@ -39,7 +40,7 @@ class Rejects:
         step.show(Table(title=title, columns=columns, rows=[list(row) for row in self._rows]))
         lines = [printable(": ".join(filter(None, row))) for row in self._rows]
         listing = step.work / f"{title.lower().replace(' ', '-')}.txt"
-        listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        write_listing(listing, lines)
         listed = [*notes, *first_few(lines, see=listing)]
         count = f"{self._root}: {len(lines)} of its clips"
         if on_error == "fail":

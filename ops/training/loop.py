@@ -27,6 +27,7 @@ _MUST_AGREE = (
     "log_every",
     "eval_every",
     "eval_batch_size",
+    "eval_examples",
     "precision",
     "best_by",
     "compile",

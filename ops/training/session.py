@@ -43,6 +43,8 @@ def train(
         with faults.reported(job):
             resume.choose_snapshots(job, step)
             job.run.logs.mkdir(parents=True, exist_ok=True)
+            if (cap := params.eval_examples) and cap < len(plan.held_out):
+                step.say(f"evaluating on {cap:,} of {len(plan.held_out):,} held-out examples")
             job.save(plan)
             return tracked(job, step, lambda: _launch(job, plan, step))
 

@@ -48,6 +48,7 @@ def in_batches(
             if thread.is_alive():
                 thread.join()
     if errors:
-        raise errors[0]
+        del errors[1:]
+        raise errors.pop()  # Left in the list, it would keep its frames alive, and their models.
     if was_cut_short:
         raise KeyboardInterrupt

@@ -12,6 +12,7 @@ from scipy import fft
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.families.speaker_encoder.params import Augment, audio_files, no_audio_in
+from voxrecipe.ops.listings import write_listing
 from voxrecipe.ops.parallel import run_all
 from voxrecipe.runner.api import Step, UserError, first_few, printable
 
@@ -127,7 +128,7 @@ def _usable_files(
     run_all(probe, paths, step, label=f"checking {name}", threads=_CHECKED_AT_ONCE)
     if faults:
         listing = step.work / f"unusable-{name}.txt"
-        listing.write_text("\n".join(sorted(faults)) + "\n", encoding="utf-8")
+        write_listing(listing, sorted(faults))
         listed = first_few(sorted(faults), see=listing)
         count = f"{name}: {len(faults)} of {len(paths)} files"
         if on_error == "fail" or not found:

@@ -202,7 +202,9 @@ class SpeakerEncoderTask(Task):
         # Read at a lower rate and heard at the model's, a voice is faster and higher.
         rate = round(self._setup.config.sample_rate / speed)
         samples = audio.load(crop.audio, rate, start=start, frames=crop.frames)
-        return torch.from_numpy(np.resize(samples, crop.length))
+        if len(samples) != crop.length:
+            samples = np.resize(samples, crop.length)
+        return torch.from_numpy(samples)
 
     def _mel_of(self, crop: CropRange, speed: float = 1) -> Tensor:
         return self._mel.forward(self._read(crop, crop.earliest, speed).to(self.device))

@@ -168,7 +168,7 @@ def test_speed_moves_the_pitch_and_keeps_the_length(build, as_speakers):
     settings = {"speeds": [0.9, 1, 1.1], "speeds_as_speakers": as_speakers}
     plan, task = build(augment=NOTHING | settings)
     rng = np.random.default_rng(0)
-    samples = [task.load(example, rng) for example in plan.train * 10]
+    samples = [task.load(example, rng) for example in list(plan.train) * 10]
     assert {len(sample.wave) for sample in samples} == {RATE // 2}
     rows = [400, 1000, 360, 900, 440, 1100]
     assert {(pitch(sample.wave.numpy()), sample.label) for sample in samples} == {
@@ -181,7 +181,7 @@ def test_a_faster_crop_stays_out_of_the_held_out_audio(project, build):
         write(project.folder / "tones" / speaker / "clip.wav", np.repeat([0, 0, 0, 0, 0.5], 6400))
     plan, task = build(augment=NOTHING | {"speeds": [2]})
     rng = np.random.default_rng(0)
-    assert not any(task.load(example, rng).wave.any() for example in plan.train * 10)
+    assert not any(task.load(example, rng).wave.any() for example in list(plan.train) * 10)
 
 
 def test_masks_hide_one_run_of_frames_and_one_of_bands(build):
