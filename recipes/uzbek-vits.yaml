@@ -1,4 +1,4 @@
-# Train a single-speaker Uzbek VITS voice on every GPU there is; run it again to resume.
+# Train a single-speaker Uzbek VITS voice on every GPU that works; run it again to resume.
 version: 1
 name: uzbek-vits
 vars:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Has espeak-ng say four keywords in 24 voices, into the folder given.
+# Has espeak-ng say four keywords in eight voices at three speeds, into the folder given.
 set -eu
 mkdir -p "$1"
 for word in yes no stop go; do
