@@ -22,7 +22,6 @@ steps:
       batch_size: 16 # For each GPU.
       eval_batch_size: 8
       held_out: 0.1
-      workers: 2
       precision: auto # fp16 on a T4.
       log_every: 50
       checkpoint_every: 1000

@@ -36,6 +36,8 @@ class Checkpointer:
 
         # Evaluations on other data cannot be compared with the ones to come.
         self.needs_baseline = self._state.get("benchmark") != benchmark
+        if own and self.needs_baseline:
+            self._keep_former_best()
         rows = msgspec.json.decode(self._state.get("metrics", "[]"))
         rows = [row for row in rows if not (self.needs_baseline and row["kind"] == "eval")]
         self.log = MetricsLog(job.run, self._ranks, rows, max(steps))
@@ -108,6 +110,19 @@ class Checkpointer:
             self._ranks.tell(Warned(snapshots.set_aside(kept[step].folder, damage)))
             steps.remove(step)
         return last_step, self._job.output
+
+    def _keep_former_best(self) -> None:
+        """Without its evaluation, it would be pruned like any other."""
+        if best := snapshots.best_of(snapshots.find(self._job.run.checkpoints)):
+            copy = self._job.run.root / f"former-best-{best.folder.name}"
+            ignored = shutil.ignore_patterns(snapshots.STATE_FILE, snapshots.RECORD_FILE)
+            shutil.copytree(best.folder, copy, ignore=ignored, dirs_exist_ok=True)
+            self._ranks.tell(
+                Warned(
+                    "the examples to evaluate on have changed, with eval_examples or their data, "
+                    f"so `best` is chosen anew. The best so far is kept in {copy}"
+                )
+            )
 
     def _fill(self, folder: Path) -> None:
         self._task.save(folder)

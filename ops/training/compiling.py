@@ -58,7 +58,7 @@ class Compiler:
             if module.training and not self.failure:
                 try:
                     return compiled(*arguments, **options)
-                except torch._dynamo.exc.TorchDynamoException as error:
+                except Exception as error:  # If it is the model's own, it comes again below.
                     self._give_up(_cause(error))
             return eager(*arguments, **options)
 

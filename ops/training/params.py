@@ -132,7 +132,7 @@ class LoopParams(Params, kw_only=True, frozen=True):
     ] = None
 
     device: Annotated[
-        Literal["auto", "cpu", "cuda"], param("`auto` takes CUDA where there is a GPU.")
+        Literal["auto", "cpu", "cuda"], param("`auto` takes CUDA where a GPU works.")
     ] = "auto"
     precision: Annotated[
         Literal["auto", "fp32", "fp16", "bf16"],
@@ -142,7 +142,8 @@ class LoopParams(Params, kw_only=True, frozen=True):
         bool, param("Compile the model with `torch.compile`, and on a GPU use CUDA graphs.")
     ] = False
     processes: Annotated[
-        PositiveInt | None, param("Ranks on each machine. If null, one for each GPU, else one.")
+        PositiveInt | None,
+        param("Ranks on each machine. If null, one for each GPU that works, else one."),
     ] = None
     workers: Annotated[
         PositiveInt | None,

@@ -97,9 +97,22 @@ def _take_back_later_steps(job: Job, step: Step) -> None:
             is_wanted = snapshot.step > reached and _number(folder) > given_up
             fits = _is_of(job, snapshot) and not _overshoots(snapshot.record.position, job.params)
             if is_wanted and fits and not place.exists():
+                if job.params.schedule in ("cosine", "linear"):
+                    _retire_written_since(snapshot, job, step)
                 job.run.checkpoints.mkdir(parents=True, exist_ok=True)
                 folder.rename(place)
                 step.say(f"took back the checkpoint of step {snapshot.step}")
+
+
+def _retire_written_since(later: TrainingSnapshot, job: Job, step: Step) -> None:
+    """They followed a shorter schedule, so `later`'s evaluations are not of their weights."""
+
+    def written(snapshot: TrainingSnapshot) -> float:
+        return (snapshot.folder / snapshots.RECORD_FILE).stat().st_mtime
+
+    for own in snapshots.find(job.run.checkpoints):
+        if own.step < later.step and written(own) > written(later):
+            step.retire(own.folder)
 
 
 def _retired_runs(job: Job, step: Step) -> list[tuple[Path, TrainingSnapshot]]:

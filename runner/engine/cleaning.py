@@ -55,9 +55,10 @@ def _resume_state(folder: StepFolder, step: PlannedStep, named: list[Path]) -> I
         return
     (tracked,) = listing.load(folder.tracked, 1)
     for path in sorted({path for each in step.op.resume_state for path in folder.work.glob(each)}):
-        real, inside = path.resolve(), f"{path}{os.sep}"
+        # The run may have spelled the output folder otherwise, or had it in another place.
+        real, tail = path.resolve(), f"{os.sep}{path.relative_to(folder.path)}{os.sep}"
         is_named = any(each.is_relative_to(real) or real.is_relative_to(each) for each in named)
-        is_tracked = any(file == str(path) or file.startswith(inside) for file in tracked)
+        is_tracked = any(tail in file + os.sep for file in tracked)
         if path != folder.retired and not is_named and not is_tracked:
             yield from _whole(path, "work of a finished step")
 

@@ -84,7 +84,13 @@ class Restorer:
         with writing(folder.attempt_sections):
             folder.attempt_sections.write_bytes(found.sections)
         record = msgspec.structs.replace(found.record, fingerprint=now, ranking=None)
-        return record, execution.install(step, self._inputs, record)
+        # Dropping a file's link in `retired` has changed its stamp, as an edit would.
+        return record, {
+            name: step.hasher.snapshot(
+                str(step.slot(name).path), each.root, each.names, known=each.digests
+            )
+            for name, each in execution.install(step, self._inputs, record).items()
+        }
 
     def _usable(self, found: Bundle | None) -> Bundle | None:
         if found is None or self._revisions not in (None, found.record.revisions):

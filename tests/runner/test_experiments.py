@@ -215,3 +215,26 @@ def test_outputs_stay_out_of_git_and_the_users_files_do_not(project, texts):
     status = subprocess.check_output(["git", "status", "-suall"], cwd=project.folder, text=True)
     assert "mine/notes.md" in status
     assert "runs/" not in status
+
+
+def test_a_later_step_can_read_what_was_just_restored(project, texts):
+    project.write(
+        step("audio", "upper", input="texts"), step("again", "upper", input="${steps.audio.texts}")
+    )
+    project.run("--until=audio")
+    project.run("--until=audio", "--set", "audio.ending=!")
+    result = project.run()
+    assert origins(result) == ["retired", "ran"]
+    assert result.steps["again"]["metrics"]["processed"] == 3
+
+
+@pytest.mark.parametrize("how", ["linked", "moved"])
+def test_clean_keeps_tracked_files_however_the_folder_is_named(project, texts, how):
+    project.write(
+        step("audio", "upper", input="texts"), step("index", "index", data="${steps.audio.texts}")
+    )
+    project.run()
+    other = project.folder / "other"
+    other.symlink_to(project.out) if how == "linked" else project.out.rename(other)
+    project.cli("clean", project.recipe, "--work", "--out", other)
+    assert (other / "index" / "work" / "cache" / "all.txt").exists()

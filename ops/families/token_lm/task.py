@@ -129,7 +129,7 @@ class TokenLm(Task):
 
     def to_compile(self) -> Sequence[nn.Module]:
         """Not the output layer, which takes another number of positions in each step."""
-        return [self.model.base_model]
+        return [self.model.get_decoder()]
 
     def counts(self, batch: Batch) -> Mapping[str, float]:
         return {"tokens": len(batch["labels"])}

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.ops.families.token_lm.support import SPEECH, save_language_model, token_clip
 from tests.ops.families.vits.support import write_corpus
-from tests.ops.training.support import encoder_step, logged, needs_coqui
+from tests.ops.training.support import encoder_step, logged, needs_coqui, saved_steps, work
 from tests.support import step
 from voxrecipe.ops.speech_codecs.token_set import write_token_set
 from voxrecipe.ops.training import job, loop, session
@@ -67,15 +67,15 @@ def rank(monkeypatch):
     """Trains in this process, and calls `rank.after_step` with each step's number."""
     hooks = SimpleNamespace(after_step=lambda step: None, device="cpu")
 
-    def launch(work):
+    def launch(training):
         def tell(event):
-            work.tell(event)
+            training.tell(event)
             if isinstance(event, job.Advanced):
                 hooks.after_step(event.step)
 
         idle = {"heartbeat": lambda *_: None, "signalled": bool, "deadline": float("inf")}
         device = torch.device(hooks.device)
-        loop.train(work, Ranks(rank=0, size=1, device=device, writes=True, tell=tell, **idle))
+        loop.train(training, Ranks(rank=0, size=1, device=device, writes=True, tell=tell, **idle))
         return SimpleNamespace(ending=lambda: "it has ended", close=tuple)
 
     monkeypatch.setenv(job.NODE_VARIABLE, "0")
@@ -208,7 +208,7 @@ def graphs(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("family", ["gpt2", pytest.param("vits", marks=needs_coqui)])
+@pytest.mark.parametrize("family", ["opt", pytest.param("vits", marks=needs_coqui)])
 def test_each_family_is_traced_whole_and_trains_the_same(project, rank, graphs, family):
     recipe(project, family, log_every=1, max_steps=2)
     plain, _ = losses(project)
@@ -272,3 +272,24 @@ def test_only_a_run_in_half_precision_is_advised_to_try_fp32(project, rank, prec
     said = project.run(expect=1).stderr
     assert "training has diverged: by step 30" in said
     assert ("precision: fp32" in said) == (precision != "fp32")
+
+
+def test_the_best_checkpoint_outlasts_a_change_of_the_evaluation(project, rank):
+    common = {"held_out": 0.5, "eval_every": 1, "checkpoint_every": 1, "keep_checkpoints": 1}
+    recipe(project, "llama", **common)
+    project.run()
+    best = (project.out / "train" / "best" / "model.safetensors").read_bytes()
+    result = project.run("--set=train.eval_examples=2", "--set=train.max_steps=8")
+    (copy,) = work(project).glob("former-best-*")
+    assert str(copy) in "".join(result.steps["train"]["warnings"])
+    assert (copy / "model.safetensors").read_bytes() == best
+
+
+def test_a_longer_schedule_is_not_mixed_with_a_shorter_ones_checkpoints(project, rank):
+    common = {"schedule": "cosine", "checkpoint_every": 2, "keep_checkpoints": 9}
+    recipe(project, "llama", max_steps=8, **common)
+    for steps in (8, 5):
+        project.run(f"--set=train.max_steps={steps}")
+    assert saved_steps(project) == [2, 4, 5]
+    assert project.run("--set=train.max_steps=10").steps["train"]["metrics"]["resumed_from"] == 8
+    assert saved_steps(project) == [2, 4, 6, 8, 10]

@@ -79,7 +79,8 @@ def _duration_loss(
             return None
         return (tensor.detach() if vits.args.detach_dp_input else tensor).float()
 
-    given = {"g": as_input(speaker), "lang_emb": as_input(language)}
+    told = speaker if vits.args.condition_dp_on_speaker else None
+    given = {"g": as_input(told), "lang_emb": as_input(language)}
     losses: Tensor
     if vits.args.use_sdp:
         with text.device:  # It would draw its noise on the CPU.

@@ -212,3 +212,10 @@ def test_the_kernel_compiles_for_a_gpu(monkeypatch, tmp_path):
 @pytest.mark.cuda
 def test_the_kernel_finds_cythons_paths_on_a_gpu():
     check_kernel("cuda")
+
+
+def test_durations_that_ignore_the_speaker_can_be_trained():
+    """Coqui's own step fails on this setting."""
+    task = make_task(use_speaker_embedding=True, condition_dp_on_speaker=False)
+    _, gradients = our_step(task, task.collate(make_samples()))
+    assert gradients["duration_predictor.pre.weight"].any()
