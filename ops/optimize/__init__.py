@@ -15,8 +15,8 @@ from voxrecipe.ops import families, training
 from voxrecipe.ops.families import FAMILIES, Family
 from voxrecipe.ops.kinds import CHECKPOINT, DATASET, TOKENS
 from voxrecipe.ops.speech_codecs.token_set import INFO_FILE
+from voxrecipe.ops.training import RESUME_STATE
 from voxrecipe.ops.training.params import LoopParams, Optimizer, TrainingParams
-from voxrecipe.ops.training.resume import RESUME_STATE
 from voxrecipe.runner.api import (
     Op,
     Outcome,

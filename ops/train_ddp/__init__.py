@@ -5,8 +5,8 @@ from operator import or_
 from typing import Any
 
 from voxrecipe.ops import families, training
+from voxrecipe.ops.training import RESUME_STATE
 from voxrecipe.ops.training.params import TrainingParams
-from voxrecipe.ops.training.resume import RESUME_STATE
 from voxrecipe.runner.api import Op, Outcome, Step
 
 _FAMILIES = {family.params: family for family in families.installed()}

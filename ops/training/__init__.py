@@ -13,6 +13,9 @@ from voxrecipe.ops.kinds import CHECKPOINT
 from voxrecipe.ops.training import snapshots
 from voxrecipe.runner.api import Output
 
+RESUME_STATE = ("training/checkpoints", "training/start")
+"""What a finished training needs only to train further. Its logs and metrics are small."""
+
 
 def _best_of_an_earlier_release(work: Path, outputs: Mapping[str, Path], target: Path) -> None:
     """That release kept the best snapshot, and did not publish it."""

@@ -16,9 +16,6 @@ from voxrecipe.runner.api import Step, UserError
 CLIPS = "clips"
 """The key of a job's identity that `resume_from` alone may disregard."""
 
-RESUME_STATE = ("training/checkpoints", "training/start")
-"""What a finished training needs only to train further. Its logs and metrics are small."""
-
 
 def choose_snapshots(job: Job, step: Step) -> None:
     if step.forced:

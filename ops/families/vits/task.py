@@ -20,7 +20,7 @@ from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits import voice
 from voxrecipe.ops.families.vits.prepare import Utterance, VitsSetup
-from voxrecipe.ops.families.vits.training import adversary, cpu_layouts, spectra, spline
+from voxrecipe.ops.families.vits.training import adversary, cpu_layouts, spectra, spline, wavenet
 from voxrecipe.ops.families.vits.training.generator import Generated, generate
 from voxrecipe.ops.training.shapes import fixed_lengths
 from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task
@@ -42,6 +42,7 @@ class VitsTask(Task):
         vits.on_init_end(None)  # Obeys the reinit_ settings,
         vits.on_epoch_start(None)  # and the freeze_ ones.
         spline.stop_masking(vits)
+        wavenet.stop_slicing(vits)
         if device.type == "cpu":
             cpu_layouts.speed_up_convolutions(vits)
         self.model = self.vits = vits.to(device)

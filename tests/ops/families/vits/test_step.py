@@ -112,7 +112,8 @@ def assert_same_step(ours, theirs, tolerance=1e-4):
     "settings",
     [
         {},
-        {"use_speaker_embedding": True, "periods_multi_period_discriminator": [3]},
+        {"use_speaker_embedding": True, "num_layers_flow": 3, "num_layers_posterior_encoder": 2},
+        {"periods_multi_period_discriminator": [3]},
         {"use_sdp": False, "detach_dp_input": False, "use_spectral_norm_disriminator": True},
         {"kl_loss_alpha": 2, "disc_loss_alpha": 3, "gen_loss_alpha": 4, "dur_loss_alpha": 5},
     ],
