@@ -1,8 +1,9 @@
 """The cost of a token model's step on our loop and in transformers' Trainer, on the same batches.
 
-Usage: python benchmarks/token_lm_step.py [--model NAME] [--steps N] [--device cuda] [--compile]
+Usage: python benchmarks/token_lm_step.py [--model NAME] [--dialogue] [--device cuda] [--compile]
 
 The examples have random codes, and the lengths of LJSpeech's clips and transcripts under Mimi.
+The prompt is a transcript, or with --dialogue another clip.
 """
 
 import argparse
@@ -39,25 +40,31 @@ SPEECH = TokenizerInfo(
 WORDS = ["printing", "in", "the", "only", "sense", "with", "which", "we", "are", "concerned"]
 
 
-def make_clips(folder, count=256):
+def make_clips(folder, is_dialogue, count=256):
     rng, clips = np.random.default_rng(0), []
     for number, seconds in enumerate(1.1 + 9 * rng.beta(2.1, 1.35, count)):
         codes = torch.from_numpy(rng.integers(2048, size=(2, int(12.5 * seconds))))
         torch.save(codes, path := folder / f"{number}.pt")
         text = " ".join(rng.choice(WORDS, int(3 * seconds)))
         clip = {"audio": "", "tokens": str(path), "frames": codes.shape[1], "text": text}
+        if is_dialogue and number % 2:
+            clip["reply_to"] = clips[-1].id
         clips.append(TokenClip(id=f"{number:03}", digest=digest_tokens(codes), **clip))
     write_token_set(folder / "tokens", SPEECH, clips)
     return clips
 
 
-def sequence(clip, tokenizer):
-    """As docs/tokens.md spells it out."""
+def spelled(clip):
     frames = torch.load(clip.tokens).T.tolist()
-    speech = "".join(f"<|speech_{a}|><|speech_{2048 + b}|>" for a, b in frames) + "<|speech_end|>"
+    return "".join(f"<|speech_{a}|><|speech_{2048 + b}|>" for a, b in frames) + "<|speech_end|>"
+
+
+def sequence(clip, clips, tokenizer):
+    """As docs/tokens.md spells it out."""
+    prompt = f"<|user_speech|>{spelled(clips[int(clip.reply_to)])}" if clip.reply_to else clip.text
     prompt, speech = (
         tokenizer.encode(text, add_special_tokens=False)
-        for text in (f"{tokenizer.bos_token or ''}{clip.text}<|speech_start|>", speech)
+        for text in (f"{tokenizer.bos_token or ''}{prompt}<|speech_start|>", spelled(clip))
     )
     return {"input_ids": prompt + speech, "labels": [-100] * len(prompt) + speech}
 
@@ -65,7 +72,8 @@ def sequence(clip, tokenizer):
 def time_trainer(clips, checkpoint, args, folder):
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
     tokenizer.pad_token = tokenizer.eos_token
-    rows = [sequence(clip, tokenizer) for clip in clips]
+    learnt = clips[1::2] if args.dialogue else clips
+    rows = [sequence(clip, clips, tokenizer) for clip in learnt]
     examples = [Example(id="", length=len(row["input_ids"])) for row in rows]
     plan = TrainingPlan(task="", setup=None, train=examples, held_out=[], identity={}, content="")
     steps = islice(Sampler(plan, 0, BATCH_SIZE).steps(Position()), args.steps)
@@ -101,10 +109,11 @@ def time_trainer(clips, checkpoint, args, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--model", default="distilbert/distilgpt2")
+    parser.add_argument("--dialogue", action="store_true")
     args = add_options(parser)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        clips = make_clips(folder)
+        clips = make_clips(folder, args.dialogue)
         params = {"task": "token-lm", "data": str(folder / "tokens"), "model": args.model}
         params["batch_size"] = BATCH_SIZE
         ours, checkpoint = time_ours(params, args, folder)
