@@ -36,8 +36,7 @@ class MetricsLog:
         self._start_row()
         self._board = None
         if ranks.writes:
-            with replacing(run.metrics) as partial:
-                partial.write_bytes(_ENCODER.encode_lines(rows))
+            self._rewrite()
             self._board = SummaryWriter(str(run.tensorboard), purge_step=step + 1 if step else 0)
 
     @property
@@ -78,11 +77,20 @@ class MetricsLog:
         self._steps, self._seconds, self._waited = 0, 0.0, 0.0
 
     def add_evaluation(self, position: Position, evaluation: Evaluation, description: str) -> None:
+        # A run that resumes where it ends evaluates that step again.
+        if self.rows and (self.rows[-1]["kind"], self.rows[-1]["step"]) == ("eval", position.step):
+            self.rows.pop()
+            if self._ranks.writes:
+                self._rewrite()
         self._write("eval", position, evaluation.metrics)
         if self._ranks.writes:
             with replacing(self._run.sections) as partial:
                 partial.write_bytes(_ENCODER.encode(evaluation.sections))
         self._ranks.tell(Evaluated(description and f"step {position.step}: {description}"))
+
+    def _rewrite(self) -> None:
+        with replacing(self._run.metrics) as partial:
+            partial.write_bytes(_ENCODER.encode_lines(self.rows))
 
     def _write(self, kind: str, position: Position, values: Mapping[str, float]) -> None:
         finite = {name: value for name, value in values.items() if math.isfinite(value)}

@@ -293,3 +293,12 @@ def test_a_longer_schedule_is_not_mixed_with_a_shorter_ones_checkpoints(project,
     assert saved_steps(project) == [2, 4, 5]
     assert project.run("--set=train.max_steps=10").steps["train"]["metrics"]["resumed_from"] == 8
     assert saved_steps(project) == [2, 4, 6, 8, 10]
+
+
+def test_resuming_at_the_last_step_logs_its_evaluation_once(project, rank):
+    recipe(project, "llama", held_out=0.5)
+    project.run()
+    unbroken = logged(project, "eval")
+    (project.out / "train" / "checkpoint" / "model.safetensors").unlink()
+    assert project.run().steps["train"]["metrics"]["resumed_from"] == 4
+    assert logged(project, "eval") == unbroken
