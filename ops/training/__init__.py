@@ -5,7 +5,6 @@ resume from, and starts an elastic agent on each machine. The agent starts the r
 runs `loop.train`.
 """
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,8 +22,7 @@ def _best_of_an_earlier_release(work: Path, outputs: Mapping[str, Path], target:
     best = snapshots.best_of(kept)
     is_earlier = best and best is not kept[0] and not best.damage()
     source = best.folder if best and is_earlier else outputs["checkpoint"]
-    state = shutil.ignore_patterns(snapshots.STATE_FILE, snapshots.RECORD_FILE)
-    shutil.copytree(source, target, ignore=state)
+    snapshots.copy_model(source, target)
 
 
 OUTPUTS = {

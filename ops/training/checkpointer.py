@@ -115,8 +115,7 @@ class Checkpointer:
         """Without its evaluation, it would be pruned like any other."""
         if best := snapshots.best_of(snapshots.find(self._job.run.checkpoints)):
             copy = self._job.run.root / f"former-best-{best.folder.name}"
-            ignored = shutil.ignore_patterns(snapshots.STATE_FILE, snapshots.RECORD_FILE)
-            shutil.copytree(best.folder, copy, ignore=ignored, dirs_exist_ok=True)
+            snapshots.copy_model(best.folder, copy)
             self._ranks.tell(
                 Warned(
                     "the examples to evaluate on have changed, with eval_examples or their data, "

@@ -20,7 +20,7 @@ class Compiler:
     """Runs the modules compiled while they train. Evaluation has shapes of its own, and is not."""
 
     def __init__(self, modules: Sequence[nn.Module], ranks: Ranks, *, accumulates: bool) -> None:
-        self._modules, self._ranks = modules, ranks
+        self._ranks = ranks
         # A replay would overwrite the gradients of the step's earlier batches.
         self._uses_graphs = ranks.device.type == "cuda" and not accumulates
         self.failure: str | None = None

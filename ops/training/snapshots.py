@@ -112,6 +112,12 @@ def discard_partial(root: Path) -> None:
     shutil.rmtree(root / _PARTIAL, ignore_errors=True)
 
 
+def copy_model(source: Path, target: Path) -> None:
+    """Copy a snapshot as a plain checkpoint, without what only a resume needs."""
+    state = shutil.ignore_patterns(STATE_FILE, RECORD_FILE)
+    shutil.copytree(source, target, ignore=state, dirs_exist_ok=True)
+
+
 def obey_umask(folder: Path) -> None:
     """safetensors makes its files private, so that a colleague could not read the checkpoint."""
     for name in list_files(folder):
