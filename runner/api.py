@@ -42,7 +42,7 @@ from voxrecipe.runner.contract.paths import (
     require_paths,
     without_secrets,
 )
-from voxrecipe.runner.contract.pool import in_batches
+from voxrecipe.runner.contract.pool import in_batches, map_files
 from voxrecipe.runner.contract.sections import (
     Audio,
     Bars,
@@ -110,6 +110,7 @@ __all__ = [
     "is_url",
     "list_files",
     "location",
+    "map_files",
     "missing_extra",
     "not_found",
     "optional",

@@ -1,72 +1,61 @@
-"""The rate and length of clips, remembered so that a later run need not open them."""
+"""The rate and length of clips, remembered by content so that a later run need not open them."""
 
-import os
-import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
 
 from voxrecipe.ops.corpus import audio
-from voxrecipe.ops.corpus.records import Clip
-from voxrecipe.runner.api import replacing
+from voxrecipe.ops.parallel import advance
+from voxrecipe.runner.api import Step, map_files, replacing
 
-_VERSION = 1
-_CLOCK_TICK_NS = 2 * 10**9
-"""Of the coarsest file system. A file that is younger could change again and keep its stamp."""
+_VERSION = 2
+_HEADER_BYTES = 4096
 
 
 class Probe(msgspec.Struct, frozen=True, array_like=True, gc=False):
     sample_rate: int
     frames: int
-    stamp: tuple[int, int, int, int] | None
-    """Changes whenever the file does. None if it cannot be relied on."""
 
 
 class _Stored(msgspec.Struct):
     versions: list[str]
     probes: dict[str, Probe]
+    """By the clip's digest."""
 
 
-class Probes:
-    """Faults are not remembered, so a bad clip is opened and reported in every run."""
+def probe_all(
+    sources: Sequence[str], digests: Sequence[str], memory: Path, step: Step
+) -> list[Probe | audio.AudioError]:
+    """`memory` forgets all other clips. It holds no faults, so a bad clip is opened every time."""
+    # Decoders disagree about the padding of a lossy file.
+    versions = [str(_VERSION), version("av"), version("soundfile")]
+    known: dict[str, Probe] = {}
+    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):  # It only saves work.
+        stored = msgspec.msgpack.decode(memory.read_bytes(), type=_Stored)
+        if stored.versions == versions and not step.forced:
+            known = stored.probes
+    new = {source: key for source, key in zip(sources, digests, strict=True) if key not in known}
+    faults: dict[str, audio.AudioError] = {}
 
-    def __init__(self, file: Path, *, afresh: bool) -> None:
-        self._file = file
-        # Decoders disagree about the padding of a lossy file.
-        self._versions = [str(_VERSION), version("av"), version("soundfile")]
-        self._earlier: dict[str, Probe] = {}
-        self._new: dict[str, Probe] = {}
-        self._settled_ns = time.time_ns() - _CLOCK_TICK_NS
-        with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):  # It only saves work.
-            stored = msgspec.msgpack.decode(file.read_bytes(), type=_Stored)
-            if stored.versions == self._versions and not afresh:
-                self._earlier = stored.probes
-
-    def of(self, clip: Clip) -> Probe:
-        stamp = self._stamp(clip.file if "#" in clip.audio else clip.audio)
-        if stamp and (earlier := self._earlier.get(clip.audio)) and earlier.stamp == stamp:
-            return earlier
-        rate, _, frames = audio.probe(clip.audio)
-        found = self._new[clip.audio] = Probe(rate, frames, stamp)
-        return found
-
-    def save(self, clips: Iterable[Clip]) -> None:
-        """Forgets all but `clips`."""
-        if self._new:
-            earlier = self._earlier
-            kept = {clip.audio: earlier[clip.audio] for clip in clips if clip.audio in earlier}
-            stored = _Stored(self._versions, kept | self._new)
-            with suppress(UnicodeEncodeError), replacing(self._file) as partial:
-                partial.write_bytes(msgspec.msgpack.encode(stored))
-
-    def _stamp(self, file: str) -> tuple[int, int, int, int] | None:
+    def probe(source: str) -> None:
         try:
-            status = os.stat(file)
-        except OSError:
-            return None
-        if status.st_ctime_ns > self._settled_ns:
-            return None
-        return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+            rate, _, frames = audio.probe(source)
+        except audio.AudioError as error:
+            faults[source] = error
+        else:
+            known[new[source]] = Probe(rate, frames)
+
+    try:
+        with step.progress("checking", len(new)) as progress:
+            report = partial(advance, progress, step)
+            map_files(probe, list(new), report, prefetch_bytes=_HEADER_BYTES)
+    finally:
+        if len(new) > len(faults):
+            kept = {key: found for key in filter(None, digests) if (found := known.get(key))}
+            with replacing(memory) as file:
+                file.write_bytes(msgspec.msgpack.encode(_Stored(versions, kept)))
+    return [faults.get(source) or known[key] for source, key in zip(sources, digests, strict=True)]

@@ -5,19 +5,17 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from voxrecipe.ops.corpus import Clip, Corpus, audio
-from voxrecipe.ops.corpus.probes import Probe, Probes
+from voxrecipe.ops.corpus.probes import probe_all
 from voxrecipe.ops.listings import write_listing
-from voxrecipe.ops.parallel import map_files
 from voxrecipe.ops.training.plan import digest
 from voxrecipe.runner.api import Step, Table, UserError, first_few, printable
-
-_PROBED_AT_ONCE = 16
 
 
 class Recording(msgspec.Struct, frozen=True, gc=False):
     clip: Clip
     sample_rate: int
     frames: int
+    digest: str = ""
 
 
 class Rejects:
@@ -49,26 +47,22 @@ class Rejects:
         step.warn("\n  ".join([f"{count} are left out.", *listed]))
 
 
-def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recording]:
-    """Open each clip, since a manifest's rate and duration may be wrong or rounded."""
-    probes = Probes(step.work / "probes.msgpack", afresh=step.forced)
+def measure(
+    clips: Sequence[Clip], rejects: Rejects, step: Step, name: str = "data"
+) -> list[Recording]:
+    """Open each clip, since a manifest's rate and duration may be wrong or rounded.
 
-    def probe(clip: Clip) -> Probe | audio.AudioError:
-        try:
-            return probes.of(clip)
-        except audio.AudioError as error:
-            return error
-
-    try:
-        probed = map_files(probe, clips, step, label="checking", threads=_PROBED_AT_ONCE)
-    finally:
-        probes.save(clips)
+    A step with several corpora gives each a `name`, under which its lengths are remembered.
+    """
+    sources = [clip.audio for clip in clips]
+    digests = [each or "" for each in step.digests(sources)]
+    probed = probe_all(sources, digests, step.work / f"{name}.probes", step)
     recordings = []
-    for clip, found in zip(clips, probed, strict=True):
+    for clip, found, content in zip(clips, probed, digests, strict=True):
         if isinstance(found, audio.AudioError):
             rejects.add(clip, found.reason)
         else:
-            recordings.append(Recording(clip, found.sample_rate, found.frames))
+            recordings.append(Recording(clip, found.sample_rate, found.frames, content))
     return recordings
 
 

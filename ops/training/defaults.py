@@ -1,7 +1,6 @@
 """What a training used in place of the parameters that were left null."""
 
 from dataclasses import replace
-from pkgutil import resolve_name
 from typing import get_args, get_type_hints
 
 import msgspec
@@ -23,7 +22,6 @@ def with_values_used(
         **{name: plan.identity[name] for name in _PLANNED if name in plan.identity},
         "task": params.__struct_config__.tag,
         "lr": params.lr or settings_of(params.optimizer).default_lr,
-        "best_by": params.best_by or resolve_name(plan.task).best_by,
     }
     if not is_tuning and used.get("model", ...) is None:
         used["model"] = _default_model(params)

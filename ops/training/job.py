@@ -95,6 +95,7 @@ class Published(msgspec.Struct, tag=True):
     step: int
     metrics: dict[str, Metric]
     description: str
+    best_by: str
 
 
 Event = Started | Advanced | Evaluating | Evaluated | Said | Warned | Fault | Stopped | Published

@@ -123,7 +123,7 @@ def train(job: Job, ranks: Ranks) -> None:
     metrics, description = judge.sum_up(log.rows, evaluations[position.step], best_step)
     state_bytes = sum(updater.state_bytes for updater in stepper.updaters.values())
     metrics |= {"ranks": ranks.size, "ranks_in_sync": is_in_sync, "optimizer_bytes": state_bytes}
-    ranks.tell(Published(position.step, metrics, description))
+    ranks.tell(Published(position.step, metrics, description, judge.best_by))
 
 
 def _require_agreement(job: Job, plan: TrainingPlan, ranks: Ranks) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from voxrecipe.ops.training.plan import Examples
 from voxrecipe.runner.api import Section
 
 T = TypeVar("T")
@@ -94,7 +95,7 @@ class Task(ABC):
     def restore(self, folder: Path) -> None:
         """Copy the exact weights that `save` wrote into the existing parameters."""
 
-    def fix_shapes(self, examples: Sequence[Any]) -> None:  # noqa: B027
+    def fix_shapes(self, examples: Examples) -> None:  # noqa: B027
         """Choose the few shapes that `pad` gives, from the examples to train on."""
 
     def pad(self, batch: Batch) -> Batch:

@@ -155,4 +155,4 @@ class Watch:
         finished = published.step == self._last_step
         if not finished:
             summary += f"; max_time is up, so run again to reach step {self._last_step}"
-        return Outcome(metrics, summary, finished=finished)
+        return Outcome(metrics, summary, finished=finished, chosen={"best_by": published.best_by})

@@ -5,14 +5,14 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.contract.console import Console, Progress
 from voxrecipe.runner.contract.files import file_sha256
-from voxrecipe.runner.contract.pool import in_batches
+from voxrecipe.runner.contract.pool import map_files
 from voxrecipe.runner.engine import listing
 
 UNREADABLE = ""
@@ -21,11 +21,7 @@ UNREADABLE = ""
 _CLOCK_TICK_SECONDS = 0.02
 _COARSE_CLOCK_TICK_SECONDS = 2.0
 
-_THREADS = 32  # A network drive keeps each of them waiting for most of the time.
-_STAT_CHUNK = 16
-_SLOW_STAT_SECONDS = 0.0002
-_SLOW_CHUNKS_IN_A_ROW = 3
-_FEW_FILES = 1000
+_PREFETCH_BYTES = 1 << 17
 _SAVE_EVERY_SECONDS = 30
 
 
@@ -135,48 +131,31 @@ class Hasher:
                         trusted[index] = "?"
                 listing.save(cache_file, names, trusted, digests)
 
-        def read(index: int) -> None:
-            digests[index] = file_digest(root + names[index])
+        unread = {root + names[index]: index for index in changed}
+        saved_at = time.monotonic()
+
+        def read(path: str) -> None:
+            digests[unread[path]] = file_digest(path)
+
+        def report(done: int) -> None:
+            nonlocal saved_at
+            self._advance(progress, done)
+            if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
+                save()
+                saved_at = time.monotonic()
 
         try:
-            saved_at = time.monotonic()
-            with self._console.progress(f"hashing {scope}", len(changed)) as progress:
-                for count in self._read_all(read, changed):
-                    progress.advance(count)
-                    if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
-                        save()
-                        saved_at = time.monotonic()
+            with self._console.progress(f"hashing {scope}", len(unread)) as progress:
+                map_files(read, list(unread), report, prefetch_bytes=_PREFETCH_BYTES)
         finally:
             save()
         return Snapshot(root, names, digests, stamps)
 
-    def _read_all(self, read: Callable[[int], None], jobs: list[int]) -> Iterator[int]:
-        """Yields how many more are done. Many small files on a local disk are quickest unshared."""
-        done = slow_chunks = 0
-        while len(jobs) - done > _FEW_FILES and slow_chunks < _SLOW_CHUNKS_IN_A_ROW:
-            if self._stop.is_set():
-                raise KeyboardInterrupt
-            started = time.perf_counter()
-            for job in jobs[done : done + _STAT_CHUNK]:
-                read(job)
-            is_slow = time.perf_counter() - started > _STAT_CHUNK * _SLOW_STAT_SECONDS
-            slow_chunks, done = slow_chunks + 1 if is_slow else 0, done + _STAT_CHUNK
-            yield _STAT_CHUNK
-        yield from map(len, in_batches(read, jobs[done:], _THREADS, self._stop))
-
     def _stamps(self, paths: list[str]) -> list[str]:
-        """Threads would only slow a local disk, so they join in once the disk proves slow."""
-        stamps: list[str] = []
-        slow_chunks = 0
-        while len(stamps) < len(paths) and slow_chunks < _SLOW_CHUNKS_IN_A_ROW:
-            started = time.perf_counter()
-            stamps += map(stamp, paths[len(stamps) : len(stamps) + _STAT_CHUNK])
-            is_slow = time.perf_counter() - started > _STAT_CHUNK * _SLOW_STAT_SECONDS
-            slow_chunks = slow_chunks + 1 if is_slow else 0
-        rest = paths[len(stamps) :]
-        found: dict[str, str] = {}
-        with self._console.progress("looking for changes", len(rest)) as progress:
-            for batch in in_batches(stamp, rest, _THREADS, self._stop):
-                found.update(batch)
-                progress.advance(len(batch))
-        return stamps + [found[path] for path in rest]
+        with self._console.progress("looking for changes", len(paths)) as progress:
+            return map_files(stamp, paths, partial(self._advance, progress))
+
+    def _advance(self, progress: Progress, done: int) -> None:
+        progress.advance(done)
+        if self._stop.is_set():
+            raise KeyboardInterrupt

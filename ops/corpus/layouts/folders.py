@@ -1,8 +1,6 @@
 """Speaker folders and plain folders: every audio file is a clip, with its text close by."""
 
 import re
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -11,17 +9,13 @@ from voxrecipe.ops.corpus.layouts import columns
 from voxrecipe.ops.corpus.layouts.timed_text import without_times
 from voxrecipe.ops.corpus.records import Microphone
 from voxrecipe.ops.corpus.scan import Row, Scan
-from voxrecipe.runner.api import UserError, count
+from voxrecipe.runner.api import UserError, count, map_files
 
 BESIDE = (".normalized.txt", ".txt", ".lab")
 """In order of preference. The first is LibriTTS's."""
 _CHAPTER = ".trans.txt"
 _TEXT_FOLDER = re.compile(r"(?<![^/])(?:txt|texts?|transcript(?:ion)?s?|labs?|labels)/", re.I)
 _MICROPHONE = re.compile(r"_(mic[12])(?=\.\w+$|$)")
-_TIMED_READS = 9
-_SLOW_READ_SECONDS = 0.001
-_READERS = 32
-_BATCH = 16
 
 
 def one_microphone(scan: Scan, audio: list[str], wanted: Microphone) -> list[str]:
@@ -151,23 +145,10 @@ def _add_chapters(scan: Scan, chapters: list[str], rows: list[Row]) -> None:
 
 
 def _read_all(scan: Scan, files: list[str]) -> dict[str, str | UserError]:
-    """Threads hide a network drive's delay, but make a local disk several times slower."""
-    contents: dict[str, str | UserError] = {}
+    def read(path: str) -> str | UserError:
+        try:
+            return scan.read(path)
+        except UserError as error:
+            return error
 
-    def read(batch: list[str]) -> float:
-        started = time.monotonic()
-        for path in batch:
-            try:
-                contents[path] = scan.read(path)
-            except UserError as error:
-                contents[path] = error
-        return time.monotonic() - started
-
-    delays = [read([path]) for path in files[:_TIMED_READS]]
-    rest = files[_TIMED_READS:]
-    if rest and sorted(delays)[_TIMED_READS // 2] > _SLOW_READ_SECONDS:
-        with ThreadPoolExecutor(_READERS) as pool:
-            list(pool.map(read, (rest[at : at + _BATCH] for at in range(0, len(rest), _BATCH))))
-    else:
-        read(rest)
-    return contents
+    return dict(zip(files, map_files(read, files), strict=True))

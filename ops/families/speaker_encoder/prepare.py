@@ -27,6 +27,7 @@ _TAIL = 0.2
 _VOICE_SECONDS = 5
 _LONGEST_SCORED_SECONDS = 30
 _MOST_BENCHMARK_CLIPS = 10_000
+_REJECTED = {"data": "Unusable clips", "eval_data": "Unusable evaluation clips"}
 
 
 class CropRange(Example, frozen=True, kw_only=True, gc=False):
@@ -106,7 +107,7 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
     augmenter = None
     if settings := params.augment_settings:
         augmenter = build_augmenter(settings, config.sample_rate, params.on_error, step)
-    recordings = _usable(params.read_data(), "Unusable clips", config, params.on_error, step)
+    recordings = _usable(params.read_data(), "data", config, params.on_error, step)
     crop = round(params.crop_seconds * config.sample_rate)
     trained: list[Recording] = []
     ends: list[int] = []
@@ -135,14 +136,14 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
         margin_warmup_steps=params.margin_warmup_steps,
         scale=params.scale,
     )
-    files = [recording.clip.audio for recording in recordings]
+    contents = [recording.digest for recording in recordings]
     return TrainingPlan(
         task="voxrecipe.ops.families.speaker_encoder.task:SpeakerEncoderTask",
         setup=setup,
         train=TrainingCrops(trained, ends, crop, config.sample_rate),
         held_out=held_out,
         identity=identity | {"model": msgspec.to_builtins(config), "speakers": digest(speakers)},
-        content=content_of(files + (augmenter.files if augmenter else []), step),
+        content=digest(chain(contents, step.digests(augmenter.files if augmenter else []))),
         benchmark=content_of((crop.audio for crop in benchmark), step),
         repeatable=True,
         baselines={"accuracy": 1 / len(speakers)},
@@ -183,7 +184,7 @@ def _starting_point(
 
 
 def _usable(
-    corpus: Corpus, title: str, config: EcapaConfig, on_error: str, step: Step
+    corpus: Corpus, name: str, config: EcapaConfig, on_error: str, step: Step
 ) -> list[Recording]:
     too_few = UserError(
         f"{corpus.root}: a speaker encoder needs at least two speakers. "
@@ -193,7 +194,7 @@ def _usable(
         raise too_few
     rejects, usable = Rejects(corpus), []
     shortest = config.min_samples / config.sample_rate / _TAIL
-    for recording in measure(corpus.clips, rejects, step):
+    for recording in measure(corpus.clips, rejects, step, name):
         duration = recording.frames / recording.sample_rate
         if recording.clip.speaker is None:
             rejects.add(recording.clip, "has no speaker")
@@ -203,7 +204,7 @@ def _usable(
             )
         else:
             usable.append(recording)
-    rejects.report(step, title, on_error)
+    rejects.report(step, _REJECTED[name], on_error)
     if len({recording.clip.speaker for recording in usable}) < 2:
         raise too_few
     if others := sum(recording.sample_rate != config.sample_rate for recording in usable):
@@ -263,7 +264,7 @@ def _benchmark(params: SpeakerEncoderParams, config: EcapaConfig, step: Step) ->
             f"eval_data: {len(corpus.clips)} clips are too many to compare in all pairs at every "
             f"evaluation. Give at most {_MOST_BENCHMARK_CLIPS}."
         )
-    recordings = _usable(corpus, "Unusable evaluation clips", config, params.on_error, step)
+    recordings = _usable(corpus, "eval_data", config, params.on_error, step)
     if len({recording.clip.speaker for recording in recordings}) == len(recordings):
         raise UserError(
             f"eval_data: an equal error rate needs a speaker with two clips, and {corpus.root} "

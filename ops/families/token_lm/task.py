@@ -29,6 +29,7 @@ from voxrecipe.ops.families.token_lm.sequences import (
 from voxrecipe.ops.hub import locate_model
 from voxrecipe.ops.speech_codecs.codec import Codec
 from voxrecipe.ops.speech_codecs.token_file import load_tokens
+from voxrecipe.ops.training.plan import Examples
 from voxrecipe.ops.training.shapes import fixed_lengths
 from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task, on_device
 from voxrecipe.runner.api import Audio, Section, Step, UserError, count
@@ -119,8 +120,8 @@ class TokenLm(Task):
     def collate(self, samples: Sequence[tuple[Tensor, Tensor]]) -> Batch:
         return batch_of(samples)
 
-    def fix_shapes(self, examples: Sequence[TokenExample]) -> None:
-        self._widths = fixed_lengths([example.length - 1 for example in examples])
+    def fix_shapes(self, examples: Examples) -> None:
+        self._widths = fixed_lengths(examples.lengths - 1)
 
     def pad(self, batch: Batch) -> Batch:
         ids = batch["input_ids"]

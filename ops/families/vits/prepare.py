@@ -115,7 +115,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
             "speakers": digest(config.speakers),
             "checkpoint": start and content_of([str(start.weights_file)], step),
         },
-        content=content_of((line.recording.clip.audio for line in lines), step),
+        content=digest(line.recording.digest for line in lines),
     )
 
 

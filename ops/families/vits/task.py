@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -81,7 +82,7 @@ class VitsTask(Task):
             "speakers": torch.tensor([utterance.speaker for utterance in utterances]),
         }
 
-    def fix_shapes(self, examples: Sequence[Utterance]) -> None:
+    def fix_shapes(self, examples: Sequence[Any]) -> None:
         samples, tokens = np.array([(each.length, len(each.tokens)) for each in examples]).T
         margins = 2 * spectra.margin_of(self.vits.config.audio)
         self._shapes = [

@@ -69,7 +69,7 @@ def test_a_name_that_is_not_utf8_is_reported(tmp_path):
 
 def test_a_slow_drive_gives_the_same_transcripts(monkeypatch):
     expected = read_corpus(SAMPLE_CORPUS)
-    monkeypatch.setattr("voxrecipe.ops.corpus.layouts.folders._SLOW_READ_SECONDS", -1)
+    monkeypatch.setattr("voxrecipe.runner.contract.pool._FIRST_SLACK_SECONDS", -1)
     assert read_corpus(SAMPLE_CORPUS) == expected
 
 

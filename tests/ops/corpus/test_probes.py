@@ -1,64 +1,63 @@
+"""A training opens each clip once, however often it is run."""
+
 import os
-import time
+import shutil
 
 import pytest
 
 from tests.ops.corpus.making import cut, save, voice
-from voxrecipe.ops.corpus import Clip, audio
-from voxrecipe.ops.corpus.probes import Probes
+from tests.support import step
+from voxrecipe.ops.corpus import audio
+from voxrecipe.runner.api import UserError
 
 
 @pytest.fixture
-def opened(monkeypatch):
-    paths, probe = [], audio.probe
-    monkeypatch.setattr(audio, "probe", lambda path: paths.append(path) or probe(path))
-    return paths
+def run(project, monkeypatch):
+    """Gives the files that a run opens, and the frames that it finds in `eval_data`."""
+    opened, plans, probe = [], [], audio.probe
+
+    def launch(params, plan, step):
+        plans.append(plan)
+        raise UserError("not launched")
+
+    def run(*options):
+        opened.clear()
+        assert "not launched" in project.run(*options, expect=1).stderr
+        frames = [crop.frames for crop in plans[-1].setup.benchmark]
+        return sorted(map(os.path.basename, opened)), frames
+
+    monkeypatch.setattr(audio, "probe", lambda path: opened.append(path) or probe(path))
+    monkeypatch.setattr("voxrecipe.ops.training.session.train", launch)
+    for seconds, name in enumerate(["a/1", "b/2", "c/3", "c/4", "d/5"], 1):
+        folder = project.folder / ("data" if seconds < 3 else "eval")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        save(folder / f"{name}.wav", voice(seconds))
+    settings = {"task": "speaker-encoder", "data": "data", "eval_data": "eval", "max_steps": 1}
+    project.write(step("train", "train-ddp", **settings, on_error="skip"))
+    return run
 
 
-@pytest.fixture
-def frames(tmp_path, monkeypatch):
-    """As one run finds them, `later` seconds from now."""
-
-    def frames(*sources, later=60, afresh=False):
-        clips, now = [Clip("", str(source)) for source in sources], time.time_ns()
-        with monkeypatch.context() as patch:
-            patch.setattr(time, "time_ns", lambda: now + later * 10**9)
-            probes = Probes(tmp_path / "probes", afresh=afresh)
-        found = [probes.of(clip).frames for clip in clips]
-        probes.save(clips)
-        return found
-
-    return frames
+EVERY_CLIP = [f"{number}.wav" for number in range(1, 6)]
 
 
-def test_only_new_and_changed_clips_are_opened_again(tmp_path, frames, opened):
-    a, b = save(tmp_path / "a.flac", voice(1)), save(tmp_path / "b.wav", voice(2))
-    assert frames(a, b, f"{b}#t=0,0.5") == [16000, 32000, 8000]
-    opened.clear()
-    assert frames(a, b, f"{b}#t=0,0.5", f"{b}#t=0,1") == [16000, 32000, 8000, 16000]
-    assert opened == [f"{b}#t=0,1"]
+def test_only_new_changed_and_bad_clips_are_opened_again(project, run):
+    assert run() == (EVERY_CLIP, [48000, 64000, 80000])
+    assert run() == ([], [48000, 64000, 80000])
 
-    before = b.stat()
-    time.sleep(0.02)  # A tick of the file system's clock.
-    save(b, voice(4, 8000), 8000)  # The same size, inode and, below, time of writing.
-    os.utime(b, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert frames(a, f"{b}#t=0,0.5") == [16000, 4000]
-    assert str(a) not in opened
-    with pytest.raises(audio.AudioError, match="truncated"):
-        frames(cut(b))
+    changed = project.folder / "eval/d/5.wav"
+    before = changed.stat()
+    save(changed, voice(2.5, 8000), 8000)
+    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    cut(save(project.folder / "data/a/6.wav", voice(6)))
+    assert run() == (["5.wav", "6.wav"], [48000, 64000, 20000])
+
+    shutil.move(project.folder / "data", project.folder / "moved")
+    assert run("--set", "train.data=moved")[0] == ["6.wav"]
 
 
-def test_what_is_remembered_is_not_used_when_in_doubt(tmp_path, frames, opened):
-    path = save(tmp_path / "a.wav")
-    frames(path, later=-1)  # It could change again within the same tick.
-    frames(path)
-    frames(path, afresh=True)
-    cut(tmp_path / "probes")
-    assert frames(path) == frames(path) == [8000]
-    assert len(opened) == 4
-
-
-def test_a_folder_need_not_be_named_in_utf8(tmp_path, frames):
-    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
-    path = save(tmp_path / "a.wav").rename(folder / "a.wav")
-    assert frames(path) == frames(path) == [8000]
+def test_what_is_remembered_is_not_used_when_forced_or_damaged(project, run):
+    first = run()
+    assert run("--force", "train") == first
+    for memory in project.out.glob("train/work/*.probes"):
+        cut(memory)
+    assert run() == first

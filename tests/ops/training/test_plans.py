@@ -2,14 +2,10 @@
 
 import hashlib
 import json
-import threading
-import time
 import tracemalloc
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +13,6 @@ import pytest
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.families.speaker_encoder.params import SpeakerEncoderParams
 from voxrecipe.ops.families.speaker_encoder.prepare import TrainingCrop, TrainingCrops
-from voxrecipe.ops.parallel import map_files
 from voxrecipe.ops.training.clips import Recording
 from voxrecipe.ops.training.job import Job, RunFolder
 from voxrecipe.ops.training.plan import Example, TrainingPlan, split
@@ -129,22 +124,3 @@ def test_the_encoders_crops_are_the_released_ones(saved):
     assert list(plan.train) == expected
     assert plan.train.lengths.tolist() == [crop] * len(expected)
     assert plan.clips_digest() == "#" + sha256([each.id for each in expected], [])
-
-
-def test_threads_join_in_once_files_prove_slow_and_the_order_holds():
-    done, threads = [], set()
-    progress = SimpleNamespace(advance=done.append)
-    step = SimpleNamespace(stop_requested=False, progress=lambda *_: nullcontext(progress))
-
-    def look(number):
-        threads.add(threading.get_ident())
-        if 5000 < number < 5200:
-            time.sleep(0.001)
-        return -number
-
-    assert map_files(look, range(7000), step, label="", threads=4) == [-n for n in range(7000)]
-    assert sum(done) == 7000
-    assert len(threads) > 2
-    step.stop_requested = True
-    with pytest.raises(KeyboardInterrupt):
-        map_files(look, range(7000), step, label="", threads=4)
