@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from transformers.activations import NewGELUActivation
 
 from voxrecipe.ops.families.token_lm.sequences import IGNORED
 from voxrecipe.ops.training.task import Batch
@@ -42,7 +42,25 @@ def next_token_loss(
     with head.register_forward_pre_hook(lambda _, given: learnt(given[0])):
         output = functional_call(model, dict(weights), (), inputs) if weights else model(**inputs)
     logits = output.logits if output.logits.ndim == 2 else learnt(output.logits)
-    return functional.cross_entropy(logits.float(), batch["labels"])
+    loss: Tensor = _CrossEntropy.apply(logits.float(), batch["labels"])
+    return loss
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """torch's own makes two more tensors of the logits' size, which are a step's largest."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        log_probabilities = logits.log_softmax(dim=1)
+        context.save_for_backward(log_probabilities, labels)
+        return functional.nll_loss(log_probabilities, labels)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        log_probabilities, labels = context.saved_tensors
+        errors, true = log_probabilities.exp_(), labels[:, None]
+        errors.scatter_(1, true, errors.gather(1, true) - 1)
+        return errors.mul_(gradient / len(labels)), None
 
 
 def _has_only_attention(model: Any) -> bool:
@@ -53,10 +71,3 @@ def _has_only_attention(model: Any) -> bool:
     layers = set(getattr(model.config, "layer_types", None) or ())
     is_recurrent = getattr(model, "_is_stateful", False)
     return not is_recurrent and layers <= {"full_attention", "sliding_attention"}
-
-
-def fuse_activations(model: nn.Module) -> None:
-    """GPT-2 and its kin spell out in eight operators what torch has as one."""
-    for name, module in list(model.named_modules()):
-        if isinstance(module, NewGELUActivation):
-            model.set_submodule(name, nn.GELU(approximate="tanh"))

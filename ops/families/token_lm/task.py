@@ -18,8 +18,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from voxrecipe.ops.checkpoint import CheckpointInfo, write_info
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.token_lm import PromptFormat
+from voxrecipe.ops.families.token_lm.fast_layers import speed_up_layers
 from voxrecipe.ops.families.token_lm.generation import decoder_of, generate
-from voxrecipe.ops.families.token_lm.loss import batch_of, fuse_activations, next_token_loss
+from voxrecipe.ops.families.token_lm.loss import batch_of, next_token_loss
 from voxrecipe.ops.families.token_lm.new_tokens import fit_new_tokens
 from voxrecipe.ops.families.token_lm.sequences import (
     SequenceLayout,
@@ -102,7 +103,7 @@ class TokenLm(Task):
         if len(self._tokenizer) > self.model.get_input_embeddings().num_embeddings:
             self.model.resize_token_embeddings(len(self._tokenizer))
         self.model.generation_config.eos_token_id = self._vocabulary.end
-        fuse_activations(self.model)
+        speed_up_layers(self.model, device)
         self.model.to(device)
         self.parts = {"model": Part(self.model, self._losses)}
 

@@ -27,7 +27,7 @@ def text_tokenizer():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>")
 
 
-def save_language_model(folder, family="llama"):
+def save_language_model(folder, family="llama", **settings):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(
         family,
@@ -39,6 +39,7 @@ def save_language_model(folder, family="llama"):
         max_position_embeddings=64,
         bos_token_id=0,
         eos_token_id=0,
+        **settings,
     )
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     text_tokenizer().save_pretrained(folder)

@@ -29,7 +29,7 @@ def dialogues(project):
         clips.append(token_clip(project.folder, f"q{n}", codes))
         clips.append(token_clip(project.folder, f"r{n}", codes, reply_to=f"q{n}"))
     write_token_set(project.folder / "tokens", SPEECH, clips)
-    save_language_model(project.folder / "lm")
+    save_language_model(project.folder / "lm", tie_word_embeddings=True)
     return clips
 
 

@@ -1,0 +1,38 @@
+"""The oracle is each model's own loss, on a padded and masked batch."""
+
+import pytest
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM
+
+from tests.ops.families.token_lm.support import save_language_model
+from voxrecipe.ops.families.token_lm.fast_layers import speed_up_layers
+from voxrecipe.ops.families.token_lm.loss import batch_of, next_token_loss
+from voxrecipe.ops.families.token_lm.sequences import IGNORED
+
+pytestmark = pytest.mark.slow
+
+
+# GPT-2 ties its tables, Llama does not, and Granite scales its logits after the output layer.
+@pytest.mark.parametrize(
+    ("family", "settings"), [("gpt2", {}), ("llama", {}), ("granite", {"logits_scaling": 0.1})]
+)
+def test_the_loss_and_its_gradients_are_the_model_s_own(tmp_path, family, settings):
+    folder = save_language_model(tmp_path, family, **settings)
+    ours, theirs = (AutoModelForCausalLM.from_pretrained(folder) for _ in range(2))
+    speed_up_layers(ours, torch.device("cpu"))
+    ids = [torch.randint(4, (length,)) for length in (9, 14, 5)]
+    labels = [torch.cat([torch.full((3,), IGNORED), each[3:]]) for each in ids]
+
+    found = next_token_loss(ours, batch_of(list(zip(ids, labels, strict=True))))
+    expected = theirs(
+        input_ids=pad_sequence(ids, True),
+        attention_mask=pad_sequence(list(map(torch.ones_like, ids)), True),
+        labels=pad_sequence(labels, True, IGNORED),
+    ).loss
+    torch.testing.assert_close(found, expected)
+    for loss in (found, expected):
+        (3 * loss).backward()
+    torch.testing.assert_close(
+        *({name: each.grad for name, each in model.named_parameters()} for model in (ours, theirs))
+    )
