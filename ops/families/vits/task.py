@@ -61,7 +61,9 @@ class VitsTask(Task):
 
     def to_compile(self) -> Sequence[nn.Module]:
         """Most of the work, and always on segments of one size."""
-        return [self.vits.waveform_decoder, *filter(None, [getattr(self.vits, "disc", None)])]
+        # Inductor's CPU kernels make the discriminator slower than `cpu_layouts` has it.
+        is_worth_it = hasattr(self.vits, "disc") and self.device.type != "cpu"
+        return [self.vits.waveform_decoder, *([self.vits.disc] if is_worth_it else [])]
 
     def load(self, example: Utterance, rng: np.random.Generator) -> tuple[Tensor, Utterance]:
         return torch.from_numpy(audio.load(example.audio)), example

@@ -1,12 +1,16 @@
 """The same convolutions, in the forms that a CPU computes fastest. They are most of its step."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from TTS.tts.layers.generic.wavenet import WN
+from TTS.tts.layers.vits.stochastic_duration_predictor import DilatedDepthSeparableConv
 from TTS.vocoder.models.hifigan_discriminator import DiscriminatorP
 from TTS.vocoder.models.hifigan_generator import HifiganGenerator
 
@@ -15,19 +19,40 @@ _FEWEST_CHANNELS_FOR_A_PRODUCT = 512
 
 def speed_up_convolutions(model: nn.Module) -> None:
     for block in model.modules():
-        for layer in block.modules() if isinstance(block, WN | HifiganGenerator) else ():
-            if isinstance(layer, nn.Conv1d):
-                layer.forward = partial(_channels_last, layer)  # type: ignore[method-assign]
-        for layer in block.convs if isinstance(block, DiscriminatorP) else ():
-            if layer.in_channels >= _FEWEST_CHANNELS_FOR_A_PRODUCT:
-                layer.forward = partial(_as_product, layer)
+        if isinstance(block, HifiganGenerator):
+            # Once for the whole block, or the compiler transposes around every activation.
+            block.forward = partial(_without_masks, partial(_as_images, block.forward))
+            for layer in _convolutions(block):
+                layer.forward = partial(_convolve_image, layer)
+        elif isinstance(block, WN):
+            for layer in _convolutions(block):
+                layer.forward = partial(_as_images, partial(_convolve_image, layer))
+        elif isinstance(block, DiscriminatorP):
+            for layer in block.convs:
+                if layer.in_channels >= _FEWEST_CHANNELS_FOR_A_PRODUCT:
+                    layer.forward = partial(_as_product, layer)
+        elif isinstance(block, DilatedDepthSeparableConv):
+            # Dropout follows the second norm, and lays its noise out as the tensor is laid out.
+            for norm in (*block.norms_1, *(() if block.dropout.p else block.norms_2)):
+                norm.register_forward_hook(_contiguous)
 
 
-def _channels_last(layer: Any, x: Tensor) -> Tensor:
-    """Only images have that layout. What lies between two layers keeps it, so it costs no copy."""
-    image = x[:, :, None].contiguous(memory_format=torch.channels_last)
-    sizes = (1, *layer.stride), (0, *layer.padding), (1, *layer.dilation)
-    return functional.conv2d(image, layer.weight[:, :, None], layer.bias, *sizes).squeeze(2)
+def _convolutions(block: nn.Module) -> list[Any]:
+    return [each for each in block.modules() if isinstance(each, nn.Conv1d | nn.ConvTranspose1d)]
+
+
+def _as_images(forward: Callable[..., Tensor], x: Tensor, g: Tensor | None = None) -> Tensor:
+    """Only images can have their channels last, so signals become images of one row."""
+    given = (each[:, :, None] for each in (x, g) if each is not None)
+    images = (each.contiguous(memory_format=torch.channels_last) for each in given)
+    return forward(*images).squeeze(2)
+
+
+def _convolve_image(layer: Any, image: Tensor) -> Tensor:
+    given = image, layer.weight[:, :, None], layer.bias, (1, *layer.stride), (0, *layer.padding)
+    if layer.transposed:
+        return functional.conv_transpose2d(*given, (0, *layer.output_padding))
+    return functional.conv2d(*given, (1, *layer.dilation))
 
 
 def _as_product(layer: Any, x: Tensor) -> Tensor:
@@ -36,3 +61,28 @@ def _as_product(layer: Any, x: Tensor) -> Tensor:
     windows = padded.unfold(2, layer.kernel_size[0], layer.stride[0]).permute(0, 2, 3, 1, 4)
     product = functional.linear(windows.flatten(3), layer.weight.flatten(1), layer.bias)
     return product.permute(0, 3, 1, 2)
+
+
+def _contiguous(layer: nn.Module, inputs: object, output: Tensor) -> Tensor:
+    """The GELU that follows takes ten times as long over a transposed tensor's gradient."""
+    return output.contiguous()
+
+
+def _without_masks(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    with _SlopeFromResult() if torch.compiler.is_compiling() else nullcontext():
+        return forward(*arguments, **options)
+
+
+class _SlopeFromResult(TorchFunctionMode):
+    """Inductor stores a mask for each leaky ReLU's gradient, which takes it eight times as long.
+
+    In place, the gradient follows from the result, which the next convolution keeps anyway.
+    """
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is functional.leaky_relu:
+            options = (kwargs or {}) | {"inplace": True}
+            return function(args[0].clone(), *args[1:], **options)
+        return function(*args, **kwargs or {})

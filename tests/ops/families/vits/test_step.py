@@ -30,12 +30,14 @@ def make_task(device="cpu", **settings):
     torch.manual_seed(0)
     setup = VitsSetup(config=coqui, start=None, text_rules=None, sentences=[])
     task = VitsTask(setup, torch.device(device))
-    with torch.no_grad():  # A new flow is the identity, and would hide a wrong spline.
+    # A new flow is the identity, and would hide a wrong spline. A steep one, or a saturated sigmoid
+    # in the first channel, makes Coqui's own gradients differ by 5e-4 with the number of threads.
+    with torch.no_grad():
         for weight in task.vits.parameters():
             if not weight.any():
-                weight.normal_(0, 0.1)
+                weight.normal_(0, 0.03)
         if task.vits.args.use_sdp:  # Some inputs must lie beyond the spline's bound.
-            task.vits.duration_predictor.post_flows[0].log_scale.fill_(1.2)
+            task.vits.duration_predictor.post_flows[0].log_scale[1] = 1.5
     return task
 
 
@@ -121,6 +123,14 @@ def assert_same_step(ours, theirs, tolerance=1e-4):
 def test_losses_and_gradients_are_coquis(settings):
     task, samples = make_task(**settings), make_samples()
     theirs = coquis_step(task, samples)
+    assert_same_step(our_step(task, task.collate(samples)), theirs)
+
+
+def test_what_the_compiler_is_given_also_has_coquis_gradients():
+    task, samples = make_task(use_speaker_embedding=True), make_samples()
+    theirs = coquis_step(task, samples)
+    for module in task.to_compile():
+        module.forward = torch.compile(module.forward, backend="aot_eager", fullgraph=True)
     assert_same_step(our_step(task, task.collate(samples)), theirs)
 
 
