@@ -8,6 +8,8 @@ from voxrecipe.runner.contract.errors import (
     UsageError,
     UserError,
     WiringError,
+    causes,
+    error_number,
 )
 from voxrecipe.runner.contract.files import (
     STATE_FOLDER,
@@ -55,7 +57,7 @@ from voxrecipe.runner.contract.sections import (
     Timeline,
     thinned,
 )
-from voxrecipe.runner.contract.step import Done, Failed, Item, Step
+from voxrecipe.runner.contract.step import Done, Failed, Item, Step, retired_order
 from voxrecipe.runner.contract.stored import decode_versioned
 from voxrecipe.runner.contract.wording import count, did_you_mean, first_few
 from voxrecipe.runner.plugins import Registry
@@ -99,9 +101,11 @@ __all__ = [
     "UserError",
     "WiringError",
     "available_cores",
+    "causes",
     "count",
     "decode_versioned",
     "did_you_mean",
+    "error_number",
     "file_if_part",
     "file_sha256",
     "first_few",
@@ -118,6 +122,7 @@ __all__ = [
     "printable",
     "replacing",
     "require_paths",
+    "retired_order",
     "source",
     "split_part",
     "thinned",

@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from voxrecipe.runner.api import causes, error_number
+
 _ADVICE = {
     errno.ENOSPC: "the disk is full. Make room",
     errno.EDQUOT: "the disk quota is used up. Make room",
@@ -25,26 +27,17 @@ _PROBE_BYTES = 1 << 20
 
 def explain(error: BaseException, folders: Sequence[Path]) -> str | None:
     """A message, if `error` comes from a failed write. `folders` are the ones being written."""
-    for each in _causes(error):
+    # The first cause first, since closing a file that could not be written fails as well.
+    for each in reversed(causes(error)):
         file = _file_of(each, folders)
         advice = _ADVICE | (_ADVICE_FOR_OWN_FILES if file and _is_in(file, folders) else {})
-        code = each.errno if isinstance(each, OSError) else None
-        # Rust and C++ leave only the system's words: safetensors, tokenizers and torch's stores.
-        code = code or next((key for key in advice if os.strerror(key) in str(each)), None)
+        code = error_number(each, advice)
         if not code and file and _is_from_torch_save(each):
             code = _probe(file)
         if code in advice:
             what = file or f"a file in {folders[0]} or in the temporary folder"
             return f"{what} cannot be written: {advice[code]}, and run again to resume."
     return None
-
-
-def _causes(error: BaseException) -> list[BaseException]:
-    """The first cause first, since closing a file that could not be written fails as well."""
-    chain = [error]
-    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
-    return chain[::-1]
 
 
 def _file_of(error: BaseException, folders: Sequence[Path]) -> Path | None:

@@ -11,7 +11,7 @@ from voxrecipe.ops.training import snapshots
 from voxrecipe.ops.training.job import Job, RunFolder
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.snapshots import Position, TrainingSnapshot
-from voxrecipe.runner.api import Step, UserError
+from voxrecipe.runner.api import Step, UserError, retired_order
 
 CLIPS = "clips"
 """The key of a job's identity that `resume_from` alone may disregard."""
@@ -86,12 +86,12 @@ def _take_back_later_steps(job: Job, step: Step) -> None:
     if own and not _is_of(job, own[0]):
         return
     # A run with these settings that is still retired was given up by --force, and these with it.
-    given_up = max((_number(folder) for folder, _ in _retired_runs(job, step)), default=-1)
+    given_up = max((retired_order(folder) for folder, _ in _retired_runs(job, step)), default=-1)
     reached = own[0].step if own else 0
-    for folder in sorted(step.retired.glob("step-*"), key=_number, reverse=True):
+    for folder in sorted(step.retired.glob("step-*"), key=retired_order, reverse=True):
         for snapshot in snapshots.find(folder):
             place = job.run.checkpoints / folder.name.rpartition("-")[0]
-            is_wanted = snapshot.step > reached and _number(folder) > given_up
+            is_wanted = snapshot.step > reached and retired_order(folder) > given_up
             fits = _is_of(job, snapshot) and not _overshoots(snapshot.record.position, job.params)
             if is_wanted and fits and not place.exists():
                 if job.params.schedule in ("cosine", "linear"):
@@ -114,14 +114,9 @@ def _retire_written_since(later: TrainingSnapshot, job: Job, step: Step) -> None
 
 def _retired_runs(job: Job, step: Step) -> list[tuple[Path, TrainingSnapshot]]:
     """Those with the job's settings, the last retired first, each with its newest snapshot."""
-    folders = sorted(step.retired.glob(f"{job.run.root.name}-*"), key=_number, reverse=True)
+    folders = sorted(step.retired.glob(f"{job.run.root.name}-*"), key=retired_order, reverse=True)
     newest = ((folder, snapshots.find(RunFolder(folder).checkpoints)[:1]) for folder in folders)
     return [(folder, each) for folder, found in newest for each in found if _is_of(job, each)]
-
-
-def _number(retired: Path) -> int:
-    number = retired.name.rpartition("-")[2]
-    return int(number) if number.isdecimal() else 0
 
 
 def _is_of(job: Job, snapshot: TrainingSnapshot) -> bool:

@@ -1,7 +1,8 @@
 """Failures that are shown as a message, never as a traceback."""
 
 import errno
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 NO_ROOM = {
@@ -38,6 +39,20 @@ class Unreachable(UserError):
 
 class ItemError(UserError):
     """One item of `Step.map_items` is bad. The others go on."""
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """`error`, what caused that, and so on back to the first."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def error_number(error: BaseException, among: Iterable[int]) -> int | None:
+    """Rust and C++ leave only the system's words: safetensors, tokenizers and torch's stores."""
+    own = error.errno if isinstance(error, OSError) else None
+    return own or next((code for code in among if os.strerror(code) in str(error)), None)
 
 
 def describe_os_error(error: OSError) -> str:

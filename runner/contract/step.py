@@ -119,3 +119,9 @@ class Step(Console, Protocol):
 
     def show(self, *sections: Section) -> None:
         """Add to the report at once, replacing any section of the same title."""
+
+
+def retired_order(entry: str | Path) -> int:
+    """A sort key for the entries of `Step.retired`, which puts the last retired last."""
+    number = str(entry).rpartition("-")[2]
+    return int(number) if number.isdecimal() else 0

@@ -2,17 +2,21 @@
 
 import errno
 import io
-import os
 import resource
 import shutil
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.encoding import locale_fault
-from voxrecipe.runner.contract.errors import NO_ROOM, UserError, describe_os_error
+from voxrecipe.runner.contract.errors import (
+    NO_ROOM,
+    UserError,
+    causes,
+    describe_os_error,
+    error_number,
+)
 from voxrecipe.runner.engine.layout import StepFolder
 from voxrecipe.runner.engine.outputs import all_files
 
@@ -43,14 +47,13 @@ def describe_failure(error: BaseException, folder: StepFolder, started: float) -
 
 def _failed_write(error: BaseException, folder: StepFolder, started: float) -> OSError | None:
     """torch, numpy and libsndfile report a lack of room in words of their own, or not at all."""
-    for cause in _chain(error):
-        if isinstance(cause, OSError) and cause.errno in NO_ROOM:
+    for cause in causes(error):
+        if (code := error_number(cause, NO_ROOM)) in NO_ROOM:
+            if not isinstance(cause, OSError):
+                return OSError(code, "", _last_written(folder, started))
             if cause.filename:
                 return cause
-            return OSError(cause.errno, "", _open_file(cause) or _last_written(folder, started))
-        for code in NO_ROOM:
-            if os.strerror(code) in str(cause):
-                return OSError(code, "", _last_written(folder, started))
+            return OSError(code, "", _open_file(cause) or _last_written(folder, started))
     if isinstance(error, OSError) and error.errno:
         return None
     return _lack_of_room(_last_written(folder, started))
@@ -66,14 +69,6 @@ def _lack_of_room(file: Path) -> OSError | None:
         if disk.total and disk.free < _NEARLY_FULL_BYTES:  # A cloud drive may report no size.
             return OSError(errno.ENOSPC, "", str(file))
     return None
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def _open_file(error: BaseException) -> str | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from voxrecipe.runner.contract.step import retired_order
 from voxrecipe.runner.engine import records
 from voxrecipe.runner.engine.layout import StepFolder
 from voxrecipe.runner.engine.records import Fingerprint, StepRecord
@@ -40,7 +41,7 @@ class WorkFolder:
     def retire(self, path: Path) -> Path:
         retired = self._folder.retired
         retired.mkdir(parents=True, exist_ok=True)
-        number = 1 + max(map(_number, os.listdir(retired)), default=0)
+        number = 1 + max(map(retired_order, os.listdir(retired)), default=0)
         place = path.rename(retired / f"{path.name}-{number}")
         self._log.retired.pop(place.name, None)
         if path.parent == self._folder.work:
@@ -51,7 +52,7 @@ class WorkFolder:
     def take_back(self, owner: Fingerprint, now: Fingerprint) -> None:
         """Put back what was retired from `owner`'s work, and retire what is in its place."""
         owned = sorted(
-            (name for name, key in self._log.retired.items() if key == owner.key), key=_number
+            (name for name, key in self._log.retired.items() if key == owner.key), key=retired_order
         )
         latest = {name.rpartition("-")[0]: self._folder.retired / name for name in owned}
         found = {name: place for name, place in latest.items() if place.exists()}
@@ -66,8 +67,3 @@ class WorkFolder:
         log, retired = self._log, self._folder.retired
         log.retired = {name: key for name, key in log.retired.items() if (retired / name).exists()}
         records.save(self._folder.work_log, log)
-
-
-def _number(name: str) -> int:
-    number = name.rpartition("-")[2]
-    return int(number) if number.isdecimal() else 0
