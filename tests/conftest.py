@@ -9,6 +9,8 @@ from voxrecipe.ops.devices import choose_gpus
 
 # Tests and their ranks share cores, where threads that spin as they wait slow a step fiftyfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+if "PYTEST_XDIST_WORKER" in os.environ:  # The other workers have the other cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_configure(config):

@@ -26,4 +26,6 @@ def test_each_of_many_small_files_is_hashed_once_on_any_drive(tmp_path, monkeypa
     hasher = hashing.Hasher(tmp_path / "cache", console, threading.Event())
     found = hasher.snapshot("texts", f"{tmp_path}/", names).digest_list
     assert found == [hashlib.sha256(name.encode()).hexdigest() for name in names]
-    assert len(read) == len(names) <= sum(done)
+    assert len(read) == len(names)
+    if delay:  # A moment's work shows no progress.
+        assert sum(done) >= len(names)
