@@ -13,12 +13,20 @@ from voxrecipe.ops.families.token_lm.sequences import IGNORED
 pytestmark = pytest.mark.slow
 
 
-# GPT-2 ties its tables, Llama does not, and Granite scales its logits after the output layer.
-@pytest.mark.parametrize(
-    ("family", "settings"), [("gpt2", {}), ("llama", {}), ("granite", {"logits_scaling": 0.1})]
-)
-def test_the_loss_and_its_gradients_are_the_model_s_own(tmp_path, family, settings):
-    folder = save_language_model(tmp_path, family, **settings)
+SETTINGS = {
+    "gpt2": {},  # Ties its tables.
+    "llama": {},
+    "phi": {},  # Has a bias in its output layer.
+    "qwen2_moe": {"num_key_value_heads": 2, "num_experts": 6, "moe_intermediate_size": 8},
+    "granite": {"logits_scaling": 0.1},  # Scales its logits after the output layer.
+}
+
+
+@pytest.mark.parametrize("cpu", ["AMD EPYC", "Intel Xeon"])
+@pytest.mark.parametrize("family", SETTINGS)
+def test_the_loss_and_its_gradients_are_the_model_s_own(tmp_path, monkeypatch, family, cpu):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": cpu}, raising=False)
+    folder = save_language_model(tmp_path, family, **SETTINGS[family])
     ours, theirs = (AutoModelForCausalLM.from_pretrained(folder) for _ in range(2))
     speed_up_layers(ours, torch.device("cpu"))
     ids = [torch.randint(4, (length,)) for length in (9, 14, 5)]
