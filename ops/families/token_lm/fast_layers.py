@@ -9,6 +9,8 @@ from torch.nn import functional
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from voxrecipe.ops.training import cpu_linear
+
 
 def speed_up_layers(model: Any, device: torch.device) -> None:
     for name, module in list(model.named_modules()):
@@ -19,10 +21,10 @@ def speed_up_layers(model: Any, device: torch.device) -> None:
     table = model.get_input_embeddings()
     if type(table) is nn.Embedding and table.weight is model.get_output_embeddings().weight:
         table.forward = partial(_look_up_sparsely, table)  # type: ignore[method-assign]
-    if _onednn_multiplies_faster():
+    if cpu_linear.prefers_onednn():
         for layer in model.modules():
             if type(layer) in (nn.Linear, Conv1D):
-                layer.forward = partial(_multiply_with_onednn, layer)
+                layer.forward = partial(_multiply, layer)
 
 
 def _look_up_sparsely(table: nn.Embedding, ids: Tensor) -> Tensor:
@@ -31,16 +33,6 @@ def _look_up_sparsely(table: nn.Embedding, ids: Tensor) -> Tensor:
     return functional.embedding(ids, table.weight, table.padding_idx, sparse=is_sparse)
 
 
-def _onednn_multiplies_faster() -> bool:
-    """torch multiplies matrices with Intel's MKL, which is slower on AMD's CPUs."""
-    cpu: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch lack it.
-    return "AMD" in cpu.get("cpu_name", "") and torch.backends.mkldnn.is_available()
-
-
-def _multiply_with_onednn(layer: Any, states: Tensor) -> Any:
-    """Only in a plain float32 step. Generating has too few rows to repay the copies."""
-    is_plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
-    if not (is_plain and torch.is_grad_enabled() and states.numel()):
-        return type(layer).forward(layer, states)
-    weight = layer.weight.T.contiguous() if type(layer) is Conv1D else layer.weight
-    return functional.linear(states.to_mkldnn(), weight, layer.bias).to_dense()
+def _multiply(layer: Any, states: Tensor) -> Tensor:
+    weight = layer.weight.T if type(layer) is Conv1D else layer.weight
+    return cpu_linear.linear(states, weight, layer.bias)

@@ -14,6 +14,8 @@ from TTS.tts.layers.vits.stochastic_duration_predictor import DilatedDepthSepara
 from TTS.vocoder.models.hifigan_discriminator import DiscriminatorP
 from TTS.vocoder.models.hifigan_generator import HifiganGenerator
 
+from voxrecipe.ops.training import cpu_linear
+
 _FEWEST_CHANNELS_FOR_A_PRODUCT = 512
 
 
@@ -59,7 +61,7 @@ def _as_product(layer: Any, x: Tensor) -> Tensor:
     """With many weights and few positions, oneDNN's rearranging of the weights dominates."""
     padded = functional.pad(x, (0, 0, layer.padding[0], layer.padding[0]))
     windows = padded.unfold(2, layer.kernel_size[0], layer.stride[0]).permute(0, 2, 3, 1, 4)
-    product = functional.linear(windows.flatten(3), layer.weight.flatten(1), layer.bias)
+    product = cpu_linear.linear(windows.flatten(3), layer.weight.flatten(1), layer.bias)
     return product.permute(0, 3, 1, 2)
 
 
