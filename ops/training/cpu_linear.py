@@ -7,10 +7,15 @@ from torch import Tensor
 from torch.nn import functional
 
 
+def has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def prefers_onednn() -> bool:
-    """torch multiplies matrices with Intel's MKL, which is slower on AMD's CPUs."""
+    """torch's own choice, Intel's MKL, is faster, except that it leaves AMD's AVX-512 idle."""
     cpu: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch lack it.
-    return "AMD" in cpu.get("cpu_name", "") and torch.backends.mkldnn.is_available()
+    is_amd = "AMD" in cpu.get("cpu_name", "")
+    return is_amd and has_avx512() and torch.backends.mkldnn.is_available()
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

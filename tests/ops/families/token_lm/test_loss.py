@@ -22,10 +22,9 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("cpu", ["AMD EPYC", "Intel Xeon"])
+@pytest.mark.usefixtures("each_kind_of_cpu")
 @pytest.mark.parametrize("family", SETTINGS)
-def test_the_loss_and_its_gradients_are_the_model_s_own(tmp_path, monkeypatch, family, cpu):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": cpu}, raising=False)
+def test_the_loss_and_its_gradients_are_the_model_s_own(tmp_path, family):
     folder = save_language_model(tmp_path, family, **SETTINGS[family])
     ours, theirs = (AutoModelForCausalLM.from_pretrained(folder) for _ in range(2))
     speed_up_layers(ours, torch.device("cpu"))

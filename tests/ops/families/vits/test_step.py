@@ -126,6 +126,28 @@ def test_losses_and_gradients_are_coquis(settings):
     assert_same_step(our_step(task, task.collate(samples)), theirs)
 
 
+@pytest.mark.usefixtures("each_kind_of_cpu")
+def test_each_cpus_layouts_have_coquis_gradients():
+    task, samples = make_task(periods_multi_period_discriminator=[5]), make_samples()
+    theirs = coquis_step(task, samples)
+    assert_same_step(our_step(task, task.collate(samples)), theirs)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 8, 203])
+def test_winograds_convolution_is_torchs(length):
+    from voxrecipe.ops.families.vits.training import winograd
+
+    torch.manual_seed(length)
+    shapes = (3, length, 24), (40, 24, 5), (40,)
+    x, weight, bias = given = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    exact = torch.conv1d(x.double().mT, weight.double(), bias.double(), padding="same").mT
+    found, slope = winograd.convolve(x, weight, bias), torch.randn(exact.shape)
+    ours, theirs = ((y, *torch.autograd.grad(y, given, slope.to(y))) for y in (found, exact))
+    for own, wanted in zip(ours, theirs, strict=True):
+        assert (own - wanted).norm() < 5e-6 * wanted.norm()
+
+
+@pytest.mark.usefixtures("each_kind_of_cpu")
 def test_what_the_compiler_is_given_also_has_coquis_gradients():
     task, samples = make_task(use_speaker_embedding=True), make_samples()
     theirs = coquis_step(task, samples)
