@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.corpus import audio, plain_wav
 from voxrecipe.ops.parallel import advance
 from voxrecipe.runner.api import Step, map_files, replacing
 
@@ -38,7 +38,14 @@ def probe_all(
         stored = msgspec.msgpack.decode(memory.read_bytes(), type=_Stored)
         if stored.versions == versions and not step.forced:
             known = stored.probes
-    new = {source: key for source, key in zip(sources, digests, strict=True) if key not in known}
+    remembered, new = len(known), dict[str, str]()
+    for source, key in zip(sources, digests, strict=True):
+        if key in known:
+            continue
+        if (head := step.take_head(key)) and (plain := plain_wav.probe_head(source, *head)):
+            known[key] = Probe(*plain)
+        else:
+            new[source] = key
     faults: dict[str, audio.AudioError] = {}
 
     def probe(source: str) -> None:
@@ -54,7 +61,7 @@ def probe_all(
             report = partial(advance, progress, step)
             map_files(probe, list(new), report, prefetch_bytes=_HEADER_BYTES)
     finally:
-        if len(new) > len(faults):
+        if len(known) > remembered:
             kept = {key: found for key in filter(None, digests) if (found := known.get(key))}
             with replacing(memory) as file:
                 file.write_bytes(msgspec.msgpack.encode(_Stored(versions, kept)))

@@ -74,6 +74,12 @@ class Step(Console, Protocol):
         A part of a file (see `split_part`) gets a digest of its own, made from the file's.
         """
 
+    def take_head(self, digest: str) -> tuple[bytes, int] | None:
+        """The first bytes and the size of the file with this digest, once, if they are at hand.
+
+        They are after a large input was hashed, and spare opening each file again for its header.
+        """
+
     def map_items(
         self,
         items: Sequence[Item],

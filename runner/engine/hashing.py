@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-import stat
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,10 +12,9 @@ from pathlib import Path
 from voxrecipe.runner.contract.console import Console, Progress
 from voxrecipe.runner.contract.files import file_sha256
 from voxrecipe.runner.contract.pool import map_files
-from voxrecipe.runner.engine import listing
-
-UNREADABLE = ""
-"""The digest of a file that is missing or cannot be read."""
+from voxrecipe.runner.engine import file_reading, listing, reader_processes
+from voxrecipe.runner.engine.file_reading import UNREADABLE, Content, stamp
+from voxrecipe.runner.engine.reader_processes import read_on_all_cores
 
 _CLOCK_TICK_SECONDS = 0.02
 _COARSE_CLOCK_TICK_SECONDS = 2.0
@@ -63,17 +61,6 @@ def file_digest(path: str | Path) -> str:
         return UNREADABLE
 
 
-def stamp(path: str) -> str:
-    """Changes whenever the file does: unlike mtime, ctime and inode cannot be put back."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ""
-    if not stat.S_ISREG(status.st_mode):
-        return ""
-    return f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size} {status.st_ino}"
-
-
 def _is_racy(file_stamp: str, taken_ns: int) -> bool:
     """Whether the file could change again within the same tick of its file system's clock."""
     changed_ns = int(file_stamp.partition(" ")[0] or 0)
@@ -89,6 +76,8 @@ class Hasher:
         self._console = console
         self._stop = stop
         self._remember = remember
+        self.heads: dict[str, tuple[bytes, int]] = {}
+        """The first bytes and the size, by digest, where a great many files were read."""
 
     def _cache_file(self, scope: str) -> Path:
         return self._cache / hashlib.sha256(os.fsencode(scope)).hexdigest()[:32]
@@ -131,11 +120,11 @@ class Hasher:
                         trusted[index] = "?"
                 listing.save(cache_file, names, trusted, digests)
 
-        unread = {root + names[index]: index for index in changed}
+        unread = [root + names[index] for index in changed]
         saved_at = time.monotonic()
 
-        def read(path: str) -> None:
-            digests[unread[path]] = file_digest(path)
+        def take(place: int, digest: str) -> None:
+            digests[changed[place]] = digest
 
         def report(done: int) -> None:
             nonlocal saved_at
@@ -146,14 +135,38 @@ class Hasher:
 
         try:
             with self._console.progress(f"hashing {scope}", len(unread)) as progress:
-                map_files(read, list(unread), report, prefetch_bytes=_PREFETCH_BYTES)
+                self._hash(unread, take, report)
         finally:
             save()
         return Snapshot(root, names, digests, stamps)
 
+    def _hash(
+        self, paths: list[str], take: Callable[[int, str], None], report: Callable[[int], None]
+    ) -> None:
+        def keep(place: int, content: Content | None) -> None:
+            if content:
+                digest, self.heads[digest] = content
+                take(place, digest)
+
+        if len(paths) >= reader_processes.FEWEST_FILES:
+            read_on_all_cores(file_reading.contents, paths, keep, report, self._stop)
+            return
+        places = {path: place for place, path in enumerate(paths)}
+        map_files(
+            lambda path: take(places[path], file_digest(path)),
+            paths,
+            report,
+            prefetch_bytes=_PREFETCH_BYTES,
+        )
+
     def _stamps(self, paths: list[str]) -> list[str]:
         with self._console.progress("looking for changes", len(paths)) as progress:
-            return map_files(stamp, paths, partial(self._advance, progress))
+            report = partial(self._advance, progress)
+            if len(paths) < reader_processes.FEWEST_FILES:
+                return map_files(stamp, paths, report)
+            found = [""] * len(paths)
+            read_on_all_cores(file_reading.stamps, paths, found.__setitem__, report, self._stop)
+            return found
 
     def _advance(self, progress: Progress, done: int) -> None:
         progress.advance(done)

@@ -16,7 +16,8 @@ from voxrecipe.runner.contract.console import Console, Progress, printable
 from voxrecipe.runner.contract.files import available_cores, replacing, split_part
 from voxrecipe.runner.contract.sections import Section
 from voxrecipe.runner.contract.step import Done, Failed, Item
-from voxrecipe.runner.engine.hashing import Hasher, Snapshot, stamp
+from voxrecipe.runner.engine.file_reading import stamp
+from voxrecipe.runner.engine.hashing import Hasher, Snapshot
 from voxrecipe.runner.engine.item_index import ItemIndex
 from voxrecipe.runner.engine.items import ItemRun, ItemStore
 from voxrecipe.runner.engine.layout import StepFolder
@@ -98,6 +99,9 @@ class RunningStep:
             hashlib.sha256(f"{digest}#{part}".encode()).hexdigest() if digest and part else digest
             for digest, part in zip(self._file_digests(files), parts, strict=True)
         ]
+
+    def take_head(self, digest: str) -> tuple[bytes, int] | None:
+        return self.hasher.heads.pop(digest, None)
 
     def _file_digests(self, paths: Sequence[str]) -> list[str | None]:
         found: list[str | None] = [None] * len(paths)

@@ -1,12 +1,16 @@
 import hashlib
+import os
+import random
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
-from voxrecipe.runner.engine import hashing
+from voxrecipe.runner.api import UserError
+from voxrecipe.runner.engine import file_reading, hashing, reader_processes
 
 
 @pytest.mark.parametrize("delay", [0, 0.001])
@@ -29,3 +33,63 @@ def test_each_of_many_small_files_is_hashed_once_on_any_drive(tmp_path, monkeypa
     assert len(read) == len(names)
     if delay:  # A moment's work shows no progress.
         assert sum(done) >= len(names)
+
+
+@pytest.fixture
+def many(tmp_path, monkeypatch):
+    """Hashes as if a few files were a great many. `advance` stands for the progress bar."""
+    monkeypatch.setattr(reader_processes, "FEWEST_FILES", 1)
+    stop = threading.Event()
+
+    def snapshot(names, advance=int):
+        console = SimpleNamespace(progress=lambda *_: nullcontext(SimpleNamespace(advance=advance)))
+        return hashing.Hasher(tmp_path / "cache", console, stop).snapshot("", f"{tmp_path}/", names)
+
+    return SimpleNamespace(snapshot=snapshot, stop=stop)
+
+
+def readers():
+    with suppress(psutil.NoSuchProcess):
+        children = psutil.Process().children()
+        return [child for child in children if child.cmdline()[-1:] == [file_reading.__file__]]
+    return readers()
+
+
+def test_processes_find_the_digests_and_stamps_that_one_finds(tmp_path, many):
+    rng = random.Random(0)
+    sizes = [0, 1 << 17, (1 << 18) + 1, *(rng.randrange(300) for _ in range(800))]
+    contents = {f"{number} é\n\udcff": rng.randbytes(size) for number, size in enumerate(sizes)}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    os.mkfifo(tmp_path / "fifo")
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "failing").symlink_to("/proc/self/mem")  # It opens, and cannot be read.
+    names, done = ["missing", "fifo", "folder", "failing", *contents], []
+
+    found = many.snapshot(names, done.append)
+    digests = [hashlib.sha256(content).hexdigest() for content in contents.values()]
+    assert found.digest_list == [""] * 4 + digests
+    assert found.stamp_list[4:] == [hashing.stamp(f"{tmp_path}/{name}") for name in contents]
+    assert sum(done) >= len(names) + len(contents)
+    assert not readers()
+
+
+@pytest.mark.parametrize(
+    ("stops", "kills", "error"),
+    [(True, False, KeyboardInterrupt), (True, True, KeyboardInterrupt), (False, True, UserError)],
+)
+def test_a_stop_or_a_killed_reader_ends_the_hashing_at_once(tmp_path, many, stops, kills, error):
+    with open(tmp_path / "huge", "wb") as file:
+        file.truncate(1 << 40)
+
+    def advance(done):
+        if done:  # Only the stamps can have got so far.
+            return
+        if stops:
+            many.stop.set()
+        for reader in readers() * kills:
+            reader.kill()
+
+    with pytest.raises(error):
+        many.snapshot(["huge"], advance)
+    assert not readers()
