@@ -12,9 +12,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-UNREADABLE = ""
-"""The digest of a file that is missing or cannot be read."""
-
 _HEAD_BYTES = 96
 _BLOCK_BYTES = 1 << 17
 _FILES_AHEAD = 16

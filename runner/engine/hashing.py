@@ -13,8 +13,11 @@ from voxrecipe.runner.contract.console import Console, Progress
 from voxrecipe.runner.contract.files import file_sha256
 from voxrecipe.runner.contract.pool import map_files
 from voxrecipe.runner.engine import file_reading, listing, reader_processes
-from voxrecipe.runner.engine.file_reading import UNREADABLE, Content, stamp
+from voxrecipe.runner.engine.file_reading import Content, stamp
 from voxrecipe.runner.engine.reader_processes import read_on_all_cores
+
+UNREADABLE = ""
+"""The digest of a file that is missing or cannot be read."""
 
 _CLOCK_TICK_SECONDS = 0.02
 _COARSE_CLOCK_TICK_SECONDS = 2.0
