@@ -3,14 +3,13 @@ import os
 import random
 import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from voxrecipe.runner.api import UserError
-from voxrecipe.runner.engine import file_reading, hashing, reader_processes
+from voxrecipe.runner.engine import hashing, reader_processes
 
 
 @pytest.mark.parametrize("delay", [0, 0.001])
@@ -48,14 +47,22 @@ def many(tmp_path, monkeypatch):
     return SimpleNamespace(snapshot=snapshot, stop=stop)
 
 
-def readers():
-    with suppress(psutil.NoSuchProcess):
-        children = psutil.Process().children()
-        return [child for child in children if child.cmdline()[-1:] == [file_reading.__file__]]
-    return readers()
+@pytest.fixture
+def readers(monkeypatch):
+    """Gives the reading processes that have been started, and not yet awaited."""
+    started = []
+
+    class Noted(reader_processes._Reader):
+        def __init__(self):
+            super().__init__()
+            started.append(self.process)
+
+    monkeypatch.setattr(reader_processes, "_Reader", Noted)
+    yield lambda: [process for process in started if process.returncode is None]
+    assert started
 
 
-def test_processes_find_the_digests_and_stamps_that_one_finds(tmp_path, many):
+def test_processes_find_the_digests_and_stamps_that_one_finds(tmp_path, many, readers):
     rng = random.Random(0)
     sizes = [0, 1 << 17, (1 << 18) + 1, *(rng.randrange(300) for _ in range(800))]
     contents = {f"{number} é\n\udcff": rng.randbytes(size) for number, size in enumerate(sizes)}
@@ -78,7 +85,9 @@ def test_processes_find_the_digests_and_stamps_that_one_finds(tmp_path, many):
     ("stops", "kills", "error"),
     [(True, False, KeyboardInterrupt), (True, True, KeyboardInterrupt), (False, True, UserError)],
 )
-def test_a_stop_or_a_killed_reader_ends_the_hashing_at_once(tmp_path, many, stops, kills, error):
+def test_a_stop_or_a_killed_reader_ends_the_hashing_at_once(
+    tmp_path, many, readers, stops, kills, error
+):
     with open(tmp_path / "huge", "wb") as file:
         file.truncate(1 << 40)
 
