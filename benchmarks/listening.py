@@ -9,7 +9,7 @@ import numpy as np
 import soxr
 from piper import PiperVoice, SynthesisConfig
 
-from voxrecipe.ops.recognition import SAMPLE_RATE, Recognizer, comparable
+from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, comparable
 from voxrecipe.runner import run_recipe
 
 PUBLISHED = "hf://rhasspy/piper-voices/en_US-ljspeech-medium"

@@ -20,7 +20,7 @@ import numpy as np
 from long_recording import join
 
 from voxrecipe.ops.corpus import audio, read_corpus
-from voxrecipe.ops.recognition import Recognizer, comparable
+from voxrecipe.ops.listening.recognition import Recognizer, comparable
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 UNREAD = (

@@ -20,10 +20,10 @@ from transformers import MimiModel
 
 from tests.ops.speech_codecs.ties import TIE, gaps, plain_pass
 from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.models.torch_settings import exact_float32
 from voxrecipe.ops.speech_codecs.batching import Buckets
 from voxrecipe.ops.speech_codecs.codec import load_codec
 from voxrecipe.ops.speech_codecs.description import describe, locate_tokenizer
-from voxrecipe.ops.torch_settings import exact_float32
 
 MODEL = "kyutai/mimi"
 

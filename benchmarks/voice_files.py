@@ -19,7 +19,7 @@ import onnxruntime
 from listening import PUBLISHED, QUIET, SENTENCES, read_aloud, run, say, word_error_rate
 from piper import PiperVoice
 
-from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.models.hub import locate_model
 
 CORPUS = Path(__file__).resolve().parents[1] / "recipes" / "speakers" / "en-us-male"
 

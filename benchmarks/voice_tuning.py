@@ -21,8 +21,8 @@ from listening import PUBLISHED, read_aloud, whisper, word_error_rate
 from torch.nn.functional import normalize
 
 from voxrecipe.ops.corpus import audio, read_corpus
-from voxrecipe.ops.hub import locate_model
-from voxrecipe.ops.recognition import SAMPLE_RATE
+from voxrecipe.ops.listening.recognition import SAMPLE_RATE
+from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.runner import run_recipe
 
 RECIPE = Path(__file__).resolve().parents[1] / "recipes" / "piper-voice.yaml"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.runner.api import Step, UserError, decode_versioned, replacing
 
 FORMAT_VERSION = 1

@@ -11,8 +11,8 @@ from typing import Literal
 
 import msgspec
 
-from voxrecipe.ops import devices
 from voxrecipe.ops.families import FAMILIES
+from voxrecipe.ops.models import devices
 from voxrecipe.runner.api import Command, Console, available_cores, missing_extra, printable
 
 _EXTRAS = {

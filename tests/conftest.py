@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT, Project
-from voxrecipe.ops.devices import choose_gpus
+from voxrecipe.ops.models.devices import choose_gpus
 
 # Tests and their ranks share cores, where threads that spin as they wait slow a step fiftyfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")

@@ -23,8 +23,8 @@ def _reads(params: EvaluateParams) -> Iterable[str]:
 
 
 def _run(params: EvaluateParams, step: Step) -> Outcome:
-    from voxrecipe.ops.devices import freeing_gpu_memory
     from voxrecipe.ops.evaluate.work import evaluate
+    from voxrecipe.ops.models.devices import freeing_gpu_memory
 
     with freeing_gpu_memory():
         verdict = evaluate(params, step, step)

@@ -16,7 +16,7 @@ from voxrecipe.ops.evaluate.params import DEFAULT_RECOGNIZER, EvaluateParams, re
 from voxrecipe.ops.evaluate.readings import Reading, Speech, score_speech
 from voxrecipe.ops.evaluate.sentences import Sentence, assign_speakers, choose_sentences
 from voxrecipe.ops.families import Family
-from voxrecipe.ops.recognition import SAMPLE_RATE, Recognizer, check_recognizer
+from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, check_recognizer
 from voxrecipe.ops.scoring import Embedder, Scores, ScoringJob, Speaker, SpeakerOptions
 from voxrecipe.runner.api import UserError
 

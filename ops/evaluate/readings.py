@@ -9,7 +9,7 @@ import jiwer
 import numpy as np
 
 from voxrecipe.ops.corpus.audio import Samples
-from voxrecipe.ops.recognition import comparable
+from voxrecipe.ops.listening.recognition import comparable
 from voxrecipe.ops.scoring import Scores
 from voxrecipe.runner.api import Audio, Console, Metric, Section, Table, count
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.evaluate.params import EvaluateParams
-from voxrecipe.ops.recognition import comparable
+from voxrecipe.ops.listening.recognition import comparable
 from voxrecipe.ops.scoring import ScoringJob, read_lines
 from voxrecipe.runner.api import Console, UserError, count, did_you_mean
 

@@ -22,7 +22,7 @@ def _reads(params: SegmentParams) -> list[str]:
 
 
 def _run(params: SegmentParams, step: Step) -> Outcome:
-    from voxrecipe.ops.devices import freeing_gpu_memory
+    from voxrecipe.ops.models.devices import freeing_gpu_memory
     from voxrecipe.ops.segment.work import segment
 
     with freeing_gpu_memory():

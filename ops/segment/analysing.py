@@ -5,19 +5,19 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple, cast
 
-from voxrecipe.ops import voice_activity
 from voxrecipe.ops.corpus import Clip, audio
+from voxrecipe.ops.corpus.curation import Curation
 from voxrecipe.ops.corpus.language import base_code
-from voxrecipe.ops.curation import Curation
+from voxrecipe.ops.listening import voice_activity
+from voxrecipe.ops.listening.recognition import Recognizer, check_recognizer, identity
+from voxrecipe.ops.listening.voice_activity import SAMPLE_RATE
 from voxrecipe.ops.memo import Memo
-from voxrecipe.ops.recognition import Recognizer, check_recognizer, identity
 from voxrecipe.ops.segment.beside import in_language, subtitles_beside
 from voxrecipe.ops.segment.params import DEFAULT_ALIGNER, SegmentParams
 from voxrecipe.ops.segment.pauses import Pauses
 from voxrecipe.ops.segment.pieces import Analysis, Piece
 from voxrecipe.ops.segment.script import ScriptAligner
 from voxrecipe.ops.segment.subtitles import fit_cues, read_cues
-from voxrecipe.ops.voice_activity import SAMPLE_RATE
 from voxrecipe.runner.api import (
     ItemError,
     Progress,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from voxrecipe.ops.listening.voice_activity import FRAME_SECONDS, Activity
 from voxrecipe.ops.segment.pieces import Piece, Seconds
-from voxrecipe.ops.voice_activity import FRAME_SECONDS, Activity
 
 _SHORTEST_PAUSE_FRAMES = 5
 """160 ms. A shorter silence may be the closure of a stop, inside a word."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.corpus.text import TextRules, has_words, normaliser
-from voxrecipe.ops.recognition import SAMPLE_RATE, Recognizer
+from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer
 from voxrecipe.ops.segment.alignment import ANY, OFF_SCRIPT, Costs, Word, align
 from voxrecipe.ops.segment.pauses import Pauses
 from voxrecipe.ops.segment.pieces import Analysis, Piece, Unread, ending_of

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from voxrecipe.ops.corpus import Clip, Source, parts
+from voxrecipe.ops.corpus.curation import Curation, quoted
 from voxrecipe.ops.corpus.cutting import open_audio
-from voxrecipe.ops.curation import Curation, quoted
 from voxrecipe.ops.segment.analysing import analyse_all
 from voxrecipe.ops.segment.cutting import Span, cut
 from voxrecipe.ops.segment.params import SegmentParams

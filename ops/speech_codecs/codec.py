@@ -14,10 +14,10 @@ from transformers.models.encodec.modeling_encodec import EncodecConv1d, EncodecL
 from transformers.models.mimi.modeling_mimi import MimiConv1d, MimiResnetBlock
 
 from voxrecipe.ops.corpus.audio import Samples
+from voxrecipe.ops.models.torch_settings import without_onednn
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.padding import clips_ending_at, pad_each_clip
 from voxrecipe.ops.speech_codecs.tiling import convolved, tiled, time_first
-from voxrecipe.ops.torch_settings import without_onednn
 from voxrecipe.runner.api import UserError, count
 
 _DECODED_SECONDS = 20

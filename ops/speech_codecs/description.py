@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.runner.api import Step, UserError
 
 DEFAULT_TOKENIZER = "kyutai/mimi"

@@ -16,10 +16,10 @@ from torch import Tensor
 
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.audio import Samples
-from voxrecipe.ops.devices import Gpu, free_gpu_memory
+from voxrecipe.ops.models.devices import Gpu, free_gpu_memory
+from voxrecipe.ops.models.torch_settings import exact_float32, restoring_thread_count
 from voxrecipe.ops.speech_codecs.batching import Batch, Buckets, Deliver
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
-from voxrecipe.ops.torch_settings import exact_float32, restoring_thread_count
 from voxrecipe.runner.api import Console, ItemError, UserError, available_cores
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import msgspec
 
-from voxrecipe.ops.listings import LINE_BREAK
+from voxrecipe.ops.corpus.listings import LINE_BREAK
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.runner.api import STATE_FOLDER, ItemError, UserError, decode_versioned, replacing
 

@@ -7,7 +7,7 @@ import torch
 
 from voxrecipe.ops.corpus import Clip, Finding
 from voxrecipe.ops.corpus.findings import listed
-from voxrecipe.ops.listings import write_listing
+from voxrecipe.ops.corpus.listings import write_listing
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.token_file import load_tokens, misfit
 from voxrecipe.ops.speech_codecs.token_set import TokenClip, write_token_set

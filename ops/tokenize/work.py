@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from voxrecipe.ops.devices import choose_gpus
+from voxrecipe.ops.models.devices import choose_gpus
 from voxrecipe.ops.speech_codecs import description, emova
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.tokenizer import CodecTokenizer, Tokenizer, assign_devices

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from voxrecipe.ops.corpus import Clip, Corpus, audio
+from voxrecipe.ops.corpus.listings import write_listing
 from voxrecipe.ops.corpus.probes import probe_all
-from voxrecipe.ops.listings import write_listing
 from voxrecipe.ops.training.plan import digest
 from voxrecipe.runner.api import Step, Table, UserError, first_few, printable
 

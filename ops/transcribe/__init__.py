@@ -6,7 +6,7 @@ from voxrecipe.runner.api import Op, Outcome, Output, Step
 
 
 def _run(params: TranscribeParams, step: Step) -> Outcome:
-    from voxrecipe.ops.devices import freeing_gpu_memory
+    from voxrecipe.ops.models.devices import freeing_gpu_memory
     from voxrecipe.ops.transcribe.work import transcribe
 
     with freeing_gpu_memory():

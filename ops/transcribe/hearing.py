@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from voxrecipe.ops import voice_activity
 from voxrecipe.ops.corpus import Clip, audio
-from voxrecipe.ops.curation import Curation
+from voxrecipe.ops.corpus.curation import Curation
+from voxrecipe.ops.listening import voice_activity
+from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, identity
 from voxrecipe.ops.memo import Memo
 from voxrecipe.ops.parallel import run_all
-from voxrecipe.ops.recognition import SAMPLE_RATE, Recognizer, identity
 from voxrecipe.runner.api import Step
 
 _LONGEST_SECONDS = 120

@@ -9,8 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from voxrecipe.ops.corpus import Clip
-from voxrecipe.ops.curation import Curation, quoted
-from voxrecipe.ops.recognition import check_recognizer, comparable
+from voxrecipe.ops.corpus.curation import Curation, quoted
+from voxrecipe.ops.listening.recognition import check_recognizer, comparable
 from voxrecipe.ops.transcribe.hearing import Heard, hear_all
 from voxrecipe.ops.transcribe.params import DEFAULT_RECOGNIZER, TranscribeParams
 from voxrecipe.runner.api import Histogram, Metric, Outcome, Step, count

@@ -10,8 +10,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from voxrecipe.ops import devices, doctor
-from voxrecipe.ops.torch_settings import exact_float32, restoring_thread_count, without_onednn
+from voxrecipe.ops import doctor
+from voxrecipe.ops.models import devices
+from voxrecipe.ops.models.torch_settings import (
+    exact_float32,
+    restoring_thread_count,
+    without_onednn,
+)
 from voxrecipe.ops.training.launch.placement import place_ranks
 from voxrecipe.runner.api import UserError
 

@@ -11,8 +11,8 @@ from scipy import fft
 
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.audio import Samples
+from voxrecipe.ops.corpus.listings import write_listing
 from voxrecipe.ops.families.speaker_encoder.params import Augment, audio_files, no_audio_in
-from voxrecipe.ops.listings import write_listing
 from voxrecipe.ops.parallel import run_all
 from voxrecipe.runner.api import Step, UserError, first_few, printable
 

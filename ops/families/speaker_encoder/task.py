@@ -20,7 +20,7 @@ from voxrecipe.ops.families.speaker_encoder.augment import Mask
 from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn, MelFrontEnd
 from voxrecipe.ops.families.speaker_encoder.prepare import CropRange, EncoderSetup, TrainingCrop
 from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
-from voxrecipe.ops.tensor_files import read_tensors
+from voxrecipe.ops.models.tensor_files import read_tensors
 from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task
 
 _FIRST_BIAS = "encoder.blocks.0.conv.bias"

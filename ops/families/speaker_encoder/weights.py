@@ -13,8 +13,8 @@ from voxrecipe.ops import checkpoint
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig, infer_config
 from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
 from voxrecipe.ops.families.speaker_encoder.exported import is_exported
-from voxrecipe.ops.hub import locate_model
-from voxrecipe.ops.tensor_files import read_tensors
+from voxrecipe.ops.models.hub import locate_model
+from voxrecipe.ops.models.tensor_files import read_tensors
 from voxrecipe.runner.api import Step, UserError, first_few
 
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")

@@ -27,7 +27,7 @@ from voxrecipe.ops.families.token_lm.sequences import (
     TokenExample,
     Vocabulary,
 )
-from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.speech_codecs.codec import Codec
 from voxrecipe.ops.speech_codecs.token_file import load_tokens
 from voxrecipe.ops.training.plan import Examples

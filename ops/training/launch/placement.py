@@ -1,6 +1,6 @@
 """Which devices a machine's ranks train on."""
 
-from voxrecipe.ops.devices import choose_gpus, show_only
+from voxrecipe.ops.models.devices import choose_gpus, show_only
 from voxrecipe.ops.training.job import Job, Warned
 
 

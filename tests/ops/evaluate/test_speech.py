@@ -7,7 +7,7 @@ import pytest
 
 from tests.ops.training.support import needs_coqui
 from tests.support import SAMPLE_CORPUS, from_the_hub, step
-from voxrecipe.ops.recognition import comparable
+from voxrecipe.ops.listening.recognition import comparable
 
 pytestmark = [pytest.mark.slow, needs_coqui]
 

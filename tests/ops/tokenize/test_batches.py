@@ -105,7 +105,7 @@ def test_an_interrupted_step_leaves_soxr_no_resampler_to_report(job, monkeypatch
     resamplers = watch(monkeypatch, soxr, "ResampleStream")
     write_clip(job.project.folder / "long" / "a.wav", seconds=100, rate=22050)
     monkeypatch.setattr(codec.Codec, "encode", interrupt)
-    monkeypatch.setattr("voxrecipe.ops.voice_activity._model", interrupt)
+    monkeypatch.setattr("voxrecipe.ops.listening.voice_activity._model", interrupt)
     params = job.params | {"data": "long"} if op == "tokenize" else {"input": "long"}
     job.project.write(step("stopped", op, **params))
     gc.disable()

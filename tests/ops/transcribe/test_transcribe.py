@@ -7,7 +7,7 @@ import soundfile
 
 from tests.support import findings, from_the_hub, manifest, step
 from voxrecipe.ops.corpus import read_corpus
-from voxrecipe.ops.recognition import Recognizer
+from voxrecipe.ops.listening.recognition import Recognizer
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ from voxrecipe.ops.families.vits import piper_file
 from voxrecipe.ops.families.vits.origin import CARDS, Origin
 from voxrecipe.ops.families.vits.sources import coqui, mms, piper
 from voxrecipe.ops.families.vits.voice import Voice
-from voxrecipe.ops.hub import locate_model
+from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.runner.api import Step, UserError
 
 

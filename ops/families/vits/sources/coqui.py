@@ -12,7 +12,7 @@ from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits.origin import Origin
 from voxrecipe.ops.families.vits.voice import COQUI_WEIGHTS_FILE, Voice, rows_of
 from voxrecipe.ops.families.vits.weights import Weights
-from voxrecipe.ops.tensor_files import load_pickle, read_tensors
+from voxrecipe.ops.models.tensor_files import load_pickle, read_tensors
 from voxrecipe.runner.api import UserError
 
 _UNSUPPORTED = (

@@ -10,7 +10,7 @@ from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits.origin import Origin
 from voxrecipe.ops.families.vits.voice import Voice
 from voxrecipe.ops.families.vits.weights import Weights
-from voxrecipe.ops.tensor_files import read_tensors
+from voxrecipe.ops.models.tensor_files import read_tensors
 from voxrecipe.runner.api import UserError
 
 _MMS_LICENCE = "CC BY-NC 4.0"

@@ -20,7 +20,7 @@ from voxrecipe.ops.families.vits.weights import (
     SYMBOL_TABLE,
     Weights,
 )
-from voxrecipe.ops.tensor_files import load_pickle
+from voxrecipe.ops.models.tensor_files import load_pickle
 from voxrecipe.runner.api import UserError
 
 _SPECIAL = {piper_json.BLANK: coqui.BLANK, piper_json.BOS: coqui.BOS, piper_json.EOS: coqui.EOS}

@@ -158,7 +158,7 @@ def test_a_piper_onnx_with_two_speakers_is_exported_again_and_tuned(project):
 
 
 def test_a_published_piper_voice_is_imported_exported_and_verified(project, espeak):
-    from voxrecipe.ops.hub import locate_model
+    from voxrecipe.ops.models.hub import locate_model
     from voxrecipe.runner.api import UserError
 
     try:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from voxrecipe.ops.checkpoint import read_foreign_config, read_json
 from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.corpus.text import TextRules, normalise
-from voxrecipe.ops.devices import best_device
-from voxrecipe.ops.hub import locate_model
-from voxrecipe.ops.torch_settings import exact_float32
+from voxrecipe.ops.models.devices import best_device
+from voxrecipe.ops.models.hub import locate_model
+from voxrecipe.ops.models.torch_settings import exact_float32
 from voxrecipe.runner.api import Step, UserError, did_you_mean, first_few, list_files
 
 SAMPLE_RATE = 16000

@@ -1,0 +1,1 @@
+"""The models that judge audio: where there is speech, and what it says."""
