@@ -8,8 +8,8 @@ from voxrecipe.runner.contract.errors import (
     UsageError,
     UserError,
     WiringError,
-    causes,
-    error_number,
+    describe_failed_write,
+    writing,
 )
 from voxrecipe.runner.contract.files import (
     STATE_FOLDER,
@@ -101,11 +101,10 @@ __all__ = [
     "UserError",
     "WiringError",
     "available_cores",
-    "causes",
     "count",
     "decode_versioned",
+    "describe_failed_write",
     "did_you_mean",
-    "error_number",
     "file_if_part",
     "file_sha256",
     "first_few",
@@ -128,4 +127,5 @@ __all__ = [
     "thinned",
     "walk_folder",
     "without_secrets",
+    "writing",
 ]

@@ -15,6 +15,7 @@ from voxrecipe.ops.training.metrics import MetricsLog
 from voxrecipe.ops.training.snapshots import Position, SnapshotRecord
 from voxrecipe.ops.training.trackers import training_id
 from voxrecipe.ops.training.updates import Stepper
+from voxrecipe.runner.api import writing
 
 
 class Checkpointer:
@@ -131,7 +132,7 @@ class Checkpointer:
             "benchmark": self._benchmark,
         }
         # Given a path, torch would write from C++ and lose the cause of a failure.
-        with (folder / snapshots.STATE_FILE).open("wb") as file:
+        with writing(path := folder / snapshots.STATE_FILE), path.open("wb") as file:
             torch.save(state, file)
 
     def _newest_intact(self) -> snapshots.TrainingSnapshot | None:
@@ -148,5 +149,6 @@ class Checkpointer:
 def _write_anew(folder: Path, fill: Callable[[Path], None]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    fill(folder)
+    with writing(folder):
+        fill(folder)
     snapshots.obey_umask(folder)

@@ -12,7 +12,7 @@ import msgspec
 from voxrecipe.ops.training.packing import PackedPlan, load_plan, save_plan
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
-from voxrecipe.runner.api import Metric
+from voxrecipe.runner.api import Metric, writing
 
 NODE_VARIABLE = "VOXRECIPE_NODE"
 """Tells apart the machines that share one job folder."""
@@ -117,8 +117,9 @@ class Job:
 
     def save(self, plan: TrainingPlan) -> None:
         """The plan has its own file, since an agent has no use for a million examples."""
-        (self.folder / "job.pickle").write_bytes(pickle.dumps(self))
-        save_plan(plan.evaluating_at_most(self.params.eval_examples), self.folder / "plan")
+        with writing(self.folder):
+            (self.folder / "job.pickle").write_bytes(pickle.dumps(self))
+            save_plan(plan.evaluating_at_most(self.params.eval_examples), self.folder / "plan")
 
     @staticmethod
     def load(folder: Path) -> "Job":
@@ -130,7 +131,8 @@ class Job:
 
     def tell(self, event: Event) -> None:
         # A file for each machine: appends from several would collide on NFS.
-        with (self.folder / f"events-{os.environ[NODE_VARIABLE]}.jsonl").open("ab") as file:
+        path = self.folder / f"events-{os.environ[NODE_VARIABLE]}.jsonl"
+        with writing(path), path.open("ab") as file:
             file.write(msgspec.json.encode(event) + b"\n")
 
 

@@ -14,7 +14,7 @@ from voxrecipe.ops.training.job import Evaluated, RunFolder
 from voxrecipe.ops.training.ranks import Ranks
 from voxrecipe.ops.training.snapshots import Position
 from voxrecipe.ops.training.task import Evaluation
-from voxrecipe.runner.api import replacing
+from voxrecipe.runner.api import replacing, writing
 
 _ENCODER = msgspec.json.Encoder()
 
@@ -97,8 +97,9 @@ class MetricsLog:
         row = {"step": position.step, "epoch": position.epoch, "kind": kind, **finite}
         self.rows.append(row)
         if self._board:
-            with self._run.metrics.open("ab") as file:
+            with writing(self._run.metrics), self._run.metrics.open("ab") as file:
                 file.write(_ENCODER.encode_lines([row]))
-            for name, value in finite.items():
-                self._board.add_scalar(f"{kind}/{name}", value, position.step)
-            self._board.flush()
+            with writing(self._run.tensorboard):
+                for name, value in finite.items():
+                    self._board.add_scalar(f"{kind}/{name}", value, position.step)
+                self._board.flush()

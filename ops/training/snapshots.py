@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from voxrecipe.runner.api import decode_versioned, file_sha256, list_files
+from voxrecipe.runner.api import decode_versioned, file_sha256, list_files, writing
 
 FORMAT_VERSION = 1
 RECORD_FILE = "snapshot.json"
@@ -92,16 +92,17 @@ def write(root: Path, record: SnapshotRecord, fill: Callable[[Path], object]) ->
     partial = root / _PARTIAL
     discard_partial(root)
     partial.mkdir(parents=True)
-    fill(partial)
-    obey_umask(partial)
-    files = {
-        name: file_sha256(partial / name) for name in list_files(partial) if name != RECORD_FILE
-    }
-    record = msgspec.structs.replace(record, files=files)
-    (partial / RECORD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(record)))
-    for name in [*files, RECORD_FILE]:
-        with (partial / name).open("r+b") as file:
-            os.fsync(file.fileno())
+    with writing(partial):
+        fill(partial)
+        obey_umask(partial)
+        files = {
+            name: file_sha256(partial / name) for name in list_files(partial) if name != RECORD_FILE
+        }
+        record = msgspec.structs.replace(record, files=files)
+        (partial / RECORD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(record)))
+        for name in [*files, RECORD_FILE]:
+            with (partial / name).open("r+b") as file:
+                os.fsync(file.fileno())
     folder = root / f"step-{record.position.step:08d}"
     if folder.exists():
         _delete(folder)

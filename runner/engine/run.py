@@ -76,7 +76,6 @@ class Run:
 
     def _take(self, step: PlannedStep) -> None:
         result, folder = self._results[step.id], self._out.step(step.id)
-        started = time.time()
         try:
             if step.choice:
                 self._choose(step, step.choice)
@@ -98,7 +97,7 @@ class Run:
                 self._redo(step, inputs, verdict)
         except BaseException as error:  # This is the top of the step's thread.
             result.status = "failed"
-            result.error = printable(describe_failure(error, folder, started))
+            result.error = printable(describe_failure(error, folder))
             result.interrupted = isinstance(error, KeyboardInterrupt)
             self._console.say(
                 f"{step.id}: {'' if result.interrupted else 'failed: '}{result.error}"

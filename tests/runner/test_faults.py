@@ -138,17 +138,6 @@ def test_kill_between_the_two_renames_of_a_swap(project, texts):
     assert (project.out / "train" / "pages" / "0.txt").read_text() == "ONE"
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]
-    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("mounting a small disk takes root on Linux")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
 @pytest.mark.slow
 def test_full_disk_at_every_stage(project, texts, small_disk):
     out, ballast = small_disk / "out", small_disk / "ballast"

@@ -25,7 +25,7 @@ from voxrecipe.ops.training.launch.local import STOP_SIGNALS, STOPPED, Request, 
 from voxrecipe.ops.training.launch.placement import place_ranks
 from voxrecipe.ops.training.launch.rendezvous import Rendezvous
 from voxrecipe.ops.training.params import seconds
-from voxrecipe.runner.api import UserError
+from voxrecipe.runner.api import UserError, writing
 
 _POLL_SECONDS = 0.2
 
@@ -75,7 +75,8 @@ def serve(parent: int) -> int:
             print_to(request.log)
             device, processes = place_ranks(job)
             is_preloaded = is_preloaded or fork_server.start(job, device, request.log)
-            status = _supervise(job, request, device, processes, parent)
+            with writing(request.scratch):
+                status = _supervise(job, request, device, processes, parent)
         except Exception as error:
             faults.give_up(job, _explain(error, job, request.endpoint))
             return 1

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from voxrecipe.ops.training import failed_writes
 from voxrecipe.ops.training.job import Fault, Job
-from voxrecipe.runner.api import UserError
+from voxrecipe.runner.api import UserError, describe_failed_write, writing
 
 _RESERVED_BYTES = 2048
 
 
 def failed_write(job: Job, error: BaseException) -> str | None:
-    return failed_writes.explain(error, [job.run.root, job.output, job.best_output, job.folder])
+    return describe_failed_write(error, job.run.root, job.output, job.best_output, job.folder)
 
 
 @contextmanager
 def reported(job: Job) -> Iterator[None]:
     """In the runner, around a launch. Reserves room for a fault that no file can grow to hold."""
     try:
-        _reserve(job).write_bytes(b" " * _RESERVED_BYTES)
+        with writing(_reserve(job)):
+            _reserve(job).write_bytes(b" " * _RESERVED_BYTES)
         yield
     except UserError:
         if message := _reserve(job).read_bytes().strip():

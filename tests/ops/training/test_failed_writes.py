@@ -2,6 +2,7 @@
 
 import errno
 import resource
+import shutil
 from contextlib import contextmanager
 
 import msgspec
@@ -9,8 +10,8 @@ import psutil
 import pytest
 
 from tests.ops.training.support import encoder_step, saved, saved_steps, work
-from voxrecipe.ops.training.failed_writes import explain
 from voxrecipe.ops.training.job import Job, Said
+from voxrecipe.runner.api import describe_failed_write, writing
 
 LIMIT = 4096
 
@@ -60,14 +61,15 @@ def by_safetensors(folder):
     import numpy as np
     from safetensors.numpy import save_file
 
-    return "w.safetensors", lambda: save_file({"w": np.ones(LIMIT)}, folder / "w.safetensors")
+    # It deletes its temporary file, so that only the folder can be named.
+    return "", lambda: save_file({"w": np.ones(LIMIT)}, folder / "w.safetensors")
 
 
 def by_transformers(folder):
     from transformers import GPT2Config, GPT2Model
 
     model = GPT2Model(GPT2Config(n_embd=8, n_layer=1, n_head=1))
-    return "model.safetensors", lambda: model.save_pretrained(folder)
+    return "", lambda: model.save_pretrained(folder)
 
 
 def by_tokenizers(folder):
@@ -113,25 +115,36 @@ def by_tensorboard(folder):
 )
 def test_each_library_s_failure_is_explained(tmp_path, writer):
     name, write = writer(tmp_path)
-    with file_size_limit(LIMIT):
-        with pytest.raises(Exception) as caught:
-            write()
-        message = explain(caught.value, [tmp_path])
-    assert message.startswith(f"{tmp_path / name} cannot be written: the file is too large")
+    with file_size_limit(LIMIT), pytest.raises(OSError) as caught, writing(tmp_path):
+        write()
+    message = describe_failed_write(caught.value)
+    assert message.startswith(f"{tmp_path / name}: File too large")
 
 
 def test_a_full_disk_is_named(tmp_path):
-    (tmp_path / "weights").symlink_to("/dev/full")
-    with pytest.raises(OSError) as caught:
-        (tmp_path / "weights").write_bytes(b"1")
-    assert "weights cannot be written: the disk is full" in explain(caught.value, [tmp_path])
+    (file := tmp_path / "weights").symlink_to("/dev/full")
+    with pytest.raises(OSError) as caught, writing(file):
+        file.write_bytes(b"1")
+    assert describe_failed_write(caught.value).startswith(f"{file}: the disk is full")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("writer", [by_python, by_torch, by_safetensors, by_transformers])
+def test_each_library_s_failure_on_a_full_disk_names_the_folder(small_disk, writer):
+    _, write = writer(small_disk)
+    (small_disk / "ballast").write_bytes(bytes(shutil.disk_usage(small_disk).free - LIMIT))
+    with pytest.raises(OSError) as caught, writing(small_disk):
+        write()
+    assert describe_failed_write(caught.value).startswith(f"{small_disk}: the disk is full")
 
 
 def test_other_errors_are_not_taken_for_failed_writes(tmp_path):
     denied = PermissionError(errno.EACCES, "Permission denied", str(tmp_path / "corpus" / "a.wav"))
-    assert explain(denied, [tmp_path / "run"]) is None
-    assert "permission is denied" in explain(denied, [tmp_path])
-    assert explain(RuntimeError("unexpected pos"), [tmp_path]) is None
+    assert describe_failed_write(denied, tmp_path / "run") is None
+    assert "Permission denied. Make it writable" in describe_failed_write(denied, tmp_path)
+    with pytest.raises(RuntimeError) as caught, writing(tmp_path):
+        raise RuntimeError("unexpected pos")
+    assert describe_failed_write(caught.value, tmp_path) is None
 
 
 def limit_the_waiting_agent(size):
@@ -152,7 +165,7 @@ def test_a_training_that_cannot_write_says_so_at_once_and_resumes(project, monke
         log.write(b"\n" * limit)  # No traceback fits either.
     project.write(encoder_step(max_steps=3))
     said = project.run(expect=1).stderr
-    assert "training.pt cannot be written: the file is too large. Raise `ulimit -f`" in said
+    assert "training.pt: File too large for `ulimit -f`" in said
     assert "Restarting" not in said
     assert [folder.name for folder in saved(project)[0].parent.iterdir()] == ["step-00000002"]
 
@@ -166,5 +179,5 @@ def test_a_training_that_cannot_write_says_so_at_once_and_resumes(project, monke
     monkeypatch.setattr(Job, "save", save_and_fill_the_events)
     limit_the_waiting_agent(limit)
     project.write(encoder_step(max_steps=4))
-    assert "events-0.jsonl cannot be written: the file is" in project.run(expect=1).stderr
+    assert "events-0.jsonl: File too large" in project.run(expect=1).stderr
     assert saved_steps(project)[-1] == 3
