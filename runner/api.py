@@ -44,7 +44,7 @@ from voxrecipe.runner.contract.paths import (
     require_paths,
     without_secrets,
 )
-from voxrecipe.runner.contract.pool import in_batches, map_files
+from voxrecipe.runner.contract.pool import map_threads
 from voxrecipe.runner.contract.sections import (
     Audio,
     Bars,
@@ -57,7 +57,7 @@ from voxrecipe.runner.contract.sections import (
     Timeline,
     thinned,
 )
-from voxrecipe.runner.contract.step import Done, Failed, Item, Step, retired_order
+from voxrecipe.runner.contract.step import Done, Failed, Item, Memo, Step, retired_order
 from voxrecipe.runner.contract.stored import decode_versioned
 from voxrecipe.runner.contract.wording import count, did_you_mean, first_few
 from voxrecipe.runner.plugins import Registry
@@ -77,6 +77,7 @@ __all__ = [
     "Item",
     "ItemError",
     "Kind",
+    "Memo",
     "Metric",
     "NonNegativeFloat",
     "NonNegativeInt",
@@ -108,12 +109,11 @@ __all__ = [
     "file_if_part",
     "file_sha256",
     "first_few",
-    "in_batches",
     "is_hub_id",
     "is_url",
     "list_files",
     "location",
-    "map_files",
+    "map_threads",
     "missing_extra",
     "not_found",
     "optional",

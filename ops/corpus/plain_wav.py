@@ -6,8 +6,6 @@ any fault, gives None: the decoders then read it, or say what is wrong.
 
 import os
 import struct
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,14 +32,6 @@ def probe(path: str | Path) -> tuple[int, int] | None:
     return found and found[:2]
 
 
-def probe_head(path: str, head: bytes, size: int) -> tuple[int, int] | None:
-    """`probe`, from the file's first bytes and its size."""
-    if not _is_wav(path):
-        return None
-    found = _parse(lambda count, start: head[start : start + count], size)
-    return found and found[:2]
-
-
 def read(path: str | Path, start: int, frames: int | None) -> tuple[Samples, int] | None:
     """At most `frames` samples from `start`, and their rate."""
     if start < 0 or (file := _open(path)) is None:
@@ -65,12 +55,8 @@ def read(path: str | Path, start: int, frames: int | None) -> tuple[Samples, int
     return samples, rate
 
 
-def _is_wav(path: str | Path) -> bool:
-    return str(path)[-4:].lower() == ".wav"
-
-
 def _open(path: str | Path) -> int | None:
-    if not _is_wav(path):
+    if str(path)[-4:].lower() != ".wav":
         return None
     try:
         return os.open(path, os.O_RDONLY)
@@ -79,12 +65,9 @@ def _open(path: str | Path) -> int | None:
 
 
 def _layout(file: int) -> tuple[int, int, int] | None:
-    return _parse(partial(os.pread, file), os.lseek(file, 0, os.SEEK_END))
-
-
-def _parse(read_at: Callable[[int, int], bytes], size: int) -> tuple[int, int, int] | None:
     """The rate, the frames and where they begin, if the header accounts for every byte."""
-    if len(head := read_at(_HEADER.size, 0)) < _HEADER.size:
+    size = os.lseek(file, 0, os.SEEK_END)
+    if len(head := os.pread(file, _HEADER.size, 0)) < _HEADER.size:
         return None
     fields = _HEADER.unpack(head)
     rate, (chunk, length), offset = fields[6], fields[10:], _HEADER.size
@@ -92,7 +75,7 @@ def _parse(read_at: Callable[[int, int], bytes], size: int) -> tuple[int, int, i
     if fields[:10] != expected or rate not in RATES:
         return None
     if chunk == b"LIST":  # FFmpeg signs its files here.
-        if len(head := read_at(_CHUNK.size, offset + length)) < _CHUNK.size:
+        if len(head := os.pread(file, _CHUNK.size, offset + length)) < _CHUNK.size:
             return None
         offset += length + _CHUNK.size
         chunk, length = _CHUNK.unpack(head)

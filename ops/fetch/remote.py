@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -11,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 import fsspec
 
 from voxrecipe.ops.fetch.params import scheme_of
-from voxrecipe.runner.api import Unreachable, UserError, without_secrets
+from voxrecipe.runner.api import Unreachable, UserError, map_threads, without_secrets
 
 BLOCK_BYTES = 8 << 20
 
@@ -50,10 +49,8 @@ class Remote:
         self._url, self._files = url, files
 
     def objects(self) -> list[Object]:
-        urls = _expanded(self._url)
-        with ThreadPoolExecutor(_LISTERS) as pool:
-            found = [each for part in pool.map(self._listed, urls) for each in part]
-        return sorted(found, key=lambda each: each.name)
+        parts = map_threads(self._listed, _expanded(self._url), _LISTERS)
+        return sorted((each for part in parts for each in part), key=lambda each: each.name)
 
     def blocks(self, wanted: Object, start: int) -> Iterator[tuple[int, bytes]]:
         """Each with its position. They begin at 0 if the server cannot begin at `start`."""

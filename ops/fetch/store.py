@@ -71,6 +71,7 @@ class Store:
 
     def get(self, wanted: Object, sha256: str | None, advance: Callable[[int], None]) -> Stored:
         """`sha256` is checked before anything is unpacked. `advance` counts bytes."""
+        self._stop_if_asked()
         folder = self._folder(wanted)
         if self._step.forced:
             shutil.rmtree(folder, ignore_errors=True)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import threading
-from contextlib import closing
 
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.fetch.params import FetchParams
@@ -19,9 +18,9 @@ from voxrecipe.runner.api import (
     UserError,
     count,
     first_few,
-    in_batches,
     is_url,
     list_files,
+    map_threads,
     printable,
     without_secrets,
 )
@@ -99,17 +98,10 @@ def _local_objects(source: str, step: Step) -> list[Object]:
 def _get_all(
     objects: list[Object], sha256: str | None, store: Store, workers: int, step: Step
 ) -> list[Stored]:
-    stored: dict[Object, Stored] = {}
     total = sum(each.size or 0 for each in objects) // _MEGABYTE
     with step.progress("fetching MB", max(total, 1)) as progress:
         advance = _Megabytes(progress).advance
-        batches = in_batches(lambda each: store.get(each, sha256, advance), objects, workers)
-        with closing(batches):
-            for batch in batches:
-                stored.update(batch)
-                if step.stop_requested:
-                    raise KeyboardInterrupt
-    return [stored[each] for each in objects]
+        return map_threads(lambda each: store.get(each, sha256, advance), objects, workers)
 
 
 def _digest_of(stored: list[Stored]) -> str:

@@ -1,7 +1,6 @@
 """`voxrecipe audit`: the audit of `resample`, with no recipe and nothing written."""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
@@ -16,8 +15,8 @@ from voxrecipe.runner.api import (
     UsageError,
     available_cores,
     file_if_part,
-    in_batches,
     is_url,
+    map_threads,
     require_paths,
 )
 
@@ -93,16 +92,13 @@ def _print_rows(rows: list[tuple[str, str]]) -> None:
 def _measure_all(clips: list[Clip], console: Console) -> list[Result]:
     from voxrecipe.ops.resample.meter import measure
 
-    paths = [clip.audio for clip in clips]
-    results: dict[str, Result] = {}
-    with (
-        console.progress("audit", len(paths)) as progress,
-        closing(in_batches(measure, sorted(paths, key=file_if_part), available_cores())) as batches,
-    ):
-        for batch in batches:
-            results.update(batch)
-            progress.advance(len(batch))
-    return [results[path] for path in paths]
+    paths = sorted((clip.audio for clip in clips), key=file_if_part)
+    with console.progress("audit", len(paths)) as progress:
+        found = map_threads(
+            measure, paths, available_cores(), report=lambda done: progress.advance(len(done))
+        )
+    results = dict(zip(paths, found, strict=True))
+    return [results[clip.audio] for clip in clips]
 
 
 COMMAND = Command(

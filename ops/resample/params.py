@@ -74,9 +74,9 @@ class AudioSettings(msgspec.Struct, frozen=True):
     trim: Trim | None
     peak: float | None
     loudness: float | None
-    min_duration: float | None = None
-    max_duration: float | None = None
-    """The limits decide no audio. They are here since the first release had them in its keys."""
+    min_duration: None = None
+    max_duration: None = None
+    """The limits decide no audio. Stored clips are keyed and named with these two nulls."""
 
 
 def check(params: ResampleParams) -> Iterator[Problem]:

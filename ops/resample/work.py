@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.corpus.dataset import Entry, write_dataset
 from voxrecipe.ops.corpus.findings import listed
@@ -68,7 +66,6 @@ def _convert_all(
         peak=params.peak,
         loudness=params.loudness,
     )
-    limited = replace(settings, min_duration=params.min_duration, max_duration=params.max_duration)
 
     def work(source: str, destination: Path) -> Result:
         from voxrecipe.ops.resample.convert import convert
@@ -84,7 +81,6 @@ def _convert_all(
         settings=settings,
         workers=params.workers,
         keep=lambda result: not _within_limits(result, params).fault,
-        former_settings=None if limited == settings else limited,
     )
 
 

@@ -11,7 +11,6 @@ from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.listening import voice_activity
 from voxrecipe.ops.listening.recognition import Recognizer, check_recognizer, identity
 from voxrecipe.ops.listening.voice_activity import SAMPLE_RATE
-from voxrecipe.ops.memo import Memo
 from voxrecipe.ops.segment.beside import in_language, subtitles_beside
 from voxrecipe.ops.segment.params import DEFAULT_ALIGNER, SegmentParams
 from voxrecipe.ops.segment.pauses import Pauses
@@ -20,12 +19,13 @@ from voxrecipe.ops.segment.script import ScriptAligner
 from voxrecipe.ops.segment.subtitles import fit_cues, read_cues
 from voxrecipe.runner.api import (
     ItemError,
+    Memo,
     Progress,
     Step,
     UserError,
     available_cores,
     count,
-    in_batches,
+    map_threads,
 )
 
 
@@ -50,24 +50,24 @@ def analyse_all(
     scripts = [recording.script for recording in recordings if recording.script]
     aligner = _choose_aligner(params, scripts, step) if scripts else None
     method = aligner and (identity(aligner, step), params.language)
-    memo = Memo(step, Analysis)
+    memo = step.memo(Analysis)
     digests = step.digests([recording.clip.audio for recording in recordings])
     keys = [
         memo.key(digest, script and (script, method), cues)
         for (_, script, cues), digest in zip(recordings, digests, strict=True)
     ]
-    new = {key: each for key, each in zip(keys, recordings, strict=True) if key not in memo.results}
+    known = memo.find(keys)
+    new = {key: each for key, each in zip(keys, recordings, strict=True) if key not in known}
     needs_model = aligner and any(recording.script for recording in new.values())
     model = Recognizer(aligner, params.language, step) if aligner and needs_model else None
-    faults = _listen_to_all(new, model, params.language, memo, step)
-    memo.keep_only(keys)
+    results = {**known, **_listen_to_all(new, model, params.language, memo, step)}
 
     analysed = []
     for key, (clip, *_) in zip(keys, recordings, strict=True):
-        if key in faults:
-            curation.fail(clip, faults[key].check, faults[key].reason)
+        if isinstance(result := results[key], audio.AudioError):
+            curation.fail(clip, result.check, result.reason)
         else:
-            analysed.append(Analysed(clip, memo.results[key], reused=key not in new))
+            analysed.append(Analysed(clip, result, reused=key not in new))
     return analysed
 
 
@@ -108,20 +108,20 @@ def _listen_to_all(
     language: str | None,
     memo: Memo[Analysis],
     step: Step,
-) -> dict[str, audio.AudioError]:
-    faults: dict[str, audio.AudioError] = {}
+) -> dict[str, Analysis | audio.AudioError]:
     seconds = sum(round(audio.estimate_seconds(each.clip.audio)) for each in recordings.values())
 
-    def listen(key: str) -> None:
+    def listen(key: str) -> Analysis | audio.AudioError:
         try:
-            memo.add({key: _analyse(recordings[key], model, language, progress, step)})
+            analysis = _analyse(recordings[key], model, language, progress, step)
         except audio.AudioError as error:
-            faults[key] = error
+            return error
+        memo.add({key: analysis})
+        return analysis
 
     threads = 1 if model else available_cores()  # The aligner uses all cores by itself.
     with step.progress("seconds of audio", seconds) as progress:
-        list(in_batches(listen, list(recordings), threads))
-    return faults
+        return dict(zip(recordings, map_threads(listen, list(recordings), threads), strict=True))
 
 
 def _analyse(

@@ -68,14 +68,6 @@ class Tokenizer(AbstractContextManager["Tokenizer[W]"], ABC, Generic[W]):
         """End any `encode` that is under way."""
         self._closed.set()
 
-    @contextmanager
-    def closing_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from voxrecipe.ops.corpus.audio import AudioError
-from voxrecipe.ops.parallel import run_all
 from voxrecipe.ops.speech_codecs import token_file
 from voxrecipe.ops.speech_codecs.tokenizer import Tokenizer
 from voxrecipe.ops.tokenize.cache import (
@@ -78,7 +77,7 @@ class CacheUpdate:
             self._history[entry.name].append((origin, entry))
 
         unknown = [target for target in targets if not self._check_digest(target)]
-        run_all(self._check_content, unknown, step, label="adopting", threads=_FILE_THREADS)
+        step.map("adopting", self._check_content, unknown, _FILE_THREADS)
         if conflicts := self._conflicts:
             raise UserError(
                 f"{cache.root}: {count(len(conflicts), 'token file')} "
@@ -108,28 +107,16 @@ class CacheUpdate:
     ) -> None:
         """Copy what can be copied, and encode the rest. Only encoding opens a tokenizer."""
         step = self._step
-        run_all(self._relink, list(self._copies), step, label="relinking", threads=_FILE_THREADS)
+        step.map("relinking", self._relink, list(self._copies), _FILE_THREADS)
         for audio in self._missing.keys() & known_failures.keys():
             self._fail(self._missing.pop(audio), known_failures[audio])
         if not self._missing:
             return
+        missing = sorted(self._missing.values(), key=lambda targets: file_if_part(targets[0].path))
         with open_tokenizer() as tokenizer:
-            run_all(
-                lambda targets: self._encode(targets, tokenizer),
-                sorted(self._missing.values(), key=lambda targets: file_if_part(targets[0].path)),
-                step,
-                label="encoding",
-                threads=tokenizer.threads,
-                within=tokenizer.closing_on_error(),
-            )
-            run_all(
-                lambda work: work(),
-                tokenizer.remaining_work(),
-                step,
-                label="encoding the last batches",
-                threads=tokenizer.threads,
-                within=tokenizer.closing_on_error(),
-            )
+            on_threads = partial(step.map, threads=tokenizer.threads, cancel=tokenizer.close)
+            on_threads("encoding", lambda targets: self._encode(targets, tokenizer), missing)
+            on_threads("encoding the last batches", lambda work: work(), tokenizer.remaining_work())
 
     def _check_digest(self, target: _Target) -> bool:
         """False if the token file has to be opened."""

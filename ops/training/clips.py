@@ -47,16 +47,11 @@ class Rejects:
         step.warn("\n  ".join([f"{count} are left out.", *listed]))
 
 
-def measure(
-    clips: Sequence[Clip], rejects: Rejects, step: Step, name: str = "data"
-) -> list[Recording]:
-    """Open each clip, since a manifest's rate and duration may be wrong or rounded.
-
-    A step with several corpora gives each a `name`, under which its lengths are remembered.
-    """
+def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recording]:
+    """Open each clip, since a manifest's rate and duration may be wrong or rounded."""
     sources = [clip.audio for clip in clips]
     digests = [each or "" for each in step.digests(sources)]
-    probed = probe_all(sources, digests, step.work / f"{name}.probes", step)
+    probed = probe_all(sources, digests, step)
     recordings = []
     for clip, found, content in zip(clips, probed, digests, strict=True):
         if isinstance(found, audio.AudioError):

@@ -7,8 +7,6 @@ from voxrecipe.ops.corpus import Clip, audio
 from voxrecipe.ops.corpus.curation import Curation
 from voxrecipe.ops.listening import voice_activity
 from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, identity
-from voxrecipe.ops.memo import Memo
-from voxrecipe.ops.parallel import run_all
 from voxrecipe.runner.api import Step
 
 _LONGEST_SECONDS = 120
@@ -25,10 +23,11 @@ def hear_all(
     clips: Sequence[Clip], name: str, language: str | None, curation: Curation, step: Step
 ) -> tuple[dict[str, Heard], int]:
     """What was heard in each clip that can be read, by id, and how many were heard before."""
-    memo, method = Memo(step, Heard), (identity(name, step), language)
+    memo, method = step.memo(Heard), (identity(name, step), language)
     digests = step.digests([clip.audio for clip in clips])
     keys = {clip.id: memo.key(digest, method) for clip, digest in zip(clips, digests, strict=True)}
-    new = [clip for clip in clips if keys[clip.id] not in memo.results]
+    known = memo.find(list(keys.values()))
+    new = [clip for clip in clips if keys[clip.id] not in known]
     if seconds := _measure(new, curation, step):
         recognizer = Recognizer(name, language, step)
         # The longest first, so that too little memory shows at once.
@@ -38,11 +37,11 @@ def hear_all(
                 if step.stop_requested:
                     raise KeyboardInterrupt
                 batch = waiting[start : start + recognizer.batch_size]
-                memo.add({keys[id]: heard for id, heard in _hear(batch, recognizer, curation)})
+                results = {keys[id]: each for id, each in _hear(batch, recognizer, curation)}
+                memo.add(results)
+                known |= results
                 progress.advance(sum(round(seconds[clip.id]) for clip in batch))
-    memo.keep_only(keys.values())
-    found = {id: memo.results[key] for id, key in keys.items() if key in memo.results}
-    return found, len(clips) - len(new)
+    return {id: known[key] for id, key in keys.items() if key in known}, len(clips) - len(new)
 
 
 def _measure(clips: Sequence[Clip], curation: Curation, step: Step) -> dict[str, float]:
@@ -58,7 +57,7 @@ def _measure(clips: Sequence[Clip], curation: Curation, step: Step) -> dict[str,
         except audio.AudioError as error:
             curation.fail(clip, error.check, error.reason)
 
-    run_all(probe, clips, step, label="checking", threads=_PROBED_AT_ONCE)
+    step.map("checking", probe, clips, _PROBED_AT_ONCE)
     return seconds
 
 

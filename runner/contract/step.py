@@ -1,6 +1,6 @@
 """The services that the runner gives to a running op."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -9,6 +9,7 @@ import msgspec
 from voxrecipe.runner.contract.console import Console
 from voxrecipe.runner.contract.sections import Section
 
+T = TypeVar("T")
 R = TypeVar("R")
 
 
@@ -36,6 +37,22 @@ class Failed(msgspec.Struct, frozen=True, gc=False):
     reason: str
 
 
+class Memo(Protocol[R]):
+    """Results that are costly to compute. They survive a kill, and travel with the step's result.
+
+    When the step succeeds, those that it has neither looked for nor added are forgotten.
+    """
+
+    def key(self, *causes: object) -> str:
+        """`causes` are the JSON values that decide a result, beside the op's version."""
+
+    def find(self, keys: Sequence[str]) -> dict[str, R]:
+        """Those that are known. Under `--force`, none is."""
+
+    def add(self, results: Mapping[str, R]) -> None:
+        """Save results, from any thread."""
+
+
 class Step(Console, Protocol):
     """Warnings are kept, and shown again whenever the step is found cached."""
 
@@ -58,7 +75,7 @@ class Step(Console, Protocol):
     def stop_requested(self) -> bool:
         """True after Ctrl-C or SIGTERM. Save what is worth saving, then raise KeyboardInterrupt.
 
-        `map_items` and `digests` do so themselves.
+        `map`, `map_items` and `digests` do so themselves.
         """
 
     def output(self, name: str, filename: str | None = None) -> Path:
@@ -74,11 +91,18 @@ class Step(Console, Protocol):
         A part of a file (see `split_part`) gets a digest of its own, made from the file's.
         """
 
-    def take_head(self, digest: str) -> tuple[bytes, int] | None:
-        """The first bytes and the size of the file with this digest, once, if they are at hand.
+    def map(
+        self,
+        label: str,
+        work: Callable[[T], R],
+        jobs: Sequence[T],
+        threads: int | None = None,
+        cancel: Callable[[], object] = tuple,
+    ) -> list[R]:
+        """`map_threads`, with a progress bar, until the step is asked to stop."""
 
-        They are after a large input was hashed, and spare opening each file again for its header.
-        """
+    def memo(self, kind: type[R]) -> Memo[R]:
+        """For per-item results that no output file holds. `kind` is a type that msgspec encodes."""
 
     def map_items(
         self,
@@ -90,7 +114,6 @@ class Step(Console, Protocol):
         settings: object,
         workers: int | None = None,
         keep: Callable[[R], bool] | None = None,
-        former_settings: object = None,
     ) -> list[Done[R] | Failed]:
         """Call `work(source, destination)`, on threads, for each item that has no result yet.
 
@@ -101,7 +124,7 @@ class Step(Console, Protocol):
         the order of `items`, and `workers` defaults to the number of cores.
 
         The file of a result that `keep` refuses stays out of the output, but is stored for a later
-        run. Files that an earlier release made under `former_settings` are reused.
+        run.
         """
 
     def track(self, paths: Iterable[str]) -> None:

@@ -8,16 +8,10 @@ import os
 import pickle
 import stat
 import sys
-from collections import deque
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-_HEAD_BYTES = 96
-_BLOCK_BYTES = 1 << 17
-_FILES_AHEAD = 16
-
-Content = tuple[str, tuple[bytes, int]]
-"""A file's digest, with its first bytes and its size."""
+UNREADABLE = ""
+"""The digest of a file that is missing or cannot be read."""
 
 
 def stamp(path: str) -> str:
@@ -31,48 +25,20 @@ def stamp(path: str) -> str:
     return f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size} {status.st_ino}"
 
 
-def stamps(paths: Sequence[str]) -> Iterator[str]:
-    return map(stamp, paths)
-
-
-def contents(paths: Sequence[str]) -> Iterator[Content | None]:
-    """Files are opened a few ahead, so that the disk fetches them while others are hashed."""
-    opened = deque(map(_open, paths[:_FILES_AHEAD]))
-    for path in paths[_FILES_AHEAD:]:
-        opened.append(_open(path))
-        yield _read(opened.popleft())
-    yield from map(_read, opened)
-
-
-def _open(path: str) -> int | None:
+def file_digest(path: str | os.PathLike[str]) -> str:
+    digest = hashlib.sha256()
     try:
-        file = os.open(path, os.O_RDONLY)
+        with open(path, "rb", buffering=0) as file:
+            while block := file.read(1 << 17):
+                digest.update(block)
     except OSError:
-        return None
-    with suppress(OSError, AttributeError):  # macOS has no such advice.
-        os.posix_fadvise(file, 0, _BLOCK_BYTES, os.POSIX_FADV_WILLNEED)
-    return file
-
-
-def _read(file: int | None) -> Content | None:
-    if file is None:
-        return None
-    try:
-        first = os.read(file, _BLOCK_BYTES)
-        digest, size = hashlib.sha256(first), len(first)
-        while block := os.read(file, _BLOCK_BYTES):
-            digest.update(block)
-            size += len(block)
-    except OSError:
-        return None
-    finally:
-        os.close(file)
-    return digest.hexdigest(), (first[:_HEAD_BYTES], size)
+        return UNREADABLE
+    return digest.hexdigest()
 
 
 if __name__ == "__main__":
     with suppress(EOFError, BrokenPipeError):  # The runner has ended.
         while True:
             name, paths = pickle.load(sys.stdin.buffer)
-            pickle.dump(list(globals()[name](paths)), sys.stdout.buffer)
+            pickle.dump(list(map(globals()[name], paths)), sys.stdout.buffer)
             sys.stdout.buffer.flush()

@@ -4,25 +4,18 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
-from voxrecipe.runner.contract.console import Console, Progress
-from voxrecipe.runner.contract.files import file_sha256
-from voxrecipe.runner.contract.pool import map_files
-from voxrecipe.runner.engine import file_reading, listing, reader_processes
-from voxrecipe.runner.engine.file_reading import Content, stamp
+from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.engine import listing
+from voxrecipe.runner.engine.file_reading import UNREADABLE, file_digest, stamp
 from voxrecipe.runner.engine.reader_processes import read_on_all_cores
-
-UNREADABLE = ""
-"""The digest of a file that is missing or cannot be read."""
 
 _CLOCK_TICK_SECONDS = 0.02
 _COARSE_CLOCK_TICK_SECONDS = 2.0
-
-_PREFETCH_BYTES = 1 << 17
 _SAVE_EVERY_SECONDS = 30
 
 
@@ -57,13 +50,6 @@ class Snapshot:
         return hashlib.sha256(",".join(self.digest_list).encode()).hexdigest()
 
 
-def file_digest(path: str | Path) -> str:
-    try:
-        return file_sha256(path)
-    except OSError:
-        return UNREADABLE
-
-
 def _is_racy(file_stamp: str, taken_ns: int) -> bool:
     """Whether the file could change again within the same tick of its file system's clock."""
     changed_ns = int(file_stamp.partition(" ")[0] or 0)
@@ -79,8 +65,6 @@ class Hasher:
         self._console = console
         self._stop = stop
         self._remember = remember
-        self.heads: dict[str, tuple[bytes, int]] = {}
-        """The first bytes and the size, by digest, where a great many files were read."""
 
     def _cache_file(self, scope: str) -> Path:
         return self._cache / hashlib.sha256(os.fsencode(scope)).hexdigest()[:32]
@@ -104,7 +88,11 @@ class Hasher:
         if untouched:
             stamps = [untouched.get(name) or stamp(root + name) for name in names]
         else:
-            stamps = self._stamps([root + name for name in names])
+            with self._console.progress("looking for changes", len(names)) as progress:
+                paths = [root + name for name in names]
+                stamps = read_on_all_cores(
+                    stamp, paths, lambda done: progress.advance(len(done)), self._stop
+                )
         if old_stamps == stamps and old_names == list(names) and not known:
             return Snapshot(root, names, old_digests, stamps)
 
@@ -126,52 +114,18 @@ class Hasher:
         unread = [root + names[index] for index in changed]
         saved_at = time.monotonic()
 
-        def take(place: int, digest: str) -> None:
-            digests[changed[place]] = digest
-
-        def report(done: int) -> None:
+        def report(done: list[tuple[int, str]]) -> None:
             nonlocal saved_at
-            self._advance(progress, done)
+            for place, digest in done:
+                digests[changed[place]] = digest
+            progress.advance(len(done))
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 save()
                 saved_at = time.monotonic()
 
         try:
             with self._console.progress(f"hashing {scope}", len(unread)) as progress:
-                self._hash(unread, take, report)
+                read_on_all_cores(file_digest, unread, report, self._stop)
         finally:
             save()
         return Snapshot(root, names, digests, stamps)
-
-    def _hash(
-        self, paths: list[str], take: Callable[[int, str], None], report: Callable[[int], None]
-    ) -> None:
-        def keep(place: int, content: Content | None) -> None:
-            if content:
-                digest, self.heads[digest] = content
-                take(place, digest)
-
-        if len(paths) >= reader_processes.FEWEST_FILES:
-            read_on_all_cores(file_reading.contents, paths, keep, report, self._stop)
-            return
-        places = {path: place for place, path in enumerate(paths)}
-        map_files(
-            lambda path: take(places[path], file_digest(path)),
-            paths,
-            report,
-            prefetch_bytes=_PREFETCH_BYTES,
-        )
-
-    def _stamps(self, paths: list[str]) -> list[str]:
-        with self._console.progress("looking for changes", len(paths)) as progress:
-            report = partial(self._advance, progress)
-            if len(paths) < reader_processes.FEWEST_FILES:
-                return map_files(stamp, paths, report)
-            found = [""] * len(paths)
-            read_on_all_cores(file_reading.stamps, paths, found.__setitem__, report, self._stop)
-            return found
-
-    def _advance(self, progress: Progress, done: int) -> None:
-        progress.advance(done)
-        if self._stop.is_set():
-            raise KeyboardInterrupt

@@ -15,9 +15,10 @@ import msgspec
 from voxrecipe.runner.contract.console import Progress
 from voxrecipe.runner.contract.errors import ItemError, writing
 from voxrecipe.runner.contract.files import file_if_part, split_part
-from voxrecipe.runner.contract.pool import in_batches
+from voxrecipe.runner.contract.pool import map_threads
 from voxrecipe.runner.contract.step import Done, Failed, Item
-from voxrecipe.runner.engine.hashing import Snapshot, file_digest
+from voxrecipe.runner.engine.file_reading import file_digest
+from voxrecipe.runner.engine.hashing import Snapshot
 from voxrecipe.runner.engine.item_index import ItemIndex, Row
 from voxrecipe.runner.engine.outputs import ItemFiles
 
@@ -137,14 +138,6 @@ class ItemRun(Generic[R]):
         self._waiting: dict[str, list[int]] = {}
         self.keys = [item_key(recipe, digest) for digest in self._source_digests]
 
-    def adopt(self, former_recipe: bytes) -> None:
-        """File the results that wrote a file under another recipe under this one too."""
-        rows, adopted = self._index.rows, {}
-        for key, digest in zip(self.keys, self._source_digests, strict=True):
-            if key not in rows and (row := rows.get(item_key(former_recipe, digest))) and row[1]:
-                adopted[key] = row
-        self._index.add(adopted)
-
     def reuse(self, *, forced: bool) -> int:
         """Settle what needs no work, and return how many items do."""
         for position, key in enumerate(self.keys):
@@ -177,14 +170,18 @@ class ItemRun(Generic[R]):
         # reason may name the file, or lie in its suffix.
         jobs = [positions[0] for positions in self._waiting.values()]
         jobs.sort(key=lambda position: file_if_part(self._items[position].source))
+        again: list[int] = []
+
+        def record(done: list[tuple[int, Row | Failed]]) -> None:
+            rows = [(jobs[index], row) for index, row in done]
+            self._index.add({self.keys[at]: row for at, row in rows if isinstance(row, tuple)})
+            for position, row in rows:
+                again.extend(self._finish(position, row))
+            progress.advance(len(done))
+
         while jobs:
-            again: list[int] = []
-            for batch in in_batches(attempt, jobs, workers, stop):
-                self._index.add({self.keys[at]: row for at, row in batch if isinstance(row, tuple)})
-                for position, row in batch:
-                    again += self._finish(position, row)
-                progress.advance(len(batch))
-            jobs = again
+            map_threads(attempt, jobs, workers, report=record, stop=stop)
+            jobs, again = again, []
         return [result for result in self._results if result is not None]
 
     def _finish(self, position: int, row: Row | Failed) -> list[int]:

@@ -7,17 +7,14 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
-from typing import TypeVar
 
 from voxrecipe.runner.contract.errors import UserError
 from voxrecipe.runner.contract.files import available_cores
-from voxrecipe.runner.contract.pool import in_batches
+from voxrecipe.runner.contract.pool import map_threads
 from voxrecipe.runner.engine import file_reading
-
-R = TypeVar("R")
 
 FEWEST_FILES = 50_000
 """Fewer do not repay starting the processes."""
@@ -26,22 +23,26 @@ _FILES_AT_ONCE = 256
 
 
 def read_on_all_cores(
-    read: Callable[[Sequence[str]], Iterable[R]],
+    read: Callable[[str], str],
     paths: Sequence[str],
-    take: Callable[[int, R], None],
-    report: Callable[[int], None],
+    report: Callable[[list[tuple[int, str]]], object],
     stop: threading.Event,
-) -> None:
-    """`read` is a function of `file_reading`, and `take` gets each path's index and result.
+) -> list[str]:
+    """`map_threads`, for a function of `file_reading`."""
+    if len(paths) < FEWEST_FILES:
+        return map_threads(read, paths, report=report, stop=stop)
+    readers = [_start() for _ in range(min(_PROCESSES_A_CORE * available_cores(), _MOST_PROCESSES))]
+    idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
+    for reader in readers:
+        idle.put(reader)
 
-    `report` hears how many more are done, and may raise to stop.
-    """
-    idle: SimpleQueue[_Reader] = SimpleQueue()
-
-    def ask(first: int) -> list[R]:
+    def ask(first: int) -> list[str]:
         reader = idle.get()
+        assert reader.stdin and reader.stdout
         try:
-            return reader.ask(read, paths[first : first + _FILES_AT_ONCE])
+            pickle.dump((read.__name__, paths[first : first + _FILES_AT_ONCE]), reader.stdin)
+            reader.stdin.flush()
+            return list(pickle.load(reader.stdout))
         except (OSError, EOFError, pickle.UnpicklingError) as error:
             if stop.is_set():  # Slurm and systemd signal every process at once.
                 raise KeyboardInterrupt from None
@@ -52,41 +53,31 @@ def read_on_all_cores(
         finally:
             idle.put(reader)
 
-    readers: list[_Reader] = []
-    with ExitStack() as cleanup:
-        for _ in range(min(_PROCESSES_A_CORE * available_cores(), _MOST_PROCESSES)):
-            readers.append(cleanup.enter_context(closing(_Reader())))
-            idle.put(readers[-1])
-        batches = in_batches(ask, range(0, len(paths), _FILES_AT_ONCE), len(readers))
-        cleanup.callback(batches.close)
-        for reader in readers:  # Before the threads are awaited, which may be on large files.
-            cleanup.callback(reader.process.kill)
-        for batch in batches:
-            for first, results in batch:
-                for index, result in enumerate(results, first):
-                    take(index, result)
-            report(sum(len(results) for _, results in batch))
+    def report_files(chunks: list[tuple[int, list[str]]]) -> None:
+        report([each for at, found in chunks for each in enumerate(found, at * _FILES_AT_ONCE)])
 
+    def kill_all() -> None:
+        for reader in readers:
+            reader.kill()
 
-class _Reader:
-    def __init__(self) -> None:
-        # It must encode file names as we do.
-        options = ["-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]
-        self.process = subprocess.Popen(
-            [sys.executable, *options, file_reading.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the runner alone.
+    try:
+        starts = range(0, len(paths), _FILES_AT_ONCE)
+        chunks = map_threads(
+            ask, starts, len(readers), report=report_files, stop=stop, cancel=kill_all
         )
+    finally:
+        for reader in readers:
+            with suppress(BrokenPipeError):
+                reader.communicate()
+    return [result for chunk in chunks for result in chunk]
 
-    def ask(self, read: Callable[[Sequence[str]], Iterable[R]], paths: Sequence[str]) -> list[R]:
-        assert self.process.stdin and self.process.stdout
-        pickle.dump((read.__name__, paths), self.process.stdin)
-        self.process.stdin.flush()
-        results: list[R] = pickle.load(self.process.stdout)
-        return results
 
-    def close(self) -> None:
-        with suppress(BrokenPipeError):
-            self.process.communicate()
+def _start() -> subprocess.Popen[bytes]:
+    options = ["-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]  # It must encode names as we do.
+    return subprocess.Popen(
+        [sys.executable, *options, file_reading.__file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C is for the runner alone.
+    )

@@ -10,11 +10,11 @@ import msgspec
 from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.errors import writing
 from voxrecipe.runner.contract.files import STATE_FOLDER
-from voxrecipe.runner.contract.pool import in_batches
 from voxrecipe.runner.engine import bundle, execution
 from voxrecipe.runner.engine.bundle import Bundle, Damaged, File
 from voxrecipe.runner.engine.earlier_results import EarlierResults
-from voxrecipe.runner.engine.hashing import Snapshot, file_digest
+from voxrecipe.runner.engine.file_reading import file_digest
+from voxrecipe.runner.engine.hashing import Snapshot
 from voxrecipe.runner.engine.inputs import StepInputs
 from voxrecipe.runner.engine.item_index import ItemIndex
 from voxrecipe.runner.engine.outputs import WHOLE, link_or_copy
@@ -142,9 +142,7 @@ class Restorer:
                 with writing(twin):
                     shutil.copyfile(target, twin)
 
-        with step.progress("restoring", len(by_digest)) as progress:
-            for batch in in_batches(place, list(by_digest), TRANSFERS, step.stop):
-                progress.advance(len(batch))
+        step.map("restoring", place, list(by_digest), TRANSFERS)
         for name in found.outputs:
             if not step.output(name).exists():
                 raise Damaged(f"its output {name} is missing")

@@ -14,17 +14,19 @@ import msgspec
 
 from voxrecipe.runner.contract.console import Console, Progress, printable
 from voxrecipe.runner.contract.files import available_cores, replacing, split_part
+from voxrecipe.runner.contract.pool import map_threads
 from voxrecipe.runner.contract.sections import Section
 from voxrecipe.runner.contract.step import Done, Failed, Item
 from voxrecipe.runner.engine.file_reading import stamp
 from voxrecipe.runner.engine.hashing import Hasher, Snapshot
-from voxrecipe.runner.engine.item_index import ItemIndex
+from voxrecipe.runner.engine.item_index import IndexedMemo, ItemIndex
 from voxrecipe.runner.engine.items import ItemRun, ItemStore
 from voxrecipe.runner.engine.layout import StepFolder
 from voxrecipe.runner.engine.outputs import OutputSlot, all_files, remove
 from voxrecipe.runner.engine.work_folder import WorkFolder
 from voxrecipe.runner.recipe.binding import PlannedStep
 
+T = TypeVar("T")
 R = TypeVar("R")
 
 
@@ -46,7 +48,6 @@ class RunningStep:
     tracked: set[str] = field(default_factory=set)
     item_stores: dict[str, ItemStore] = field(default_factory=dict)
     _item_index: ItemIndex | None = None
-    _item_keys: set[str] = field(default_factory=set)
     _digest_calls: int = 0
     _sections: dict[str, Section] = field(default_factory=dict)
     _sections_lock: threading.Lock = field(default_factory=threading.Lock)
@@ -100,9 +101,6 @@ class RunningStep:
             for digest, part in zip(self._file_digests(files), parts, strict=True)
         ]
 
-    def take_head(self, digest: str) -> tuple[bytes, int] | None:
-        return self.hasher.heads.pop(digest, None)
-
     def _file_digests(self, paths: Sequence[str]) -> list[str | None]:
         found: list[str | None] = [None] * len(paths)
         for snapshot in self.inputs:
@@ -119,6 +117,28 @@ class RunningStep:
         read = self.hasher.snapshot(scope, "", list(dict.fromkeys(others))).digests
         return [digest or read.get(path) or None for path, digest in zip(paths, found, strict=True)]
 
+    def map(
+        self,
+        label: str,
+        work: Callable[[T], R],
+        jobs: Sequence[T],
+        threads: int | None = None,
+        cancel: Callable[[], object] = tuple,
+    ) -> list[R]:
+        with self.progress(label, len(jobs)) as progress:
+
+            def report(done: Sequence[object]) -> None:
+                progress.advance(len(done))
+
+            return map_threads(work, jobs, threads, report=report, stop=self.stop, cancel=cancel)
+
+    def memo(self, kind: type[R]) -> IndexedMemo[R]:
+        return IndexedMemo(self._index(), kind, [self.op_version], self.forced)
+
+    def _index(self) -> ItemIndex:
+        self._item_index = self._item_index or ItemIndex(self.folder.item_index)
+        return self._item_index
+
     def map_items(
         self,
         items: Sequence[Item],
@@ -129,15 +149,11 @@ class RunningStep:
         settings: object,
         workers: int | None = None,
         keep: Callable[[R], bool] | None = None,
-        former_settings: object = None,
     ) -> list[Done[R] | Failed]:
-        self._item_index = self._item_index or ItemIndex(self.folder.item_index)
         digests = self.digests([item.source for item in items])
         recipe, store = self._recipe(settings), self._item_store(into)
-        run = ItemRun(items, digests, recipe, returns, self._item_index, store, keep)
-        if former_settings is not None:
-            run.adopt(self._recipe(former_settings))
-        self._item_keys.update(run.keys)
+        run = ItemRun(items, digests, recipe, returns, self._index(), store, keep)
+        self._index().used.update(run.keys)
         with self.progress("processing", run.reuse(forced=self.forced)) as progress:
             workers = workers or available_cores()
             return run.process(work, self._is_unchanged, workers, self.stop, progress)
@@ -169,7 +185,7 @@ class RunningStep:
 
     def forget_unused_items(self) -> None:
         if self._item_index is not None:
-            self._item_index.keep_only(self._item_keys)
+            self._item_index.forget_unused()
 
     def clear_pending(self) -> None:
         """After publishing, only the files that `keep` refused are worth their space."""

@@ -18,7 +18,7 @@ from voxrecipe.runner.contract.console import Console
 from voxrecipe.runner.contract.errors import describe_os_error, writing
 from voxrecipe.runner.contract.files import STATE_FOLDER, file_sha256
 from voxrecipe.runner.contract.paths import without_secrets
-from voxrecipe.runner.contract.pool import in_batches
+from voxrecipe.runner.contract.pool import map_threads
 from voxrecipe.runner.engine import bundle, listing
 from voxrecipe.runner.engine.bundle import Bundle, Damaged, File
 from voxrecipe.runner.engine.cache_stores import Store
@@ -193,8 +193,13 @@ class SharedCache:
                 self._store.put(sources[place], place)
 
         with self._console.progress(f"{step.id}: pushing", len(sources)) as progress:
-            for batch in in_batches(send, list(sources), TRANSFERS, self._stop):
-                progress.advance(len(batch))
+            map_threads(
+                send,
+                list(sources),
+                TRANSFERS,
+                report=lambda done: progress.advance(len(done)),
+                stop=self._stop,
+            )
         staged = folder.staging / ".bundle"
         staged.parent.mkdir(exist_ok=True)
         try:

@@ -9,7 +9,8 @@ from typing import Any
 from voxrecipe.runner.contract.parameters import Kind
 from voxrecipe.runner.contract.wording import count
 from voxrecipe.runner.engine import listing, records
-from voxrecipe.runner.engine.hashing import UNREADABLE, Hasher, Snapshot
+from voxrecipe.runner.engine.file_reading import UNREADABLE
+from voxrecipe.runner.engine.hashing import Hasher, Snapshot
 from voxrecipe.runner.engine.inputs import StepInputs, digest_of
 from voxrecipe.runner.engine.layout import StepFolder
 from voxrecipe.runner.engine.outputs import OutputSlot

@@ -1,7 +1,7 @@
 """Whether the reports in an output folder are whole, and describe its latest run."""
 
 from voxrecipe.runner.engine import history, listing
-from voxrecipe.runner.engine.hashing import file_digest
+from voxrecipe.runner.engine.file_reading import file_digest
 from voxrecipe.runner.engine.layout import OutFolder
 
 

@@ -52,12 +52,8 @@ def readers(monkeypatch):
     """Gives the reading processes that have been started, and not yet awaited."""
     started = []
 
-    class Noted(reader_processes._Reader):
-        def __init__(self):
-            super().__init__()
-            started.append(self.process)
-
-    monkeypatch.setattr(reader_processes, "_Reader", Noted)
+    start = reader_processes._start
+    monkeypatch.setattr(reader_processes, "_start", lambda: started.append(start()) or started[-1])
     yield lambda: [process for process in started if process.returncode is None]
     assert started
 
@@ -91,14 +87,14 @@ def test_a_stop_or_a_killed_reader_ends_the_hashing_at_once(
     with open(tmp_path / "huge", "wb") as file:
         file.truncate(1 << 40)
 
-    def advance(done):
-        if done:  # Only the stamps can have got so far.
-            return
+    def interfere():
+        time.sleep(1)  # The stamp is taken by then, and the hashing has begun.
         if stops:
             many.stop.set()
         for reader in readers() * kills:
             reader.kill()
 
+    threading.Thread(target=interfere).start()
     with pytest.raises(error):
-        many.snapshot(["huge"], advance)
+        many.snapshot(["huge"])
     assert not readers()

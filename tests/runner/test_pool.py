@@ -1,10 +1,9 @@
-import os
 import threading
 import time
 
 import pytest
 
-from voxrecipe.runner.api import map_files
+from voxrecipe.runner.api import map_threads
 
 FILES = [str(number) for number in range(20_000)]
 
@@ -18,8 +17,8 @@ def threads_used(delay_of):
             time.sleep(delay)
         return -int(file)
 
-    assert map_files(look, FILES, done.append) == [-number for number in range(len(FILES))]
-    assert sum(done) == len(FILES)
+    assert map_threads(look, FILES, report=done.extend) == [-number for number in range(len(FILES))]
+    assert len(done) == len(FILES)
     return len(threads)
 
 
@@ -37,11 +36,28 @@ def test_a_report_can_stop_the_work():
 
     looked = []
     with pytest.raises(KeyboardInterrupt):
-        map_files(lambda file: looked.append(time.sleep(0.001)), FILES, stop)
+        map_threads(lambda file: looked.append(time.sleep(0.001)), FILES, report=stop)
     assert len(looked) < 1000
 
 
-def test_prefetching_passes_over_what_cannot_be_read(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    files = [str(tmp_path / name) for name in ("missing", "pipe", "")] * 40
-    assert map_files(len, files, prefetch_bytes=4096) == list(map(len, files))
+@pytest.mark.parametrize("ending", [ValueError, KeyboardInterrupt])
+def test_the_jobs_in_hand_are_reported_before_an_error_or_a_stop_is_raised(ending):
+    stop, cancelled, both_began, done = (
+        threading.Event(),
+        threading.Event(),
+        threading.Barrier(2),
+        [],
+    )
+
+    def work(number):
+        both_began.wait()
+        if number:
+            return cancelled.wait(60)
+        if ending is ValueError:
+            raise ValueError
+        return stop.set()
+
+    with pytest.raises(ending):
+        map_threads(work, range(9), 2, report=done.extend, stop=stop, cancel=cancelled.set)
+    assert dict(done)[1] is True
+    assert max(dict(done)) == 1

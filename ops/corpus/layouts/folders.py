@@ -9,7 +9,7 @@ from voxrecipe.ops.corpus.layouts import columns
 from voxrecipe.ops.corpus.layouts.timed_text import without_times
 from voxrecipe.ops.corpus.records import Microphone
 from voxrecipe.ops.corpus.scan import Row, Scan
-from voxrecipe.runner.api import UserError, count, map_files
+from voxrecipe.runner.api import UserError, count, map_threads
 
 BESIDE = (".normalized.txt", ".txt", ".lab")
 """In order of preference. The first is LibriTTS's."""
@@ -151,4 +151,4 @@ def _read_all(scan: Scan, files: list[str]) -> dict[str, str | UserError]:
         except UserError as error:
             return error
 
-    return dict(zip(files, map_files(read, files), strict=True))
+    return dict(zip(files, map_threads(read, files), strict=True))

@@ -13,7 +13,6 @@ from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.corpus.listings import write_listing
 from voxrecipe.ops.families.speaker_encoder.params import Augment, audio_files, no_audio_in
-from voxrecipe.ops.parallel import run_all
 from voxrecipe.runner.api import Step, UserError, first_few, printable
 
 _CHECKED_AT_ONCE = 16
@@ -125,7 +124,7 @@ def _usable_files(
         except audio.AudioError as error:
             faults.append(printable(f"{path}: {error.reason}"))
 
-    run_all(probe, paths, step, label=f"checking {name}", threads=_CHECKED_AT_ONCE)
+    step.map(f"checking {name}", probe, paths, _CHECKED_AT_ONCE)
     if faults:
         listing = step.work / f"unusable-{name}.txt"
         write_listing(listing, sorted(faults))

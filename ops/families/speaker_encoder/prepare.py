@@ -194,7 +194,7 @@ def _usable(
         raise too_few
     rejects, usable = Rejects(corpus), []
     shortest = config.min_samples / config.sample_rate / _TAIL
-    for recording in measure(corpus.clips, rejects, step, name):
+    for recording in measure(corpus.clips, rejects, step):
         duration = recording.frames / recording.sample_rate
         if recording.clip.speaker is None:
             rejects.add(recording.clip, "has no speaker")

@@ -5,11 +5,10 @@ import shutil
 
 import pytest
 
-from tests.ops.corpus.making import cut, encode, save, voice
+from tests.ops.corpus.making import cut, save, voice
 from tests.support import step
 from voxrecipe.ops.corpus import audio
 from voxrecipe.runner.api import UserError
-from voxrecipe.runner.engine import reader_processes
 
 
 @pytest.fixture
@@ -59,16 +58,5 @@ def test_only_new_changed_and_bad_clips_are_opened_again(project, run):
 def test_what_is_remembered_is_not_used_when_forced_or_damaged(project, run):
     first = run()
     assert run("--force", "train") == first
-    for memory in project.out.glob("train/work/*.probes"):
-        cut(memory)
+    (project.out / "train/.voxrecipe/items.sqlite").write_text("damaged" * 1000)
     assert run() == first
-
-
-def test_a_large_corpus_gives_its_plain_headers_as_it_is_hashed(project, run, monkeypatch):
-    monkeypatch.setattr(reader_processes, "FEWEST_FILES", 1)
-    encode(project.folder / "eval/c/3.wav", voice(1.5), "pcm_s16le", 16000)
-    save(project.folder / "eval/c/4.wav", voice(4), subtype="PCM_24")
-    cut(save(project.folder / "data/a/6.wav", voice(6)))
-    assert run() == (["4.wav", "6.wav"], [24000, 64000, 80000])
-    monkeypatch.setattr(reader_processes, "FEWEST_FILES", 100)
-    assert run() == (["6.wav"], [24000, 64000, 80000])

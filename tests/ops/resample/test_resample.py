@@ -9,7 +9,6 @@ from tests.ops.corpus.making import json_lines, save, tree, voice
 from tests.support import SAMPLE_CORPUS, step
 from voxrecipe.ops.corpus import read_corpus
 from voxrecipe.ops.corpus.text import TextRules
-from voxrecipe.runner.engine.running_step import RunningStep
 
 HALF_A_STEP = 0.5 / 32768 + 2e-6
 """16-bit rounding, and float32's own."""
@@ -128,22 +127,6 @@ def test_changing_a_duration_limit_converts_nothing_again(project, corpus, resam
         assert len(list(result.folder.rglob("*.wav"))) == len(kept)
         assert len(list(project.out.rglob("*.wav"))) == 3
         assert [len(result.samples(clip)) for clip in kept] == [float(s) * 22050 for s in kept]
-
-
-def test_clips_that_were_cached_under_their_limits_are_reused(corpus, resample, monkeypatch):
-    """The first release had the limits in each clip's key."""
-    map_items = RunningStep.map_items
-
-    def as_released(*arguments, settings, former_settings, **options):
-        return map_items(*arguments, settings=former_settings, **options)
-
-    save(corpus / "a.wav")
-    with monkeypatch.context() as patch:
-        patch.setattr(RunningStep, "map_items", as_released)
-        resample(corpus, max_duration=2)
-    save(corpus / "b.wav", voice(seed=1))
-    metrics = resample(corpus, max_duration=2).metrics
-    assert (metrics["processed"], metrics["reused"]) == (1, 1)
 
 
 def test_an_id_of_dots_keeps_its_suffix_and_its_folder(corpus, resample):

@@ -1,5 +1,7 @@
 import shutil
 import signal
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -166,12 +168,18 @@ def test_killed_run_continues_and_ends_the_same(project, book, corpus):
     for number in range(6):
         soundfile.write(corpus / f"{number}.wav", np.tile(samples[number:], 1 + number), 22050)
     project.write(step("cut", "segment", input="corpus"))
-    memo = project.out / "cut" / "work" / "memo.jsonl"
+    index = project.out / "cut" / ".voxrecipe" / "items.sqlite"
+
+    def has_a_result():
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(f"file:{index}?mode=ro", uri=True)) as database,
+        ):
+            return database.execute("SELECT * FROM items").fetchone()
+
     with running(project) as process:
-        wait_for(lambda: memo.exists() and memo.read_bytes().endswith(b"]\n"), process)
+        wait_for(has_a_result, process)
         process.send_signal(signal.SIGKILL)
-    with memo.open("ab") as file:
-        file.write(b'["a line that was cut sh')
     resumed = project.run().steps["cut"]
     assert resumed["metrics"]["reused"] >= 1
     unbroken = project.run("--out", "other").steps["cut"]
