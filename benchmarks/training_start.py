@@ -88,7 +88,7 @@ def measure(label, folder, *options):
         own, launched = cpu_seconds([runner]), cpu_seconds(runner.children(recursive=True))
         from_disk = runner.io_counters().read_bytes / 1e9
         (agent,) = runner.children()
-        ranks = [rank for fork_server in agent.children() for rank in fork_server.children()]
+        ranks = agent.children()
         print(
             f"| {label} | {wall:.0f} | {own:.0f} | {launched:.0f} "
             f"| {max(map(peak_gb, ranks)):.2f} | {peak_gb(runner):.2f} | {from_disk:.1f} |",

@@ -17,7 +17,7 @@ from voxrecipe.ops.models.torch_settings import (
     restoring_thread_count,
     without_onednn,
 )
-from voxrecipe.ops.training.launch.placement import place_ranks
+from voxrecipe.ops.training.launch.agent import place_ranks
 from voxrecipe.runner.api import UserError
 
 _TORCH = """
@@ -215,7 +215,7 @@ def test_tf32_is_off_even_where_a_notebook_has_asked_for_it():
 def test_placing_ranks_leaves_no_cuda_context():
     code = (
         "import torch; from unittest.mock import Mock\n"
-        "from voxrecipe.ops.training.launch.placement import place_ranks\n"
+        "from voxrecipe.ops.training.launch.agent import place_ranks\n"
         "placed = place_ranks(Mock(params=Mock(device='auto', processes=1)))\n"
         "assert placed == ('cuda', 1) and not torch.cuda.is_initialized(), placed"
     )

@@ -1,17 +1,18 @@
 """One machine's elastic agent: starts the ranks, restarts them, and ends with the runner."""
 
+import gc
+import importlib
 import multiprocessing
 import os
-import pickle
-import select
 import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import NoReturn
 
 import torch
 from torch.distributed.elastic.agent.server.api import RunResult, WorkerGroup, WorkerSpec
@@ -19,33 +20,33 @@ from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElas
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.rendezvous import RendezvousError
 
-from voxrecipe.ops.training.job import Fault, Job
-from voxrecipe.ops.training.launch import faults, fork_server, rank
-from voxrecipe.ops.training.launch.local import STOP_SIGNALS, STOPPED, Request, print_to
-from voxrecipe.ops.training.launch.placement import place_ranks
+from voxrecipe.ops.models.devices import choose_gpus, show_only
+from voxrecipe.ops.training.job import Fault, Job, Warned
+from voxrecipe.ops.training.launch import faults, rank
+from voxrecipe.ops.training.launch.local import KEEP_FREED_MEMORY, STOP_SIGNALS, STOPPED
 from voxrecipe.ops.training.launch.rendezvous import Rendezvous
 from voxrecipe.ops.training.params import seconds
 from voxrecipe.runner.api import UserError, writing
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.05
 
 
 class _Agent(LocalElasticAgent):
     """Names the cause of each failure, and restarts only where that could help."""
 
-    def __init__(self, job: Job, node: rank.Node, processes: int) -> None:
+    def __init__(self, node: rank.Node, processes: int, start_method: str) -> None:
         self._faults, sender = multiprocessing.Pipe(duplex=False)
         spec = WorkerSpec(
             role="rank",
             local_world_size=processes,
-            rdzv_handler=node.rendezvous.handler(job.params.nodes),
+            rdzv_handler=node.rendezvous.handler(node.job.params.nodes),
             entrypoint=rank.main,
             args=(node, sender),
-            max_restarts=job.params.max_restarts,
+            max_restarts=node.job.params.max_restarts,
         )
-        logs = DefaultLogsSpecs(log_dir=str(node.request.scratch / "elastic"))
-        super().__init__(spec, logs, start_method="forkserver")
-        self._job, self._node, self._failures = job, node, 0
+        logs = DefaultLogsSpecs(log_dir=str(node.rendezvous.scratch / "elastic"))
+        super().__init__(spec, logs, start_method=start_method)
+        self._job, self._node, self._failures = node.job, node, 0
         self._recorded: list[Fault] = []
 
     def _monitor_workers(self, worker_group: WorkerGroup) -> RunResult:
@@ -58,79 +59,77 @@ class _Agent(LocalElasticAgent):
             fault = rank.first_cause(self._job, self._recorded, ranks, first, failure.exitcode)
             self._recorded.clear()
             self._failures += 1
-            is_stopping = self._node.request.stop_file.exists()
+            is_stopping = self._node.stop_file.exists()
             if fault.final or is_stopping or self._failures > self._job.params.max_restarts:
                 raise UserError(fault.message)
             self._job.tell(fault)
         return result
 
 
-def serve(parent: int) -> int:
-    """Run jobs until one leaves this process unfit for another. Returns the exit status."""
-    tempfile.tempdir = os.getcwd()  # The fork server's socket then goes when the agent does.
-    is_preloaded = False
-    while request := _next_request(parent):
-        job = Job.load(request.job_folder)
-        try:
-            print_to(request.log)
-            device, processes = place_ranks(job)
-            is_preloaded = is_preloaded or fork_server.start(job, device, request.log)
-            with writing(request.scratch):
-                status = _supervise(job, request, device, processes, parent)
-        except Exception as error:
-            faults.give_up(job, _explain(error, job, request.endpoint))
-            return 1
-        if status or not is_preloaded or job.params.nodes > 1 or job.params.slurm:
-            return status
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        print_to(os.devnull)
-        request.done_file.touch()
-    return _end_with_runner()
-
-
-def _next_request(parent: int) -> Request | None:
-    """None once the runner has ended."""
-    while os.getppid() == parent:
-        if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
-            try:
-                request: Request = pickle.load(sys.stdin.buffer)
-            except EOFError:
-                break
-            return request
-    return None
-
-
-def _end_with_runner(*folders: Path) -> NoReturn:
-    for folder in (*folders, Path(tempfile.gettempdir())):
-        shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
-    os._exit(1)
-
-
-def _supervise(job: Job, request: Request, device: str, processes: int, parent: int) -> int:
+def main(parent: int, job_folder: Path, endpoint: str) -> int:
+    """Returns the exit status."""
+    job, scratch = Job.load(job_folder), Path.cwd()
+    tempfile.tempdir = str(scratch)  # What killed ranks leave behind then goes with the agent.
     params = job.params
-    deadline = time.monotonic() + seconds(params.max_time or float("inf"))
-    endpoint = request.endpoint if params.nodes > 1 else ""
-    rendezvous = Rendezvous(endpoint, request.scratch, seconds(params.timeout))
-    node = rank.Node(request, rendezvous, device, deadline)
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: request.stop_file.touch())
+    try:
+        device, processes = place_ranks(job)
+        start_method = _prepare_start(job, device)
+        rendezvous = Rendezvous(endpoint, scratch, seconds(params.timeout))
+        deadline = time.monotonic() + seconds(params.max_time or float("inf"))
+        node = rank.Node(job, rendezvous, device, deadline)
+        threading.Thread(target=_watch_signals_and_runner, args=(node, parent), daemon=True).start()
+        with writing(scratch):
+            store = rendezvous.host()  # noqa: F841 - it serves for as long as it is referenced.
+            _Agent(node, processes, start_method).run()
+    except Exception as error:
+        faults.give_up(job, _explain(error, job, endpoint))
+        return 1
+    return STOPPED if node.stop_file.exists() else 0
 
-    def run() -> None:
-        store = rendezvous.host()  # noqa: F841 - it serves for as long as it is referenced.
-        agent = _Agent(job, node, processes)
-        agent.run()
-        if not endpoint:  # Ends the thread that would keep writing to this job's store.
-            agent.get_worker_group().spec.rdzv_handler.shutdown()
 
-    # Off the main thread, elastic leaves the signals alone. It would kill ranks that are saving.
-    running = ThreadPoolExecutor(1).submit(run)
-    while not wait([running], timeout=_POLL_SECONDS).done:
-        if os.getppid() != parent:
-            _end_with_runner(*[] if params.slurm else [job.folder])
-    running.result()
-    return STOPPED if request.stop_file.exists() else 0
+def place_ranks(job: Job) -> tuple[str, int]:
+    """The type of device, and the number of ranks on this machine. Call it before they start."""
+    params = job.params
+    gpus = choose_gpus(params.device, lambda message: job.tell(Warned(message)))
+    if not gpus:
+        return "cpu", params.processes or 1
+    show_only(gpus)  # A rank takes the GPU of its own number.
+    if (asked := params.processes or len(gpus)) > len(gpus):
+        # Recipes are written for two GPUs and run on one, where NCCL refuses a second rank.
+        job.tell(Warned(f"processes is {asked}, but there are GPUs for only {len(gpus)}"))
+    return "cuda", min(asked, len(gpus))
+
+
+def _prepare_start(job: Job, device: str) -> str:
+    """Returns the start method. Forked ranks and their restarts share this process's imports."""
+    # A fork breaks CUDA and macOS's libraries, and a TCP store's threads may be holding locks.
+    can_fork = device == "cpu" and sys.platform == "linux" and job.params.nodes == 1
+    if can_fork:
+        for module in ("voxrecipe.ops.training.loop", job.task.partition(":")[0], "torch._dynamo"):
+            with suppress(Exception):  # A rank will meet the same error, and report it.
+                importlib.import_module(module)
+    gc.freeze()  # Or each rank's first collection would copy every page.
+    gc.enable()
+    if can_fork and not torch.cuda.is_initialized():
+        return "fork"
+    if device != "cpu":
+        for name, _ in KEEP_FREED_MEMORY.items() & os.environ.items():
+            del os.environ[name]
+    resource_tracker.ensure_running()  # Now rather than later, since it unblocks the signals.
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    return "spawn"
+
+
+def _watch_signals_and_runner(node: rank.Node, parent: int) -> None:
+    while os.getppid() == parent:
+        if signal.sigpending().intersection(STOP_SIGNALS):
+            with suppress(OSError):  # On a full disk the watch must go on.
+                node.stop_file.touch()
+        time.sleep(_POLL_SECONDS)
+    shutil.rmtree(node.rendezvous.scratch, ignore_errors=True)
+    if not node.job.params.slurm:
+        shutil.rmtree(node.job.folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _explain(error: Exception, job: Job, endpoint: str) -> str:

@@ -3,6 +3,7 @@
 import faulthandler
 import multiprocessing
 import os
+import signal
 import threading
 import time
 import traceback
@@ -19,7 +20,7 @@ import torch.distributed as dist
 from voxrecipe.ops.training import snapshots
 from voxrecipe.ops.training.job import Fault, Job
 from voxrecipe.ops.training.launch.faults import failed_write
-from voxrecipe.ops.training.launch.local import Request, describe_exit, print_to
+from voxrecipe.ops.training.launch.local import STOP_SIGNALS, describe_exit
 from voxrecipe.ops.training.launch.rendezvous import Rendezvous
 from voxrecipe.ops.training.params import seconds
 from voxrecipe.ops.training.ranks import Ranks
@@ -33,18 +34,26 @@ _LEAST_START_SECONDS = 300
 class Node:
     """What an agent tells its ranks."""
 
-    request: Request
+    job: Job
     rendezvous: Rendezvous
     device: str
     deadline: float
 
+    @property
+    def stop_file(self) -> Path:
+        """Once it exists, the ranks save and stop."""
+        return self.rendezvous.scratch / "stop"
+
 
 def main(node: Node, faults: Connection) -> None:
     """`faults` is a pipe to the agent, since a file could not report a full disk."""
+    # Slurm and systemd signal every process at once, and the ranks must live to save.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_exit_with_agent, daemon=True).start()
-    job, rank = Job.load(node.request.job_folder), int(os.environ["RANK"])
+    job, rank = node.job, int(os.environ["RANK"])
     try:
-        print_to(node.request.log)
         _train(job, node, rank)
     except Exception as error:
         faults.send(_fault_of(job, rank, error))
@@ -56,7 +65,7 @@ def main(node: Node, faults: Connection) -> None:
 
 
 def _train(job: Job, node: Node, rank: int) -> None:
-    from voxrecipe.ops.training.loop import train  # Not at the top, which the agent imports too.
+    from voxrecipe.ops.training.loop import train  # An agent that spawns has no use for it.
 
     local_rank, size = int(os.environ["LOCAL_RANK"]), int(os.environ["WORLD_SIZE"])
     if "OMP_NUM_THREADS" not in os.environ:
@@ -91,7 +100,7 @@ def _train(job: Job, node: Node, rank: int) -> None:
             writes=writes,
             tell=job.tell if writes else lambda event: None,
             heartbeat=heartbeat,
-            signalled=node.request.stop_file.exists,
+            signalled=node.stop_file.exists,
             deadline=node.deadline,
         )
         train(job, ranks)

@@ -77,9 +77,9 @@ def descendants(process):
 
 
 def ranks_of(process):
-    """The runner starts an agent, that a fork server, and that the ranks."""
+    """The runner starts an agent, and that the ranks."""
     (agent,) = psutil.Process(process.pid).children()
-    return [rank for server in agent.children() for rank in server.children()]
+    return [rank for rank in agent.children() if "resource_tracker" not in rank.cmdline()[-1]]
 
 
 def is_gone(process):

@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 from tests.ops.training.support import encoder_step, saved, saved_steps, work
+from voxrecipe.ops.training import session
 from voxrecipe.ops.training.job import Job, Said
+from voxrecipe.ops.training.launch.local import LocalLaunch
 from voxrecipe.runner.api import describe_failed_write, writing
 
 LIMIT = 4096
@@ -147,12 +149,15 @@ def test_other_errors_are_not_taken_for_failed_writes(tmp_path):
     assert describe_failed_write(caught.value, tmp_path) is None
 
 
-def limit_the_waiting_agent(size):
-    """As `ulimit -f` would, without the cost of a new agent."""
-    for agent in psutil.Process().children():
-        if "voxrecipe.ops.training.launch" in agent.cmdline():
-            for process in [agent, *agent.children()]:
-                process.rlimit(psutil.RLIMIT_FSIZE, (size, size))
+def limit_the_agent(monkeypatch, size):
+    """As `ulimit -f` would, but for the training alone."""
+
+    def launch(job):
+        launched = LocalLaunch(job)
+        psutil.Process(launched.process.pid).rlimit(psutil.RLIMIT_FSIZE, (size, size))
+        return launched
+
+    monkeypatch.setattr(session, "LocalLaunch", launch)
 
 
 @pytest.mark.slow
@@ -160,7 +165,7 @@ def test_a_training_that_cannot_write_says_so_at_once_and_resumes(project, monke
     project.write(encoder_step(max_steps=2))
     project.run()
     limit = (saved(project)[-1] / "training.pt").stat().st_size - 1000
-    limit_the_waiting_agent(limit)
+    limit_the_agent(monkeypatch, limit)
     with (work(project) / "logs" / "node-0.log").open("ab") as log:
         log.write(b"\n" * limit)  # No traceback fits either.
     project.write(encoder_step(max_steps=3))
@@ -169,6 +174,7 @@ def test_a_training_that_cannot_write_says_so_at_once_and_resumes(project, monke
     assert "Restarting" not in said
     assert [folder.name for folder in saved(project)[0].parent.iterdir()] == ["step-00000002"]
 
+    monkeypatch.undo()
     assert project.run().steps["train"]["metrics"]["resumed_from"] == 2
 
     def save_and_fill_the_events(job, plan, save=Job.save):
@@ -177,7 +183,7 @@ def test_a_training_that_cannot_write_says_so_at_once_and_resumes(project, monke
         (job.folder / "events-0.jsonl").write_bytes(event)
 
     monkeypatch.setattr(Job, "save", save_and_fill_the_events)
-    limit_the_waiting_agent(limit)
+    limit_the_agent(monkeypatch, limit)
     project.write(encoder_step(max_steps=4))
     assert "events-0.jsonl: File too large" in project.run(expect=1).stderr
     assert saved_steps(project)[-1] == 3

@@ -1,34 +1,36 @@
-"""The agent's process, which the trainings of one run share while that is safe."""
+"""The agent's process, which lasts for one training."""
+
+import os
+import signal
 
 import psutil
 import pytest
 
 from tests.ops.training.support import (
+    descendants,
     encoder_step,
-    is_gone,
-    published,
+    finish,
+    running,
+    saved_steps,
+    wait_for_step,
 )
 
 pytestmark = pytest.mark.slow
 
 
-def agents():
-    children = psutil.Process().children()
-    return [each for each in children if "voxrecipe.ops.training.launch" in each.cmdline()]
-
-
-def test_trainings_share_an_agent_until_the_environment_changes(project, monkeypatch):
-    project.write(*(encoder_step(id, processes=1, max_steps=2) for id in "abc"))
-    project.run("--until", "a")
-    (first,) = agents()
-    project.run("--until", "b")
-    assert agents() == [first]
-    held = [file.path for each in [first, *first.children()] for file in each.open_files()]
-    assert not [path for path in held if str(project.folder) in path]
-
-    monkeypatch.setenv("A_SETTING", "1")
+def test_a_training_leaves_no_process_behind(project):
+    before = set(psutil.Process().children(recursive=True))
+    project.write(encoder_step(max_steps=1))
     project.run()
-    (second,) = agents()
-    assert is_gone(first)
-    assert second.environ()["A_SETTING"] == "1"
-    assert published(project, "b") == published(project, "c")
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGUSR2])
+def test_a_signal_to_the_agent_and_every_rank_saves_the_step(project, sent):
+    project.write(encoder_step(max_steps=100_000, checkpoint_every=5))
+    with running(project) as run:
+        wait_for_step(project, run, 5)
+        os.killpg(os.getpgid(descendants(run)[0].pid), sent)
+        _, said = finish(run, expect=1)
+    assert f"stopped, with step {saved_steps(project)[-1]} saved" in said
+    assert "a signal stopped it" in said
