@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from voxrecipe.ops import families
-from voxrecipe.ops.scoring import SpeakerOptions
+from voxrecipe.ops.families.scoring import SpeakerOptions
 from voxrecipe.runner.api import (
     Command,
     Console,
@@ -34,8 +34,7 @@ def _run(arguments: Namespace, console: Console) -> int:
     if arguments.out.suffix.lower() not in (".wav", ".flac"):
         raise UsageError(f"{arguments.out}: speak writes only .wav and .flac files.")
     able = [family for family in families.installed() if family.speaker]
-    # A model that no family recognises is tried as a voice, whose loader says what it takes.
-    family = families.family_of(arguments.checkpoint) or families.FAMILIES["vits"]
+    family = families.family_of(arguments.checkpoint) or families.fallback(able)
     families.require(family, able, "speak", "checkpoint")
     assert family.speaker
     options = SpeakerOptions(arguments.checkpoint, arguments.language, arguments.seed)

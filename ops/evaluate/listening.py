@@ -16,8 +16,8 @@ from voxrecipe.ops.evaluate.params import DEFAULT_RECOGNIZER, EvaluateParams, re
 from voxrecipe.ops.evaluate.readings import Reading, Speech, score_speech
 from voxrecipe.ops.evaluate.sentences import Sentence, assign_speakers, choose_sentences
 from voxrecipe.ops.families import Family
+from voxrecipe.ops.families.scoring import Embedder, Scores, ScoringJob, Speaker, SpeakerOptions
 from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, check_recognizer
-from voxrecipe.ops.scoring import Embedder, Scores, ScoringJob, Speaker, SpeakerOptions
 from voxrecipe.runner.api import UserError
 
 T = TypeVar("T")
@@ -123,7 +123,8 @@ def _batches(items: Sequence[T], label: str, job: ScoringJob) -> Iterator[Sequen
 
 
 def _load_embedder(model: str, job: ScoringJob) -> Embedder:
-    family = families.family_of(model, job.step) or families.FAMILIES["speaker-encoder"]
+    able = [family for family in families.installed() if family.embedder]
+    family = families.family_of(model, job.step) or families.fallback(able)
     require_encoder(family)
     assert family.embedder
     return family.embedder(model, job.step)

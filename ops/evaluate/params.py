@@ -22,7 +22,6 @@ from voxrecipe.runner.api import (
 )
 
 DEFAULT_RECOGNIZER = "openai/whisper-small"
-RATES = ("eer", "eer_low", "eer_high", "wer", "cer")
 _SPEECH_METRICS = ("wer", "cer", "real_time_factor", "likeness", "sentences", "words")
 
 
@@ -97,7 +96,8 @@ def require_fit(params: EvaluateParams, family: Family) -> None:
     if not params.data and not params.texts:
         raise WiringError("give transcribed recordings as data, or sentences as texts.", "data")
 
-    known = family.scorer.metrics if family.scorer else _SPEECH_METRICS
+    rates = family.scorer.rates if family.scorer else ()
+    known = (*rates, *family.scorer.metrics) if family.scorer else _SPEECH_METRICS
     for name, kind, limit in params.bounds():
         place = f"{kind}.{name}"
         if name not in known:
@@ -107,8 +107,7 @@ def require_fit(params: EvaluateParams, family: Family) -> None:
             raise WiringError("likeness needs a speaker_encoder.", place)
         if not math.isfinite(limit):
             raise WiringError(f"the bound on {name} must be a finite number.", place)
-        # A WER can pass 1, so that only gets a warning.
-        if name.startswith("eer") and limit > 1:
+        if name in rates and limit > 1:
             raise WiringError("rates are fractions: write 5% as 0.05.", place)
 
 

@@ -9,8 +9,8 @@ import jiwer
 import numpy as np
 
 from voxrecipe.ops.corpus.audio import Samples
+from voxrecipe.ops.families.scoring import Scores
 from voxrecipe.ops.listening.recognition import comparable
-from voxrecipe.ops.scoring import Scores
 from voxrecipe.runner.api import Audio, Console, Metric, Section, Table, count
 
 _UNINTELLIGIBLE_WER = 0.5

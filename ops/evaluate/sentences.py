@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.evaluate.params import EvaluateParams
+from voxrecipe.ops.families.scoring import ScoringJob, read_lines
 from voxrecipe.ops.listening.recognition import comparable
-from voxrecipe.ops.scoring import ScoringJob, read_lines
 from voxrecipe.runner.api import Console, UserError, count, did_you_mean
 
 T = TypeVar("T")

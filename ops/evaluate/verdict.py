@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
-from xml.etree import ElementTree
 
 import msgspec
 
-from voxrecipe.ops.scoring import Scores
+from voxrecipe.ops.families.scoring import Scores
+from voxrecipe.ops.junit import Case
 from voxrecipe.runner.api import Cell, Metric, Section, Table, printable
 
 REPORT_VERSION = 1
@@ -70,18 +70,10 @@ class Verdict:
         }
         return msgspec.json.format(msgspec.json.encode(content)) + b"\n"
 
-    def to_junit(self, model: str) -> bytes:
-        root = ElementTree.Element("testsuites", name="voxrecipe evaluate")
-        tests, failures = len(self.bounds), sum(not bound.ok for bound in self.bounds)
-        suite = ElementTree.SubElement(
-            root, "testsuite", name=model, tests=str(tests), failures=str(failures)
-        )
-        for bound in self.bounds:
-            name = f"{bound.metric} {bound.demand}"
-            case = ElementTree.SubElement(suite, "testcase", classname=model, name=name)
-            if not bound.ok:
-                ElementTree.SubElement(case, "failure", type=bound.kind, message=str(bound))
-            ElementTree.SubElement(case, "system-out").text = printable(self.scores.summary)
-        ElementTree.indent(root)
-        document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
-        return document
+    @property
+    def cases(self) -> list[Case]:
+        summary = printable(self.scores.summary)
+        return [
+            Case(f"{b.metric} {b.demand}", summary, None if b.ok else (b.kind, str(b)))
+            for b in self.bounds
+        ]

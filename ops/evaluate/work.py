@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from voxrecipe.ops import families
-from voxrecipe.ops.evaluate.params import RATES, EvaluateParams, require_fit
+from voxrecipe.ops import families, junit
+from voxrecipe.ops.evaluate.params import EvaluateParams, require_fit
 from voxrecipe.ops.evaluate.verdict import Bound, Verdict
 from voxrecipe.ops.families import Family
-from voxrecipe.ops.scoring import ScoringJob
-from voxrecipe.runner.api import Console, Step, UserError, printable, replacing
+from voxrecipe.ops.families.scoring import ScoringJob
+from voxrecipe.runner.api import Console, Step
 
 
 def evaluate(params: EvaluateParams, console: Console, step: Step | None) -> Verdict:
     family = _family(params, step)
     require_fit(params, family)
-    for name in RATES:
+    for name in ("wer", "cer"):  # These can pass 1, so such a bound is not refused.
         if (limit := params.at_most.get(name, 0)) > 1:
             console.warn(f"{name} may reach {limit:.0%}. Rates are fractions: write 5% as 0.05")
     job = _job(params, console, step)
@@ -26,14 +26,15 @@ def evaluate(params: EvaluateParams, console: Console, step: Step | None) -> Ver
 
     verdict = Verdict(scores, [Bound.check(*bound, scores.metrics) for bound in params.bounds()])
     if params.junit:
-        _write(Path(params.junit), verdict.to_junit(printable(Path(params.model).name)))
+        junit.write(Path(params.junit), "evaluate", [(Path(params.model).name, verdict.cases)])
     return verdict
 
 
 def _family(params: EvaluateParams, step: Step | None) -> Family:
     """A model that no family recognises goes to the likelier loader, which says what it takes."""
-    guess = "vits" if params.speech_settings() else "speaker-encoder"
-    return families.family_of(params.model, step) or families.FAMILIES[guess]
+    speaks = bool(params.speech_settings())
+    able = [each for each in families.installed() if (each.speaker if speaks else each.scorer)]
+    return families.family_of(params.model, step) or families.fallback(able)
 
 
 def _job(params: EvaluateParams, console: Console, step: Step | None) -> ScoringJob:
@@ -56,11 +57,3 @@ def _job(params: EvaluateParams, console: Console, step: Step | None) -> Scoring
     if corpus:
         job.report_bad_clips([f"{each.origin}: {each.message}" for each in corpus.errors])
     return job
-
-
-def _write(path: Path, document: bytes) -> None:
-    try:
-        with replacing(path) as partial:
-            partial.write_bytes(document)
-    except OSError as error:
-        raise UserError(f"{path}: cannot write the JUnit report ({error.strerror}).") from error

@@ -4,16 +4,17 @@ Families, ours included, are found through the entry point group `voxrecipe.fami
 """
 
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from voxrecipe.cpp_check import FileReport
 from voxrecipe.ops.checkpoint import locate_description, read_info, sibling_files
+from voxrecipe.ops.families.formats import Format
+from voxrecipe.ops.families.scoring import Embedder, Scorer, Speaker, SpeakerOptions
 from voxrecipe.ops.kinds import DATASET
-from voxrecipe.ops.scoring import Embedder, Scorer, Speaker, SpeakerOptions
+from voxrecipe.ops.optim.settings import settings_of
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.runner.api import (
@@ -21,48 +22,12 @@ from voxrecipe.runner.api import (
     Kind,
     Outcome,
     Pending,
-    Problem,
     Registry,
     Step,
     UserError,
     WiringError,
     did_you_mean,
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExportOptions:
-    checkpoint: str
-    dtype: str
-    name: str
-    language: str | None
-
-
-@dataclass(frozen=True)
-class VerifyOptions:
-    checkpoint: str | None
-    audio: str | None
-    max_error: float | None
-    strict: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Format:
-    """A kind of file that a family exports to."""
-
-    export: Callable[[ExportOptions, Step], Outcome]
-    """Writes the step's output `model`."""
-    dtypes: tuple[str, ...]
-    """The first is the default."""
-    verifier: Callable[[VerifyOptions, Step | None], Callable[[str], FileReport]]
-    """Loads what to compare with, and returns the function that checks a file."""
-    result: str
-    """The last stage that a check compares, for the metric `RESULT_error`."""
-    takes: tuple[str, ...] = ()
-    """Which of the optional parameters `language` and `audio` apply."""
-    export_problems: Callable[[], Iterable[Problem]] = tuple
-    verify_problems: Callable[[], Iterable[Problem]] = tuple
-    """What this installation lacks to write such a file, and to verify one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,12 +44,18 @@ class Family:
     """What it trains on."""
     recognises: Callable[[Path], bool] = lambda path: False
     """Whether a file or folder without `voxrecipe.json` is a model of this family."""
+    is_fallback: bool = False
+    """Whether its loader is tried on a model that no family recognises, to say what is wrong."""
     side_files: Callable[[Path], Iterable[Path]] = lambda file: ()
     """The files beside such a file that loading it may read, if they exist."""
     fixed_by_checkpoint: tuple[str, ...] = ()
     """The parameters that `optimize` does not take."""
     base_model: str | None = None
     """The parameter, if any, in which `train-ddp` also takes a model to start from."""
+    planned: tuple[str, ...] = ()
+    """Parameters that `prepare` decides if they are null, and puts in its plan's `identity`."""
+    new_model: Mapping[str, object] = field(default_factory=dict)
+    """What null parameters stand for without a checkpoint, as JSON values, for the record."""
     formats: Mapping[str, Format] = field(default_factory=dict)
     """By the file's suffix, without its dot. The first is the default."""
     best_by: tuple[str, ...] = ()
@@ -101,6 +72,21 @@ class Family:
     @property
     def name(self) -> str:
         return str(self.params.__struct_config__.tag)
+
+    def train(self, params: TrainingParams, checkpoint: str | None, step: Step) -> Outcome:
+        from voxrecipe.ops.training.session import train
+
+        plan = self.prepare(params, checkpoint, step)
+        outcome = train(params, plan, step, is_tuning=checkpoint is not None)
+        # The runner takes from these the ones that the recipe left null.
+        used = {
+            **params.values(*params.__struct_fields__),
+            **(self.new_model if checkpoint is None else {}),
+            **{name: plan.identity[name] for name in self.planned},
+            "task": self.name,
+            "lr": params.lr or settings_of(params.optimizer).default_lr,
+        }
+        return replace(outcome, chosen={**used, **outcome.chosen})
 
 
 FAMILIES = Registry("voxrecipe.families", Family)
@@ -160,6 +146,11 @@ def expected_family(source: str, default: Family | None = None) -> Family | None
         raise
     except UserError:
         return None  # A damaged checkpoint. The step says what is wrong with it.
+
+
+def fallback(able: Sequence[Family]) -> Family:
+    """The one of those `able` to do a job that gets a model which no family recognises."""
+    return next((family for family in able if family.is_fallback), able[0])
 
 
 def require(found: Family | None, able: Iterable[Family], job: str, parameter: str) -> None:

@@ -31,8 +31,7 @@ from voxrecipe.runner.api import (
 )
 
 _INSTALLED = families.installed()
-_DEFAULT = _INSTALLED[0]
-"""Tried on a checkpoint that no family recognises, so that its loader can say what is wrong."""
+_FALLBACK = families.fallback(_INSTALLED)
 _TaskName: Any = Literal[tuple(family.name for family in _INSTALLED)]
 
 
@@ -90,7 +89,7 @@ def _choose(params: Any, found: Family | None) -> Family | None:
 
 
 def _expected(params: Any) -> Family | None:
-    default = None if params.task else _DEFAULT
+    default = None if params.task else _FALLBACK
     return _choose(params, families.expected_family(params.checkpoint, default))
 
 
@@ -118,15 +117,11 @@ def _reads(params: Any) -> list[str]:
 
 
 def _run(params: Any, step: Step) -> Outcome:
-    from voxrecipe.ops.training.defaults import with_values_used
-    from voxrecipe.ops.training.session import train
-
-    family = _choose(params, families.family_of(params.checkpoint, step)) or _DEFAULT
+    family = _choose(params, families.family_of(params.checkpoint, step)) or _FALLBACK
     own = _for_family(params, family)
     if problems := [problem.message for problem in own.problems()]:
         raise UserError("\n".join(problems))
-    plan = family.prepare(own, params.checkpoint, step)
-    return with_values_used(train(own, plan, step, is_tuning=True), own, plan, is_tuning=True)
+    return family.train(own, params.checkpoint, step)
 
 
 OP: Op[Any] = Op(

@@ -7,7 +7,7 @@ from typing import Any
 from voxrecipe.ops import families, training
 from voxrecipe.ops.training import RESUME_STATE
 from voxrecipe.ops.training.params import TrainingParams
-from voxrecipe.runner.api import Op, Outcome, Step
+from voxrecipe.runner.api import Op
 
 _FAMILIES = {family.params: family for family in families.installed()}
 
@@ -21,19 +21,11 @@ def _variant(params: TrainingParams) -> str:
     return family.name
 
 
-def _run(params: TrainingParams, step: Step) -> Outcome:
-    from voxrecipe.ops.training.defaults import with_values_used
-    from voxrecipe.ops.training.session import train
-
-    plan = _FAMILIES[type(params)].prepare(params, None, step)
-    return with_values_used(train(params, plan, step), params, plan)
-
-
 OP: Op[Any] = Op(
     summary="Train a model with DistributedDataParallel, on one machine or many, and resume it.",
     params=reduce(or_, _FAMILIES),
     outputs=training.OUTPUTS,
-    run=_run,
+    run=lambda params, step: _FAMILIES[type(params)].train(params, None, step),
     variant=_variant,
     check=lambda params: params.problems(),
     reads=lambda params: params.named_files(),

@@ -1,11 +1,13 @@
 """`voxrecipe verify`: check files from any exporter."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from voxrecipe.ops.families import VerifyOptions
-from voxrecipe.ops.verify import audio_problems, find_format, verify_files
-from voxrecipe.ops.verify.report import to_json, to_junit
+from voxrecipe.ops import families, junit
+from voxrecipe.ops.verify import VerifyParams, find_format, options_for, verify_files
+from voxrecipe.ops.verify.report import to_cases, to_json
 from voxrecipe.runner.api import Command, Console, UsageError, is_hub_id, printable, require_paths
 
 
@@ -37,22 +39,25 @@ def _add_arguments(parser: ArgumentParser) -> None:
 
 
 def _run(args: Namespace, console: Console) -> int:
-    _refuse_mistakes(args)
-    options = VerifyOptions(args.checkpoint, args.audio, args.max_error, args.strict)
+    if args.junit:
+        junit.discard(args.junit)
+    given = {name: getattr(args, name) for name in VerifyParams.__struct_fields__ if name in args}
+    files = [VerifyParams(model=model, **given) for model in args.models]
+    _refuse_mistakes(args, files)
     reports = []
-    checked = verify_files(args.models, options, dump=args.dump, encoder_only=args.encoder_only)
-    for model, report in zip(args.models, checked, strict=True):
+    for model, report in zip(args.models, verify_files(files), strict=True):
         reports.append(report)
         if not args.json:
             print(printable(f"{model}\n{report.text}"), end="", flush=True)
     if args.json:
         print(to_json(reports), end="")
     if args.junit:
-        _write(args.junit, to_junit(reports, strict=args.strict))
+        suites = [(report.path, to_cases(report, strict=args.strict)) for report in reports]
+        junit.write(args.junit, "verify", suites)
     return 0 if all(report.ok for report in reports) else 1
 
 
-def _refuse_mistakes(args: Namespace) -> None:
+def _refuse_mistakes(args: Namespace, files: Sequence[Any]) -> None:
     # An unset variable in a CI script must not turn a proof into a weaker check that passes.
     if "" in (args.checkpoint, args.audio, args.dump):
         raise UsageError("--checkpoint, --audio and --dump take a path, and one is empty")
@@ -61,21 +66,15 @@ def _refuse_mistakes(args: Namespace) -> None:
         for problem in find_format(model)[1].verify_problems():
             raise UsageError(f"voxrecipe verify {problem.message}")
     require_paths(filter(None, [*args.models, args.audio, args.dump, local]))
-    for problem in audio_problems(args.audio, args.checkpoint, args.dump):
-        raise UsageError(f"--{problem.message}")
+    for params in files:
+        for problem in options_for(params, *find_format(params.model)).problems():
+            raise UsageError(f"--{problem.message}")
     if args.max_error is not None and not args.max_error > 0:
         raise UsageError(f"--max-error takes a number above 0, not {args.max_error}")
     # `--junit *.gguf` would take the first model for the report, and overwrite it.
-    if args.junit and args.junit.suffix.lower() in (".gguf", ".onnx"):
+    suffixes = {f".{name}" for family in families.installed() for name in family.formats}
+    if args.junit and args.junit.suffix.lower() in suffixes:
         raise UsageError(f"{args.junit}: --junit names the report to write, such as verify.xml")
-
-
-def _write(path: Path, document: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(document)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot write the JUnit report ({error.strerror})") from error
 
 
 COMMAND = Command(

@@ -4,16 +4,14 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from xml.etree import ElementTree
 
 import msgspec
 
 from voxrecipe.cpp_check import FileReport
-from voxrecipe.runner.api import Bars, Metric, Outcome, Section, Step, Table, printable
+from voxrecipe.ops.junit import Case
+from voxrecipe.runner.api import Bars, Metric, Outcome, Section, Step, Table
 
 REPORT_VERSION = 1
-# Legal in a file's name, and not in XML even when escaped.
-_NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 _WORST_FIRST = ("fail", "warn", "pass")
 
 
@@ -34,25 +32,17 @@ def to_json(reports: Sequence[FileReport]) -> str:
     return json.dumps({"version": REPORT_VERSION, "ok": ok, "files": files}, indent=2) + "\n"
 
 
-def to_junit(reports: Sequence[FileReport], *, strict: bool) -> bytes:
-    """A suite for each file and a case for each check. Warnings pass, unless `strict`."""
+def to_cases(report: FileReport, *, strict: bool) -> list[Case]:
+    """A JUnit case for each check. Warnings pass, unless `strict`."""
     failing = ("fail", "warn") if strict else ("fail",)
-    root = ElementTree.Element("testsuites", name="voxrecipe verify")
-    for report in reports:
-        path = printable(report.path)
-        failures = sum(check.status in failing for check in report.checks)
-        suite = ElementTree.SubElement(
-            root, "testsuite", name=path, tests=str(len(report.checks)), failures=str(failures)
+    return [
+        Case(
+            f"{check.id} {check.subject}".rstrip(),
+            f"{check.status}: {check.message}",
+            (check.id, check.message) if check.status in failing else None,
         )
-        for check in report.checks:
-            name = f"{check.id} {check.subject}".rstrip()
-            case = ElementTree.SubElement(suite, "testcase", classname=path, name=name)
-            if check.status in failing:
-                ElementTree.SubElement(case, "failure", type=check.id, message=check.message)
-            ElementTree.SubElement(case, "system-out").text = f"{check.status}: {check.message}"
-    ElementTree.indent(root)
-    document = ElementTree.tostring(root, encoding="unicode").translate(_NOT_IN_XML)
-    return f"<?xml version='1.0' encoding='utf-8'?>\n{document}".encode()
+        for check in report.checks
+    ]
 
 
 def outcome_of(report: FileReport, result: str, step: Step) -> Outcome:

@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
+import msgspec
+
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
-from voxrecipe.ops.families import Family, Format, lazy
+from voxrecipe.ops.families import Family, lazy
+from voxrecipe.ops.families.formats import Format
+from voxrecipe.ops.families.scoring import Scorer
 from voxrecipe.ops.families.speaker_encoder.exported import ggml_problems, is_onnx, onnx_problems
-from voxrecipe.ops.families.speaker_encoder.params import SpeakerEncoderParams
+from voxrecipe.ops.families.speaker_encoder.options import EncoderVerifyOptions, GgufOptions
+from voxrecipe.ops.families.speaker_encoder.params import EncoderSize, SpeakerEncoderParams
 from voxrecipe.ops.families.speaker_encoder.verifier import verifier
-from voxrecipe.ops.scoring import Scorer
 
 
 def _recognises(path: Path) -> bool:
@@ -23,13 +27,16 @@ FAMILY = Family(
     params=SpeakerEncoderParams,
     prepare=lazy(f"{__name__}.prepare:prepare"),
     recognises=_recognises,
+    is_fallback=True,
     fixed_by_checkpoint=("model",),
+    new_model={"model": msgspec.to_builtins(EncoderSize())},
     formats={
         "gguf": Format(
             export=lazy(f"{__name__}.export:export_gguf"),
             dtypes=("f16", "f32", "bf16", "q8_0"),
             result="embedding",
-            takes=("audio", "dump", "encoder_only", "layout"),
+            export_options=GgufOptions,
+            verify_options=EncoderVerifyOptions,
             verifier=verifier,
             verify_problems=ggml_problems,
         ),
@@ -37,7 +44,7 @@ FAMILY = Family(
             export=lazy(f"{__name__}.export:export_onnx"),
             dtypes=("f32",),
             result="embedding",
-            takes=("audio", "dump"),
+            verify_options=EncoderVerifyOptions,
             verifier=verifier,
             export_problems=onnx_problems,
             verify_problems=onnx_problems,
@@ -47,16 +54,8 @@ FAMILY = Family(
     embedder=lazy(f"{__name__}.evaluate:load_embedder"),
     scorer=Scorer(
         score=lazy(f"{__name__}.evaluate:score"),
-        metrics=(
-            "eer",
-            "eer_low",
-            "eer_high",
-            "min_dcf",
-            "threshold",
-            "trials",
-            "clips",
-            "speakers",
-        ),
+        rates=("eer", "eer_low", "eer_high"),
+        metrics=("min_dcf", "threshold", "trials", "clips", "speakers"),
     ),
     libraries=("gguf", "librosa", "safetensors"),
 )

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from voxrecipe.ops.corpus import Clip, audio
+from voxrecipe.ops.families.scoring import Embedder, Scores, ScoringJob
 from voxrecipe.ops.families.speaker_encoder import scores
 from voxrecipe.ops.families.speaker_encoder.clips import read_start
 from voxrecipe.ops.families.speaker_encoder.exported import is_exported, load_exported
@@ -15,7 +16,6 @@ from voxrecipe.ops.families.speaker_encoder.trial_lists import read_trials, requ
 from voxrecipe.ops.models.devices import best_device
 from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.models.torch_settings import exact_float32
-from voxrecipe.ops.scoring import Embedder, Scores, ScoringJob
 from voxrecipe.ops.training.batches import prefetched
 from voxrecipe.runner.api import (
     Cell,

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFWriter
 
-from voxrecipe.ops.families import ExportOptions
+from voxrecipe.ops.families.formats import ExportOptions
 from voxrecipe.ops.families.speaker_encoder import spk_enc
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.gguf_file import (
@@ -19,12 +19,13 @@ from voxrecipe.ops.families.speaker_encoder.gguf_file import (
     record_proof,
     store,
 )
+from voxrecipe.ops.families.speaker_encoder.options import GgufOptions
 from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights, load_encoder
 from voxrecipe.runner.api import Outcome, Step, Table, UserError, first_few
 
 
-def export_gguf(options: ExportOptions, step: Step, layout: str = "voxrecipe") -> Outcome:
-    checkpoint, dtype, for_ports = options.checkpoint, options.dtype, layout == "spk_enc"
+def export_gguf(options: GgufOptions, step: Step) -> Outcome:
+    checkpoint, dtype, for_ports = options.checkpoint, options.dtype, options.layout == "spk_enc"
     weights = load_encoder(checkpoint, step)
     config = weights.config
     if for_ports and (misfits := list(spk_enc.misfits(config))):

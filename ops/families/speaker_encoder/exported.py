@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from voxrecipe import cpp_check
-from voxrecipe.ops.scoring import Embedder
+from voxrecipe.ops.families.scoring import Embedder
 from voxrecipe.runner.api import Problem, UsageError, UserError, available_cores, missing_extra
 
 if TYPE_CHECKING:

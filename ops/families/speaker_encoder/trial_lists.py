@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from voxrecipe.ops.corpus import Clip, Corpus
+from voxrecipe.ops.families.scoring import read_lines
 from voxrecipe.ops.families.speaker_encoder.scores import Trials
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
-from voxrecipe.ops.scoring import read_lines
 from voxrecipe.runner.api import UserError, count, first_few
 
 _LABELS = {"1": True, "0": False, "target": True, "nontarget": False}

@@ -5,14 +5,12 @@ from typing import Any
 
 from voxrecipe import cpp_check
 from voxrecipe.cpp_check import FileReport
-from voxrecipe.ops.families import VerifyOptions
 from voxrecipe.ops.families.speaker_encoder.exported import is_onnx
+from voxrecipe.ops.families.speaker_encoder.options import EncoderVerifyOptions
 from voxrecipe.runner.api import Step
 
 
-def verifier(
-    options: VerifyOptions, step: Step | None, dump: str | None = None, encoder_only: bool = False
-) -> Callable[[str], FileReport]:
+def verifier(options: EncoderVerifyOptions, step: Step | None) -> Callable[[str], FileReport]:
     # Imports wait until they are needed: a GGUF with its stored probe takes not even numpy.
     settings: dict[str, Any] = {"strict": options.strict, "max_error": options.max_error}
     reference = None
@@ -28,12 +26,12 @@ def verifier(
             report = onnx_checks.verify(model, reference=reference, **settings)
         else:
             report = cpp_check.verify(
-                model, reference=reference, encoder_only=encoder_only, **settings
+                model, reference=reference, encoder_only=options.encoder_only, **settings
             )
-        if not dump or not options.audio:
+        if not options.dump or not options.audio:
             return report
         from voxrecipe.ops.families.speaker_encoder.dumps import with_dump
 
-        return with_dump(report, dump, options.audio, options.strict)
+        return with_dump(report, options.dump, options.audio, options.strict)
 
     return verify

@@ -52,6 +52,7 @@ FAMILY = Family(
     recognises=_recognises,
     fixed_by_checkpoint=("model",),
     base_model="model",
+    planned=("format", "num_codebooks", "max_length"),
     best_by=("held_out_loss", "perplexity"),
     speaker=lazy(f"{__name__}.speak:load_speaker"),
     libraries=("transformers",),

@@ -8,12 +8,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from voxrecipe.ops.checkpoint import read_info
 from voxrecipe.ops.corpus.audio import Samples
+from voxrecipe.ops.families.scoring import Speaker, SpeakerOptions
 from voxrecipe.ops.families.token_lm.generation import decoder_of, generate, text_ids
 from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, Vocabulary
 from voxrecipe.ops.families.token_lm.task import Pretrained
 from voxrecipe.ops.models.devices import best_device
 from voxrecipe.ops.models.torch_settings import exact_float32
-from voxrecipe.ops.scoring import Speaker, SpeakerOptions
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.runner.api import Console, Step, UserError
 

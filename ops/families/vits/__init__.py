@@ -8,7 +8,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
-from voxrecipe.ops.families import Family, Format, lazy
+from voxrecipe.ops.families import Family, lazy
+from voxrecipe.ops.families.formats import ExportOptions, Format
 from voxrecipe.ops.families.vits.settings import VitsModel
 from voxrecipe.ops.optim.settings import AdamWSettings
 from voxrecipe.ops.training.params import (
@@ -58,6 +59,12 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
         yield from missing_extra("TTS", "vits")
 
 
+class VoiceOptions(ExportOptions, kw_only=True, frozen=True):
+    language: Annotated[
+        str | None, param("For a voice that has several languages: the one to export.")
+    ] = None
+
+
 def piper_file(path: Path) -> Path | None:
     """`path` if it is Piper's `.onnx` or `.ckpt`, or the only such file in a folder of Piper's."""
     if path.is_dir():
@@ -90,14 +97,17 @@ FAMILY = Family(
     params=VitsParams,
     prepare=lazy(f"{__name__}.prepare:prepare"),
     recognises=_recognises,
+    is_fallback=True,
     side_files=_side_files,
+    planned=("adversarial",),
+    new_model={"model": {}},
     formats={
         "onnx": Format(
             export=lazy(f"{__name__}.exporting:export"),
             dtypes=("f32", "f16", "int8"),
             verifier=lazy(f"{__name__}.checking:verifier"),
             result="samples",
-            takes=("language",),
+            export_options=VoiceOptions,
             export_problems=lambda: missing_extra("onnx" if find_spec("TTS") else "TTS", "vits"),
             verify_problems=lambda: missing_extra("onnx", "onnx"),
         )

@@ -10,9 +10,9 @@ import numpy as np
 from voxrecipe.ops.checkpoint import locate_description
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.corpus.text import normalise
+from voxrecipe.ops.families.scoring import Speaker, SpeakerOptions
 from voxrecipe.ops.families.vits import espeak, piper_file, piper_json
 from voxrecipe.ops.families.vits.alphabet import keep_known
-from voxrecipe.ops.scoring import Speaker, SpeakerOptions
 from voxrecipe.runner.api import (
     Console,
     Step,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from voxrecipe.cpp_check import FileReport, LayerError
-from voxrecipe.ops.families import VerifyOptions
+from voxrecipe.ops.families.formats import VerifyOptions
 from voxrecipe.ops.families.vits.checking import structure
 from voxrecipe.ops.families.vits.checking.behaviour import check_behaviour
 from voxrecipe.ops.families.vits.checking.findings import Findings

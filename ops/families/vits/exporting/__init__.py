@@ -3,9 +3,8 @@
 import onnx
 from TTS.tts.models.vits import Vits
 
-from voxrecipe.ops.families import ExportOptions
+from voxrecipe.ops.families.vits import VoiceOptions, espeak
 from voxrecipe.ops.families.vits import config as coqui
-from voxrecipe.ops.families.vits import espeak
 from voxrecipe.ops.families.vits.exporting import graph
 from voxrecipe.ops.families.vits.exporting.side_files import SideFiles
 from voxrecipe.ops.families.vits.exporting.symbols import RESERVED, SymbolTable, symbol_table
@@ -13,7 +12,7 @@ from voxrecipe.ops.families.vits.sources import find_voice
 from voxrecipe.runner.api import Outcome, Step, Table, UserError, count
 
 
-def export(options: ExportOptions, step: Step) -> Outcome:
+def export(options: VoiceOptions, step: Step) -> Outcome:
     voice = find_voice(options.checkpoint, step)
     model = voice.for_speaking(options.language)
     if voice.origin and voice.origin.warning:

@@ -82,6 +82,8 @@ class Scorer:
     score: Callable[[ScoringJob], Scores]
     metrics: tuple[str, ...]
     """Those that a bound may name."""
+    rates: tuple[str, ...] = ()
+    """More of them, which are fractions: a bound above 1 on one of these is refused."""
 
 
 def read_lines(file: str, encoding: str) -> list[str]:
