@@ -19,6 +19,7 @@ CONFIG_FILE = "config.json"
 """Belongs to Coqui, transformers or Qwen3-TTS, whichever also reads the folder."""
 SHARD_INDEX_FILE = "model.safetensors.index.json"
 
+_WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".pth.tar", ".bin", ".ckpt")
 _HEAD_BYTES = 16 << 20
 T = TypeVar("T")
 
@@ -89,15 +90,19 @@ def holds_tensor(path: Path, name: str) -> bool:
     return False
 
 
-def sibling_files(name: str | None) -> list[str]:
-    """For `Op.reads`: the files beside a checkpoint given as one file, which loading it reads."""
-    if name is None or not (path := Path(name)).is_file():
-        return []
-    names = {INFO_FILE, CONFIG_FILE, SHARD_INDEX_FILE, *read_shard_index(path).values()}
-    if path.name == INFO_FILE:
-        names.add(WEIGHTS_FILE)
-    siblings = (path.parent / name for name in sorted(names - {path.name}))
-    return [str(sibling) for sibling in siblings if sibling.is_file()]
+def sibling_files(path: Path) -> list[Path]:
+    """What any family may read beside a checkpoint that is given as one file."""
+    names = {INFO_FILE, CONFIG_FILE, SHARD_INDEX_FILE}
+    with suppress(UserError):  # The step says what is wrong with the index.
+        names.update(read_shard_index(path).values())
+    if path.suffix == ".json":  # It stands for its folder.
+        is_usual = path.with_name(WEIGHTS_FILE).is_file()
+        names.update([WEIGHTS_FILE] if is_usual else (f.name for f in weights_in(path.parent)))
+    return [path.parent / name for name in sorted(names)]
+
+
+def weights_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("[!.]*") if file.name.endswith(_WEIGHTS_SUFFIXES))
 
 
 def read_json(file: Path, shape: type[T]) -> T:

@@ -10,7 +10,7 @@ from voxrecipe.ops.corpus.text import TextRules
 from voxrecipe.runner.api import UserError, decode_versioned
 
 MANIFEST = "manifest.jsonl"
-_HEADER = "dataset.json"
+HEADER = "dataset.json"
 _FORMAT = "voxrecipe-dataset"
 _VERSION = 1
 
@@ -51,12 +51,12 @@ def write_dataset(folder: Path, entries: Sequence[Entry], text_rules: TextRules 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST).write_bytes(msgspec.json.Encoder().encode_lines(entries))
     header = msgspec.json.encode(Header(_FORMAT, _VERSION, text_rules))
-    (folder / _HEADER).write_bytes(msgspec.json.format(header) + b"\n")
+    (folder / HEADER).write_bytes(msgspec.json.format(header) + b"\n")
 
 
 def read_header(folder: Path) -> Header | None:
     """None unless voxrecipe wrote the folder. Other tools use the file's name too."""
-    path = folder / _HEADER
+    path = folder / HEADER
     if not path.is_file():
         return None
     try:

@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 
 from voxrecipe.ops.corpus import leftovers, paths, speakers
-from voxrecipe.ops.corpus.dataset import MANIFEST, read_header
+from voxrecipe.ops.corpus.dataset import HEADER, MANIFEST, read_header
 from voxrecipe.ops.corpus.layouts.columns import require_roles
 from voxrecipe.ops.corpus.records import Clip, Corpus, Layout, Microphone, Reading
 from voxrecipe.ops.corpus.scan import ColumnMap, Row, Scan
@@ -92,12 +92,15 @@ def named_files(
     from voxrecipe.ops.corpus.opening import open_corpus, read_rows
 
     path = os.path.abspath(path)
+    header = []
     try:
         if os.path.isdir(path) and _is_self_contained(Path(path)):
             return []
+        if not os.path.isdir(path) and read_header(Path(path).parent):  # For its text rules.
+            header = [str(Path(path).with_name(HEADER))]
         scan, indexes, layout, _ = open_corpus(path, layout, encoding, pairs_file, columns)
         if not indexes:
-            return [] if os.path.isdir(path) else list(map(scan.absolute, scan.files))
+            return [] if os.path.isdir(path) else [*map(scan.absolute, scan.files), *header]
         is_walked_manifest = scan.files and indexes == [MANIFEST] and layout in (None, "manifest")
         if is_walked_manifest and names_only_walked_files(scan, MANIFEST):
             return []
@@ -108,7 +111,7 @@ def named_files(
     audio += dict.fromkeys(row.path for row in rows if row.part)
     contained = set(scan.files)
     named = [*audio, *sorted(scan.used.difference(indexes))]
-    return [scan.absolute(file) for file in named if file not in contained]
+    return [scan.absolute(file) for file in named if file not in contained] + header
 
 
 def _is_self_contained(folder: Path) -> bool:

@@ -1,8 +1,9 @@
 """The `evaluate` op: says how good a model is, and can fail a step on it."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
-from voxrecipe.ops import families
+from voxrecipe.ops import families, junit
 from voxrecipe.ops.evaluate.params import EvaluateParams, require_encoder, require_fit
 from voxrecipe.ops.kinds import REPORT
 from voxrecipe.runner.api import Op, Outcome, Output, Step
@@ -18,11 +19,15 @@ def _variant(params: EvaluateParams) -> None:
 def _reads(params: EvaluateParams) -> Iterable[str]:
     yield from families.files_beside(params.model)
     yield from families.files_beside(params.speaker_encoder)
+    if family := families.expected_family(params.model):
+        yield from map(str, family.speaker_files(Path(params.model)))
     if params.data:
         yield from params.files_named_by(params.data)
 
 
 def _run(params: EvaluateParams, step: Step) -> Outcome:
+    if params.junit:
+        junit.discard(Path(params.junit))
     from voxrecipe.ops.evaluate.work import evaluate
     from voxrecipe.ops.models.devices import freeing_gpu_memory
 

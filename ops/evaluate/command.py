@@ -1,11 +1,13 @@
 """`voxrecipe evaluate`: score a model without a recipe."""
 
 import os
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from textwrap import indent
 
 import msgspec
 
+from voxrecipe.ops import junit
 from voxrecipe.ops.evaluate.params import EvaluateParams
 from voxrecipe.runner.api import (
     Command,
@@ -41,7 +43,7 @@ def _bound(text: str) -> tuple[str, float]:
     try:
         return name, float(limit)
     except ValueError:
-        raise ArgumentTypeError(f"expected METRIC=X, such as wer=0.1, not {text}") from None
+        raise UsageError(f"expected METRIC=X, such as wer=0.1, not {text}") from None
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
@@ -50,13 +52,13 @@ def _add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
     for flag, text in (("--at-most", "above"), ("--at-least", "below")):
         text = f"exit with 1 if the metric is {text} this; may be repeated"
-        parser.add_argument(
-            flag, type=_bound, action="append", default=[], metavar="METRIC=X", help=text
-        )
+        parser.add_argument(flag, action="append", default=[], metavar="METRIC=X", help=text)
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 
 def _run(args: Namespace, console: Console) -> int:
+    if args.junit:
+        junit.discard(Path(args.junit))
     from voxrecipe.ops.evaluate.work import evaluate
 
     params = _params(args)
@@ -82,7 +84,10 @@ def _params(args: Namespace) -> EvaluateParams:
     # An unset variable in a CI script must not turn the gate into another, which passes.
     if empty := [name for name in names if not given[name]]:
         raise UsageError(f"{empty[0]} was given an empty value")
-    bounds = {"at_most": dict(args.at_most), "at_least": dict(args.at_least)}
+    bounds = {
+        "at_most": dict(map(_bound, args.at_most)),
+        "at_least": dict(map(_bound, args.at_least)),
+    }
     try:
         params = msgspec.convert(given | bounds, EvaluateParams, strict=False)
     except msgspec.ValidationError as error:

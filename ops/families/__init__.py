@@ -5,6 +5,7 @@ Families, ours included, are found through the entry point group `voxrecipe.fami
 
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -62,6 +63,8 @@ class Family:
     """The metrics of its training, so that a misspelt one is refused early. Empty allows any."""
     speaker: Callable[[SpeakerOptions, Console, Step | None], Speaker] | None = None
     """Loads a model to speak with. That gives it `speak`, and `evaluate` through a recognizer."""
+    speaker_files: Callable[[Path], Iterable[Path]] = lambda model: ()
+    """The files elsewhere that speaking with a model reads, such as its codec's."""
     embedder: Callable[[str, Step | None], Embedder] | None = None
     """Loads a model that turns a clip into a voice vector."""
     scorer: Scorer | None = None
@@ -112,8 +115,10 @@ def files_beside(name: str | None) -> list[str]:
     """For `Op.reads`: what else is read of a model that is given as one file."""
     if name is None or not (path := Path(name)).is_file():
         return []
-    found = (str(file) for each in installed() for file in each.side_files(path) if file.is_file())
-    return list(dict.fromkeys([*sibling_files(name), *found]))
+    files = sibling_files(path)
+    with suppress(UserError):  # The step says what is wrong with the model.
+        files += family.side_files(path) if (family := family_of(name)) else ()
+    return [str(file) for file in dict.fromkeys(files) if file != path and file.is_file()]
 
 
 def require_metric(family: Family, best_by: str | None) -> None:

@@ -105,9 +105,10 @@ def _check(params: Any) -> Iterable[Problem]:
 
 
 def _reads(params: Any) -> list[str]:
-    """The checkpoint may be on the hub. Families that take these parameters name the same files."""
+    """A checkpoint on the hub has no family yet, so the first that takes the parameters serves."""
     kind = TOKENS if Path(params.data, INFO_FILE).is_file() else DATASET
-    for family in (family for family in _INSTALLED if family.data == kind):
+    known = _expected(params)
+    for family in [known] if known else (each for each in _INSTALLED if each.data == kind):
         with suppress(WiringError):
             return [
                 *families.files_beside(params.checkpoint),

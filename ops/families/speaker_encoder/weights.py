@@ -17,7 +17,6 @@ from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.models.tensor_files import read_tensors
 from voxrecipe.runner.api import Step, UserError, first_few
 
-_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _ENCODER_NAME = re.compile(r"(?:^|\.)(?:blocks\.\d+|mfa|asp|fc)\.")
 # Names that no other architecture uses. What stands before them is the encoder's prefix.
 _LANDMARK = re.compile(r"(.*\.|)(?:mfa\.conv|asp\.tdnn\.conv|blocks\.1\.tdnn1\.conv)\.weight")
@@ -87,7 +86,7 @@ def _weight_files(name: str, path: Path, step: Step | None) -> tuple[Path, ...]:
     if index or (folder / checkpoint.WEIGHTS_FILE).exists():
         return tuple(folder / file for file in names)
 
-    others = sorted(file for file in folder.glob("[!.]*") if file.suffix in _WEIGHT_SUFFIXES)
+    others = checkpoint.weights_in(folder)
     if len(others) != 1:
         listing = ", ".join(file.name for file in others) or "no other weights"
         raise UserError(

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from voxrecipe.ops.checkpoint import read_foreign_config
+from voxrecipe.ops.checkpoint import read_foreign_config, read_info
 from voxrecipe.ops.families import Family, lazy
 from voxrecipe.ops.kinds import CHECKPOINT, TOKENS
 from voxrecipe.ops.training.params import BatchSize, TrainingParams
-from voxrecipe.runner.api import PositiveInt, param, source
+from voxrecipe.runner.api import PositiveInt, list_files, param, source
 
 PromptFormat = Literal["dialogue", "text-to-speech", "speech"]
 
@@ -44,6 +44,15 @@ def _recognises(path: Path) -> bool:
     return "ForCausalLM" in architectures or "LMHeadModel" in architectures
 
 
+def _codec_files(model: Path) -> list[Path]:
+    """A codec on the hub has its revision in the checkpoint, and one in a folder only its path."""
+    info = read_info(model)
+    codec = info.extras.get("speech_tokenizer") if info else None
+    if not codec or codec["revision"] or not (folder := Path(codec["name"])).is_dir():
+        return []
+    return [folder / name for name in list_files(folder)]
+
+
 FAMILY = Family(
     noun="language model",
     params=TokenLmParams,
@@ -55,5 +64,6 @@ FAMILY = Family(
     planned=("format", "num_codebooks", "max_length"),
     best_by=("held_out_loss", "perplexity"),
     speaker=lazy(f"{__name__}.speak:load_speaker"),
+    speaker_files=_codec_files,
     libraries=("transformers",),
 )

@@ -10,6 +10,7 @@ from msgspec import Meta
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
 from voxrecipe.ops.families import Family, lazy
 from voxrecipe.ops.families.formats import ExportOptions, Format
+from voxrecipe.ops.families.vits.origin import CARDS
 from voxrecipe.ops.families.vits.settings import VitsModel
 from voxrecipe.ops.optim.settings import AdamWSettings
 from voxrecipe.ops.training.params import (
@@ -20,6 +21,9 @@ from voxrecipe.ops.training.params import (
     Schedule,
 )
 from voxrecipe.runner.api import PositiveFloat, PositiveInt, Problem, missing_extra, param
+
+COQUI_SPEAKER_FILES = ("speakers.pth", "speaker_ids.json", "speakers.json", "speaker_ids.pth")
+COQUI_LANGUAGE_FILE = "language_ids.json"
 
 
 class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
@@ -86,10 +90,12 @@ def _recognises(path: Path) -> bool:
 
 def _side_files(file: Path) -> list[Path]:
     if piper_file(file):
-        return [file.with_name(name) for name in (f"{file.name}.json", "tokens.txt", "MODEL_CARD")]
-    if holds_tensor(file, "text_encoder.embed_tokens"):
-        return [file.with_name("vocab.json"), file.with_name("tokenizer_config.json")]
-    return [file.with_name("speaker_ids.json"), file.with_name("language_ids.json")]
+        names = [f"{file.name}.json", "tokens.txt"]
+    elif read_foreign_config(file).get("model_type") == "vits":
+        names = ["vocab.json", "tokenizer_config.json"]
+    else:
+        names = [*COQUI_SPEAKER_FILES, COQUI_LANGUAGE_FILE]
+    return [file.with_name(name) for name in (*names, *CARDS)]
 
 
 FAMILY = Family(

@@ -196,6 +196,34 @@ def test_missed_bound_fails_the_step_and_keeps_its_evidence(project, encoder):
     assert project.run().steps["score"]["status"] == "cached"
 
 
+def test_a_command_that_fails_leaves_no_earlier_junit(project, evaluate):
+    (project.folder / "broken.gguf").write_bytes(b"not a model")
+    gate = ("--at-most", "eer=0.6", "--junit", report := project.folder / "scores.xml")
+    evaluate(*gate)
+    passing = report.read_bytes()
+    for more, model, status in [
+        ([], "broken.gguf", 1),
+        ([], "absent.gguf", 2),
+        (["--at-least", "trials"], "broken.gguf", 2),
+    ]:
+        report.write_bytes(passing)
+        evaluate(*gate, *more, model=model, expect=status)
+        assert not report.exists()
+
+
+@pytest.mark.parametrize("damaged", ["model.gguf", "model.safetensors.index.json"])
+def test_a_step_that_fails_leaves_no_earlier_junit(project, encoder, damaged):
+    shutil.copy(encoder[1], project.folder / "model.gguf")
+    score = {"model": "model.gguf", "data": SAMPLE_CORPUS, "junit": "scores.xml"}
+    project.write(step("score", "evaluate", **score, at_most={"eer": 0.6}))
+    project.run()
+    assert (report := project.folder / "scores.xml").exists()
+    for name in {damaged, "model.gguf"}:
+        (project.folder / name).write_bytes(b"damaged")
+    project.run(expect=1)
+    assert not report.exists()
+
+
 @pytest.mark.parametrize(
     ("params", "message"),
     [

@@ -60,6 +60,23 @@ def test_junit_counts_warnings_only_when_strict(small, project, strict):
     assert (suite.get("tests"), suite.get("failures")) == (str(len(suite)), str(len(failed)))
 
 
+@pytest.mark.parametrize("mistake", [["absent.gguf"], ["--checkpoint", "damaged.pt"]])
+def test_a_verify_that_fails_leaves_no_earlier_junit(small, project, mistake):
+    (project.folder / "damaged.pt").write_bytes(b"not weights")
+    project.cli("verify", small.paths["f16"], "--junit", report := project.folder / "verify.xml")
+    assert report.exists()
+    assert project.cli(
+        "verify", small.paths["f16"], *mistake, "--junit", report, expect=None
+    ).status
+    assert not report.exists()
+
+
+def test_a_verify_that_fails_deletes_no_file_of_the_users(project):
+    (notes := project.folder / "notes.xml").write_text("<notes/>")
+    project.cli("verify", "absent.gguf", "--junit", notes, expect=2)
+    assert notes.read_text() == "<notes/>"
+
+
 def test_names_in_a_file_and_of_it_stay_text(small, project):
     file = File.foreign(small.weights)
     file.tensors['<a>&"\x1b[2J\udcff\n'] = Tensor.of(np.arange(4.0), Type.F32)

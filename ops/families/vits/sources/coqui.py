@@ -1,5 +1,6 @@
 """Coqui's voices, and our own checkpoints, which are Coqui's with a `voxrecipe.json`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -8,6 +9,7 @@ from TTS.tts.configs.vits_config import VitsConfig
 
 from voxrecipe.ops import checkpoint
 from voxrecipe.ops.corpus.text import TextRules
+from voxrecipe.ops.families.vits import COQUI_LANGUAGE_FILE, COQUI_SPEAKER_FILES
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits.origin import Origin
 from voxrecipe.ops.families.vits.voice import COQUI_WEIGHTS_FILE, Voice, rows_of
@@ -66,10 +68,9 @@ def _read_config(file: Path) -> VitsConfig:
 
     if args.use_speaker_embedding or config.use_speaker_embedding:
         args.use_speaker_embedding = True
-        files = ["speakers.pth", "speaker_ids.json", "speakers.json", "speaker_ids.pth"]
-        config.speakers = config.speakers or _names_beside(file, files)
+        config.speakers = config.speakers or _names_beside(file, COQUI_SPEAKER_FILES)
     if args.use_language_embedding and (args.language_ids_file or not config.languages):
-        config.languages = _names_beside(file, ["language_ids.json"])
+        config.languages = _names_beside(file, [COQUI_LANGUAGE_FILE])
     # These are paths on the machine that trained the voice.
     config.audio.stats_path = args.speakers_file = args.language_ids_file = None
     config.__post_init__()
@@ -77,7 +78,7 @@ def _read_config(file: Path) -> VitsConfig:
     return config
 
 
-def _names_beside(config_file: Path, candidates: list[str]) -> list[str]:
+def _names_beside(config_file: Path, candidates: Sequence[str]) -> list[str]:
     """The speakers or languages, in the order of their ids."""
     file = next(filter(Path.is_file, map(config_file.with_name, candidates)), None)
     if file is None:
