@@ -55,15 +55,6 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-@pytest.fixture(params=["AVX2", "AVX512"])
-def each_kind_of_cpu(request, monkeypatch):
-    """Training chooses its layouts and libraries by the CPU, and any CPU can run each choice."""
-    import torch
-
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD"}, raising=False)
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: request.param)
-
-
 @pytest.fixture(params=["qwen-tts", pytest.param("transformers", marks=pytest.mark.slow)])
 def golden(request, tmp_path):
     """A speaker encoder with a clip, and every layer's output from another library."""

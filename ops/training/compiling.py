@@ -12,7 +12,7 @@ from voxrecipe.ops.training.shapes import MOST_SHAPES
 
 _MOST_SECONDS = 3600
 """What compiling may take, in place of the `timeout` that is meant for steps."""
-_REHEARSALS_FOR_GRAPHS = 3
+_WARM_UPS_FOR_GRAPHS = 3
 """A CUDA graph warms up in the first, is captured in the second and replayed in the third."""
 
 
@@ -33,12 +33,12 @@ class Compiler:
         for module in modules:
             module.forward = self._guarded(module, module.forward)
 
-    def rehearse(self, gradients: Callable[[], object]) -> None:
+    def warm_up(self, gradients: Callable[[], object]) -> None:
         """Run a step without its update, so that a failure comes before any rank waits on it."""
         failure = None
         self._ranks.heartbeat(_MOST_SECONDS)
         try:
-            for _ in range(_REHEARSALS_FOR_GRAPHS if self._uses_graphs else 1):
+            for _ in range(_WARM_UPS_FOR_GRAPHS if self._uses_graphs else 1):
                 self.begin_step()
                 gradients()
         except Exception as error:  # Compilers, drivers and CUDA graphs each fail in their own way.

@@ -131,7 +131,7 @@ class Updater:
             self._scaler.scale(next(iter(losses.values())) * weight).backward()
         return losses
 
-    def rehearse(self, batch: Batch) -> None:
+    def warm_up(self, batch: Batch) -> None:
         """Compute the gradients, where neither DDP nor the optimizer sees them."""
         with self._autocast:
             loss = next(iter(self._part.losses(batch).values()))
@@ -187,7 +187,7 @@ class Stepper:
             for name, part in task.parts.items()
         }
         self.skips_in_a_row = torch.zeros((), dtype=torch.long, device=ranks.device)
-        self._compiler, self._must_rehearse = None, params.compile
+        self._compiler, self._is_warm = None, False
         if params.compile:
             self._compiler = Compiler(task.to_compile(), ranks, accumulates=params.accumulate > 1)
 
@@ -201,7 +201,9 @@ class Stepper:
         batches = [on_device(batch, self.ranks.device) for batch in batches]
         self._add_weights(batches, on_device(counts, self.ranks.device))
         if self._compiler:
-            self._rehearse_once(self._compiler, batches[0])
+            if not self._is_warm:
+                self._warm_up(self._compiler, batches[0])
+                self._is_warm = True
             self._compiler.begin_step()
         # Seeding each step leaves no random state to save. Every part sees a batch's same noise.
         seeds = np.random.SeedSequence([self._seed, step, 2, self.ranks.rank])
@@ -231,19 +233,15 @@ class Stepper:
             for batch, weight in zip(batches, weights.float(), strict=True):
                 batch[f"{unit}_weight"] = weight
 
-    def _rehearse_once(self, compiler: Compiler, batch: Batch) -> None:
-        if not self._must_rehearse:
-            return
-        self._must_rehearse = False
-
+    def _warm_up(self, compiler: Compiler, batch: Batch) -> None:
         def gradients() -> None:
             copy = dict(batch)  # A task may keep what it made of a batch for its next part.
             for updater in self.updaters.values():
-                updater.rehearse(copy)
+                updater.warm_up(copy)
 
-        # A resumed run rehearses at another step, so running statistics must not remember it.
+        # A resumed run warms up at another step, so running statistics must not remember it.
         buffers = [(buffer, buffer.clone()) for buffer in self.task.model.buffers()]
-        compiler.rehearse(gradients)
+        compiler.warm_up(gradients)
         for buffer, before in buffers:
             buffer.copy_(before)
 

@@ -1,6 +1,5 @@
 """Cheaper forms of a language model's layers. They compute the same, on the same weights."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -8,8 +7,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
-
-from voxrecipe.ops.training import cpu_linear
 
 
 def speed_up_layers(model: Any, device: torch.device) -> None:
@@ -20,19 +17,43 @@ def speed_up_layers(model: Any, device: torch.device) -> None:
         return
     table = model.get_input_embeddings()
     if type(table) is nn.Embedding and table.weight is model.get_output_embeddings().weight:
-        table.forward = partial(_look_up_sparsely, table)  # type: ignore[method-assign]
-    if cpu_linear.prefers_onednn():
+        table.__class__ = _TiedEmbedding
+    if _prefers_onednn():
         for layer in model.modules():
-            if type(layer) in (nn.Linear, Conv1D):
-                layer.forward = partial(_multiply, layer)
+            layer.__class__ = _WITH_ONEDNN.get(type(layer), type(layer))
 
 
-def _look_up_sparsely(table: nn.Embedding, ids: Tensor) -> Tensor:
+class _TiedEmbedding(nn.Embedding):
     """Its few rows are added into the output layer's gradient, so the table's own stays dense."""
-    is_sparse = not torch.compiler.is_compiling()
-    return functional.embedding(ids, table.weight, table.padding_idx, sparse=is_sparse)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        is_sparse = not torch.compiler.is_compiling()
+        return functional.embedding(ids, self.weight, self.padding_idx, sparse=is_sparse)
 
 
-def _multiply(layer: Any, states: Tensor) -> Tensor:
-    weight = layer.weight.T if type(layer) is Conv1D else layer.weight
-    return cpu_linear.linear(states, weight, layer.bias)
+class _OneDnnLinear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return _linear(x, self.weight, self.bias)
+
+
+class _OneDnnConv1D(Conv1D):
+    def forward(self, x: Tensor) -> Tensor:
+        return _linear(x, self.weight.T, self.bias)
+
+
+_WITH_ONEDNN = {nn.Linear: _OneDnnLinear, Conv1D: _OneDnnConv1D}
+
+
+def _prefers_onednn() -> bool:
+    """torch's own choice, Intel's MKL, is faster, except that it leaves AMD's AVX-512 idle."""
+    cpu: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch lack it.
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return "AMD" in cpu.get("cpu_name", "") and has_avx512 and torch.backends.mkldnn.is_available()
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """oneDNN takes only a plain float32 step. Generating has too few rows to repay its copies."""
+    is_plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
+    if is_plain and torch.is_grad_enabled() and x.numel():
+        return functional.linear(x.to_mkldnn(), weight.contiguous(), bias).to_dense()
+    return functional.linear(x, weight, bias)

@@ -85,7 +85,7 @@ class TokenLmSetup:
     pretrained: Pretrained
     layout: SequenceLayout
     format: PromptFormat
-    lessons: Sequence[TokenExample]
+    warm_start_examples: Sequence[TokenExample]
     """Short examples, on which the new tokens' first embeddings are fitted."""
     samples: Sequence[TokenExample]
     """Those whose prompt is spoken at each evaluation."""
@@ -109,9 +109,11 @@ class TokenLm(Task):
 
     def initialise(self, map_across_ranks: MapAcrossRanks) -> None:
         if groups := self._vocabulary.new_groups:
-            lessons = [self._vocabulary.sequence(example) for example in self._setup.lessons]
+            sequences = [
+                self._vocabulary.sequence(example) for example in self._setup.warm_start_examples
+            ]
             pairs = (
-                self.collate(lessons[start : start + 2]) for start in range(0, len(lessons), 2)
+                self.collate(sequences[start : start + 2]) for start in range(0, len(sequences), 2)
             )
             fit_new_tokens(self.model, groups, [on_device(each, self.device) for each in pairs])
 
@@ -143,10 +145,8 @@ class TokenLm(Task):
     def review(self, means: Mapping[str, float], map_across_ranks: MapAcrossRanks) -> Evaluation:
         if "held_out_loss" not in means:
             return Evaluation()
-        is_worth_hearing = self.step and math.isfinite(means["held_out_loss"])
-        spoken = map_across_ranks(
-            self._speak, range(len(self._setup.samples) * bool(is_worth_hearing))
-        )
+        can_speak = self.step and math.isfinite(means["held_out_loss"])
+        spoken = map_across_ranks(self._speak, range(len(self._setup.samples) * bool(can_speak)))
         with np.errstate(over="ignore"):
             perplexity = float(np.exp(means["held_out_loss"]))
         return Evaluation(
@@ -183,7 +183,7 @@ class TokenLm(Task):
         example, layout = self._setup.samples[index], self._setup.layout
         room = (layout.max_length - len(self._vocabulary.prompt(example.text))) // layout.codebooks
         frames = min(room, math.ceil(_LONGEST_SAMPLE_SECONDS * layout.speech.frame_rate))
-        made = generate(self.model, self._vocabulary, example.text, frames, seed=index)
+        generated = generate(self.model, self._vocabulary, example.text, frames, seed=index)
         real = load_tokens(example.clip.tokens)[: layout.codebooks, :frames]
         title, rate = f"Sample {index + 1}", layout.speech.sample_rate
         limit = f"The real clip from {count(layout.codebooks, 'codebook')}: the best it can sound."
@@ -192,7 +192,11 @@ class TokenLm(Task):
                 title=name, caption=caption, data=audio.wav_bytes(self._codec.decode(codes), rate)
             )
             for name, caption, codes in (
-                (title, (example.clip.text or "") if example.text else "Without a prompt.", made),
+                (
+                    title,
+                    (example.clip.text or "") if example.text else "Without a prompt.",
+                    generated,
+                ),
                 (f"{title}: real", limit, real),
             )
         ]

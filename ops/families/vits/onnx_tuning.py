@@ -40,15 +40,15 @@ class OnnxTuningTask(VitsTask):
     def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
         config, generated = self.vits.config, generate(self.vits, batch, with_durations=False)
         with torch.autocast(self.device.type, enabled=False):
-            made, real = generated.made.float(), generated.real
-            mel = functional.l1_loss(mel_of(made, config.audio), mel_of(real, config.audio))
+            waves, real = generated.waves.float(), generated.real_waves
+            mel = functional.l1_loss(mel_of(waves, config.audio), mel_of(real, config.audio))
             hop = config.audio.hop_length
-            pitch = (_periodicity(made, hop) - _periodicity(real, hop)).square().mean(dim=(1, 2))
+            pitch = (_periodicity(waves, hop) - _periodicity(real, hop)).square().mean(dim=(1, 2))
             terms = {
                 "loss_mel": config.mel_loss_alpha * mel,
                 "loss_kl": config.kl_loss_alpha * generated.kl * batch.get("frames_weight", 1),
                 "loss_pitch": _PITCH_WEIGHT * (pitch + 1e-8).sqrt().mean(),
-                "loss_buzz": _BUZZ_WEIGHT * _buzz(made, hop),
+                "loss_buzz": _BUZZ_WEIGHT * _buzz(waves, hop),
             }
         return {"loss": torch.stack(list(terms.values())).sum(), **terms}
 

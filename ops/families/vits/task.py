@@ -21,8 +21,9 @@ from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits import voice
 from voxrecipe.ops.families.vits.prepare import Utterance, VitsSetup
-from voxrecipe.ops.families.vits.training import adversary, cpu_layouts, spectra, spline, wavenet
+from voxrecipe.ops.families.vits.training import adversary, spectra
 from voxrecipe.ops.families.vits.training.generator import Generated, generate
+from voxrecipe.ops.families.vits.training.layers import use_own_layers
 from voxrecipe.ops.training.shapes import fixed_lengths
 from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task
 from voxrecipe.runner.api import Audio, Image, Section
@@ -42,10 +43,7 @@ class VitsTask(Task):
             setup.start.load_into(vits)
         vits.on_init_end(None)  # Obeys the reinit_ settings,
         vits.on_epoch_start(None)  # and the freeze_ ones.
-        spline.stop_masking(vits)
-        wavenet.stop_slicing(vits)
-        if device.type == "cpu":
-            cpu_layouts.speed_up_convolutions(vits)
+        use_own_layers(vits, device)
         self.model = self.vits = vits.to(device)
         self._latest: tuple[Batch, Generated] | None = None
         self._shapes: list[tuple[int, int]] = []
@@ -61,7 +59,7 @@ class VitsTask(Task):
 
     def to_compile(self) -> Sequence[nn.Module]:
         """Most of the work, and always on segments of one size."""
-        # Inductor's CPU kernels make the discriminator slower than `cpu_layouts` has it.
+        # Inductor's CPU kernels make the discriminator slower.
         is_worth_it = hasattr(self.vits, "disc") and self.device.type != "cpu"
         return [self.vits.waveform_decoder, *([self.vits.disc] if is_worth_it else [])]
 
@@ -142,7 +140,7 @@ class VitsTask(Task):
     def _disc_losses(self, batch: Batch) -> dict[str, Tensor]:
         generated = generate(self.vits, batch)
         self._latest = batch, generated
-        loss = adversary.discriminator_loss(self.vits, generated.made, generated.real)
+        loss = adversary.discriminator_loss(self.vits, generated.waves, generated.real_waves)
         return {"loss_disc": self.vits.config.disc_loss_alpha * loss}
 
     def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -150,8 +148,10 @@ class VitsTask(Task):
         config, latest = self.vits.config, self._latest
         self._latest = None
         generated = latest[1] if latest and latest[0] is batch else generate(self.vits, batch)
-        scores, features = adversary.generator_losses(self.vits, generated.made, generated.real)
-        mel = functional.l1_loss(spectra.mel_of(generated.made, config.audio), generated.real_mel)
+        scores, features = adversary.generator_losses(
+            self.vits, generated.waves, generated.real_waves
+        )
+        mel = functional.l1_loss(spectra.mel_of(generated.waves, config.audio), generated.real_mel)
         duration = generated.duration * batch.get("tokens_weight", 1)
         terms = {
             "loss_kl": config.kl_loss_alpha * generated.kl * batch.get("frames_weight", 1),

@@ -144,7 +144,6 @@ def test_a_step_that_logs_reads_its_losses(project, rank):
 
 
 @needs_coqui
-@pytest.mark.usefixtures("each_kind_of_cpu")
 def test_the_default_vits_reads_only_for_its_search_and_makes_few_calls(project, rank):
     # A segment's size changes the work, and not the count of operators.
     model = {"spec_segment_size": 2, "upsample_initial_channel_decoder": 32}

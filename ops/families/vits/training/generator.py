@@ -12,9 +12,9 @@ from voxrecipe.ops.training.task import Batch
 
 @dataclass(frozen=True)
 class Generated:
-    made: Tensor
-    real: Tensor
-    """The segment that `made` should equal."""
+    waves: Tensor
+    real_waves: Tensor
+    """The segment that `waves` should equal."""
     real_mel: Tensor
     kl: Tensor
     """For each frame."""
@@ -32,9 +32,9 @@ def generate(vits: Vits, batch: Batch, *, with_durations: bool = True) -> Genera
     text, mean, log_deviation, token_mask = vits.text_encoder(
         batch["tokens"], batch["token_counts"], lang_emb=language
     )
-    heard = spectra.magnitudes(batch["waves"], audio)
+    spectrogram = spectra.magnitudes(batch["waves"], audio)
     latents, _, posterior_log_deviation, frame_mask = vits.posterior_encoder(
-        heard, batch["frame_counts"], g=speaker
+        spectrogram, batch["frame_counts"], g=speaker
     )
     flowed = vits.flow(latents, frame_mask, g=speaker).float()
 
@@ -56,10 +56,10 @@ def generate(vits: Vits, batch: Batch, *, with_durations: bool = True) -> Genera
     choices = (batch["frame_counts"] - size).clamp(min=0) + 1
     first = (torch.rand(len(choices), device=text.device) * choices).long()
     waves = batch["waves"][..., spectra.margin_of(audio) :]
-    real_mel = spectra.to_mel(_segments(heard, first, size), audio)
+    real_mel = spectra.to_mel(_segments(spectrogram, first, size), audio)
     return Generated(
-        made=vits.waveform_decoder(_segments(latents, first, size), g=speaker),
-        real=_segments(waves, first * hop, size * hop),
+        waves=vits.waveform_decoder(_segments(latents, first, size), g=speaker),
+        real_waves=_segments(waves, first * hop, size * hop),
         real_mel=real_mel * _segments(frame_mask, first, size),
         kl=kl,
         duration=duration,
@@ -79,8 +79,8 @@ def _duration_loss(
             return None
         return (tensor.detach() if vits.args.detach_dp_input else tensor).float()
 
-    told = speaker if vits.args.condition_dp_on_speaker else None
-    given = {"g": as_input(told), "lang_emb": as_input(language)}
+    speaker_condition = speaker if vits.args.condition_dp_on_speaker else None
+    given = {"g": as_input(speaker_condition), "lang_emb": as_input(language)}
     losses: Tensor
     if vits.args.use_sdp:
         with text.device:  # It would draw its noise on the CPU.

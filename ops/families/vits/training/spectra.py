@@ -1,4 +1,4 @@
-"""Coqui's spectrograms, without its look at the loudest sample."""
+"""Coqui's spectrograms, without its check of the peak, which would make a GPU wait."""
 
 from typing import Any
 

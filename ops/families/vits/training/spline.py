@@ -1,11 +1,10 @@
 """The duration predictor's spline flow (Durkan et al., 2019), with no selection by a mask."""
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 from TTS.tts.layers.vits.stochastic_duration_predictor import ConvFlow
 
@@ -13,24 +12,20 @@ _LEAST = 1e-3
 """The floor of a bin's share of the width and of the height, and of a knot's slope."""
 
 
-def stop_masking(model: nn.Module) -> None:
-    """Gives Coqui's flows our forward direction. The inverse, for speaking, stays theirs."""
-    for flow in model.modules():
-        if isinstance(flow, ConvFlow):
-            flow.forward = partial(_forward, flow)
+class SplineFlow(ConvFlow):  # type: ignore[misc]
+    """Our forward direction. The inverse, for speaking, stays Coqui's."""
 
-
-def _forward(
-    flow: Any, x: Tensor, mask: Tensor, g: Tensor | None = None, reverse: bool = False
-) -> Any:
-    if reverse:
-        return ConvFlow.forward(flow, x, mask, g, reverse)
-    kept, changed = x.chunk(2, dim=1)
-    knots = flow.proj(flow.convs(flow.pre(kept), mask, g=g)) * mask
-    sizes, slopes = knots.split([2 * flow.num_bins, flow.num_bins - 1], dim=1)
-    sizes = sizes.unflatten(1, (2, -1)) / math.sqrt(flow.hidden_channels)
-    changed, log_slope = _spline(changed, sizes, slopes, flow.tail_bound)
-    return torch.cat([kept, changed], dim=1) * mask, (log_slope * mask).sum(dim=(1, 2))
+    def forward(
+        self, x: Tensor, mask: Tensor, g: Tensor | None = None, reverse: bool = False
+    ) -> Any:
+        if reverse:
+            return super().forward(x, mask, g, reverse)
+        kept, changed = x.chunk(2, dim=1)
+        knots = self.proj(self.convs(self.pre(kept), mask, g=g)) * mask
+        sizes, slopes = knots.split([2 * self.num_bins, self.num_bins - 1], dim=1)
+        sizes = sizes.unflatten(1, (2, -1)) / math.sqrt(self.hidden_channels)
+        changed, log_slope = _spline(changed, sizes, slopes, self.tail_bound)
+        return torch.cat([kept, changed], dim=1) * mask, (log_slope * mask).sum(dim=(1, 2))
 
 
 def _spline(x: Tensor, sizes: Tensor, slopes: Tensor, bound: float) -> tuple[Tensor, Tensor]:

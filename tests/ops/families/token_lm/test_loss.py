@@ -22,6 +22,13 @@ SETTINGS = {
 }
 
 
+@pytest.fixture(params=["AVX2", "AVX512"])
+def each_kind_of_cpu(request, monkeypatch):
+    """Training chooses its library by the CPU, and any CPU can run each choice."""
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD"}, raising=False)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: request.param)
+
+
 @pytest.mark.usefixtures("each_kind_of_cpu")
 @pytest.mark.parametrize("family", SETTINGS)
 def test_the_loss_and_its_gradients_are_the_model_s_own(tmp_path, family):

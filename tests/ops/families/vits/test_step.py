@@ -126,8 +126,7 @@ def test_losses_and_gradients_are_coquis(settings):
     assert_same_step(our_step(task, task.collate(samples)), theirs)
 
 
-@pytest.mark.usefixtures("each_kind_of_cpu")
-def test_each_cpus_layouts_have_coquis_gradients():
+def test_wide_convolutions_as_products_have_coquis_gradients():
     task, samples = make_task(periods_multi_period_discriminator=[5]), make_samples()
     theirs = coquis_step(task, samples)
     assert_same_step(our_step(task, task.collate(samples)), theirs)
@@ -147,7 +146,6 @@ def test_winograds_convolution_is_torchs(length):
         assert (own - wanted).norm() < 5e-6 * wanted.norm()
 
 
-@pytest.mark.usefixtures("each_kind_of_cpu")
 def test_what_the_compiler_is_given_also_has_coquis_gradients():
     task, samples = make_task(use_speaker_embedding=True), make_samples()
     theirs = coquis_step(task, samples)
