@@ -34,19 +34,19 @@ _POLL_SECONDS = 0.05
 class _Agent(LocalElasticAgent):
     """Names the cause of each failure, and restarts only where that could help."""
 
-    def __init__(self, node: rank.Node, processes: int, start_method: str) -> None:
+    def __init__(self, setup: rank.RankSetup, processes: int, start_method: str) -> None:
         self._faults, sender = multiprocessing.Pipe(duplex=False)
         spec = WorkerSpec(
             role="rank",
             local_world_size=processes,
-            rdzv_handler=node.rendezvous.handler(node.job.params.nodes),
+            rdzv_handler=setup.rendezvous.handler(setup.job.params.nodes),
             entrypoint=rank.main,
-            args=(node, sender),
-            max_restarts=node.job.params.max_restarts,
+            args=(setup, sender),
+            max_restarts=setup.job.params.max_restarts,
         )
-        logs = DefaultLogsSpecs(log_dir=str(node.rendezvous.scratch / "elastic"))
+        logs = DefaultLogsSpecs(log_dir=str(setup.rendezvous.scratch / "elastic"))
         super().__init__(spec, logs, start_method=start_method)
-        self._job, self._node, self._failures = node.job, node, 0
+        self._job, self._setup, self._failures = setup.job, setup, 0
         self._recorded: list[Fault] = []
 
     def _monitor_workers(self, worker_group: WorkerGroup) -> RunResult:
@@ -59,7 +59,7 @@ class _Agent(LocalElasticAgent):
             fault = rank.first_cause(self._job, self._recorded, ranks, first, failure.exitcode)
             self._recorded.clear()
             self._failures += 1
-            is_stopping = self._node.stop_file.exists()
+            is_stopping = self._setup.stop_file.exists()
             if fault.final or is_stopping or self._failures > self._job.params.max_restarts:
                 raise UserError(fault.message)
             self._job.tell(fault)
@@ -76,15 +76,15 @@ def main(parent: int, job_folder: Path, endpoint: str) -> int:
         start_method = _prepare_start(job, device)
         rendezvous = Rendezvous(endpoint, scratch, seconds(params.timeout))
         deadline = time.monotonic() + seconds(params.max_time or float("inf"))
-        node = rank.Node(job, rendezvous, device, deadline)
-        threading.Thread(target=_watch_signals_and_runner, args=(node, parent), daemon=True).start()
+        setup = rank.RankSetup(job, rendezvous, device, deadline)
+        threading.Thread(target=_watch, args=(setup, parent), daemon=True).start()
         with writing(scratch):
             store = rendezvous.host()  # noqa: F841 - it serves for as long as it is referenced.
-            _Agent(node, processes, start_method).run()
+            _Agent(setup, processes, start_method).run()
     except Exception as error:
         faults.give_up(job, _explain(error, job, endpoint))
         return 1
-    return STOPPED if node.stop_file.exists() else 0
+    return STOPPED if setup.stop_file.exists() else 0
 
 
 def place_ranks(job: Job) -> tuple[str, int]:
@@ -120,15 +120,16 @@ def _prepare_start(job: Job, device: str) -> str:
     return "spawn"
 
 
-def _watch_signals_and_runner(node: rank.Node, parent: int) -> None:
+def _watch(setup: rank.RankSetup, parent: int) -> None:
+    """Passes a stop signal on to the ranks, and ends them all once the runner has gone."""
     while os.getppid() == parent:
         if signal.sigpending().intersection(STOP_SIGNALS):
             with suppress(OSError):  # On a full disk the watch must go on.
-                node.stop_file.touch()
+                setup.stop_file.touch()
         time.sleep(_POLL_SECONDS)
-    shutil.rmtree(node.rendezvous.scratch, ignore_errors=True)
-    if not node.job.params.slurm:
-        shutil.rmtree(node.job.folder, ignore_errors=True)
+    shutil.rmtree(setup.rendezvous.scratch, ignore_errors=True)
+    if not setup.job.params.slurm:
+        shutil.rmtree(setup.job.folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 

@@ -31,7 +31,7 @@ _LEAST_START_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Node:
+class RankSetup:
     """What an agent tells its ranks."""
 
     job: Job
@@ -45,16 +45,16 @@ class Node:
         return self.rendezvous.scratch / "stop"
 
 
-def main(node: Node, faults: Connection) -> None:
+def main(setup: RankSetup, faults: Connection) -> None:
     """`faults` is a pipe to the agent, since a file could not report a full disk."""
     # Slurm and systemd signal every process at once, and the ranks must live to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_exit_with_agent, daemon=True).start()
-    job, rank = node.job, int(os.environ["RANK"])
+    job, rank = setup.job, int(os.environ["RANK"])
     try:
-        _train(job, node, rank)
+        _train(job, setup, rank)
     except Exception as error:
         faults.send(_fault_of(job, rank, error))
         with suppress(OSError):
@@ -64,18 +64,18 @@ def main(node: Node, faults: Connection) -> None:
         os._exit(1)
 
 
-def _train(job: Job, node: Node, rank: int) -> None:
+def _train(job: Job, setup: RankSetup, rank: int) -> None:
     from voxrecipe.ops.training.loop import train  # An agent that spawns has no use for it.
 
     local_rank, size = int(os.environ["LOCAL_RANK"]), int(os.environ["WORLD_SIZE"])
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, available_cores() // int(os.environ["LOCAL_WORLD_SIZE"])))
     device, backend = torch.device("cpu"), "gloo"
-    if node.device == "cuda":
+    if setup.device == "cuda":
         device, backend = torch.device("cuda", local_rank), "cpu:gloo,cuda:nccl"
         torch.cuda.set_device(device)
 
-    timeout = node.rendezvous.timeout
+    timeout = setup.rendezvous.timeout
     start_timeout = max(timeout, _LEAST_START_SECONDS)
     with _stall_file(job, rank).open("w") as stack:
 
@@ -84,10 +84,10 @@ def _train(job: Job, node: Node, rank: int) -> None:
             faulthandler.dump_traceback_later(seconds, file=stack, exit=True)
 
         heartbeat(start_timeout)
-        node.rendezvous.choose_interface()
+        setup.rendezvous.choose_interface()
         dist.init_process_group(
             backend,
-            store=node.rendezvous.store_for_ranks(),
+            store=setup.rendezvous.store_for_ranks(),
             rank=rank,
             world_size=size,
             timeout=timedelta(seconds=2 * start_timeout),  # The heartbeat fires first.
@@ -100,8 +100,8 @@ def _train(job: Job, node: Node, rank: int) -> None:
             writes=writes,
             tell=job.tell if writes else lambda event: None,
             heartbeat=heartbeat,
-            signalled=node.stop_file.exists,
-            deadline=node.deadline,
+            signalled=setup.stop_file.exists,
+            deadline=setup.deadline,
         )
         train(job, ranks)
         # The process's exit ends the group. In torch 2.6, destroying it can deadlock on the GIL.

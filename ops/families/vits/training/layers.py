@@ -13,7 +13,7 @@ from TTS.vocoder.models.hifigan_discriminator import DiscriminatorP
 from voxrecipe.ops.families.vits.training.spline import SplineFlow
 from voxrecipe.ops.families.vits.training.wavenet import WaveNet
 
-_SUBCLASSES = {ConvFlow: SplineFlow, WN: WaveNet}
+_SUBCLASSES: dict[type, type[nn.Module]] = {ConvFlow: SplineFlow, WN: WaveNet}
 _FEWEST_CHANNELS_FOR_A_PRODUCT = 512
 
 
