@@ -14,6 +14,9 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import voxrecipe.ops  # noqa: F401 - it turns off ONNX Runtime's telemetry.
+
+# isort: split
 import numpy as np
 import onnxruntime
 import torch

@@ -4,6 +4,9 @@ import json
 from functools import cache
 from pathlib import Path
 
+import voxrecipe.ops  # noqa: F401 - it turns off ONNX Runtime's telemetry.
+
+# isort: split
 import jiwer
 import numpy as np
 import soxr

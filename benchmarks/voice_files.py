@@ -14,6 +14,9 @@ import time
 from itertools import product
 from pathlib import Path
 
+import voxrecipe.ops  # noqa: F401 - it turns off ONNX Runtime's telemetry.
+
+# isort: split
 import numpy as np
 import onnxruntime
 from listening import PUBLISHED, QUIET, SENTENCES, read_aloud, run, say, word_error_rate
