@@ -24,6 +24,7 @@ __all__ = ["AudioError", "AudioInfo", "Samples", "load", "probe", "stream", "wav
 
 _FULL_SCALE = 32768
 _LONG_SECONDS = 30
+_EXCERPT_RATE = 16000
 _PIECE = 1 << 16
 """Samples for soxr at a time. More would only grow its buffers, and runs a fifth slower."""
 _WILD = 1e12
@@ -164,6 +165,15 @@ def wav_bytes(samples: ArrayLike, sample_rate: int) -> bytes:
     buffer = io.BytesIO()
     _write_scaled(buffer, samples, sample_rate, flac=False)
     return buffer.getvalue()
+
+
+def excerpt(path: str, seconds: int) -> bytes | None:
+    """The start of a clip, for a report. None if it has gone bad, which the next run reports."""
+    try:
+        start = load(path, _EXCERPT_RATE, frames=seconds * probe(path).sample_rate)
+    except AudioError:
+        return None
+    return wav_bytes(start, _EXCERPT_RATE)
 
 
 def write_blocks(

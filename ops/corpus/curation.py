@@ -1,29 +1,17 @@
 """What `segment` and `transcribe` share: writing the clips that they keep, and their findings."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from voxrecipe.ops.corpus import Clip, Corpus, Finding, audio
 from voxrecipe.ops.corpus.dataset import Entry, write_dataset
-from voxrecipe.ops.corpus.findings import listed
-from voxrecipe.runner.api import (
-    Audio,
-    Cell,
-    Failed,
-    Item,
-    Outcome,
-    Section,
-    Step,
-    Table,
-    count,
-    replacing,
-)
+from voxrecipe.ops.corpus.rejects import Rejects
+from voxrecipe.runner.api import Audio, Failed, Item, Outcome, Step
 
 _VERSION = 1
-_MOST_LISTED, _MOST_PLAYED = 10, 8
-_PLAYED_SECONDS, _PLAYED_RATE = 12, 16000
+_MOST_PLAYED, _PLAYED_SECONDS = 8, 12
 _LONGEST_QUOTE = 300
 
 
@@ -32,22 +20,16 @@ def quoted(text: str) -> str:
     return f'"{text}"' if len(text) <= _LONGEST_QUOTE else f'"{text[:half]} … {text[-half:]}"'
 
 
-class Curation:
-    """Collects the findings of a step that makes one dataset from another."""
+class Curation(Rejects):
+    """The findings of a step that makes one dataset from another."""
 
     def __init__(self, corpus: Corpus, step: Step) -> None:
-        self._corpus, self._step = corpus, step
-        step.say(corpus.reading.one_line())
         # Audio without text is what these ops are for.
-        self.findings = [
-            msgspec.structs.replace(finding, path=None)
-            for finding in corpus.findings
-            if not finding.message.startswith("has no transcript")
-        ]
+        found = (f for f in corpus.findings if not f.message.startswith("has no transcript"))
+        super().__init__(corpus, (msgspec.structs.replace(each, path=None) for each in found))
+        self._step = step
         self._doubts: list[tuple[float, str, Finding]] = []
-
-    def fail(self, clip: Clip, check: str, message: str) -> None:
-        self.findings.append(Finding(check, "error", clip.id, clip.origin, message))
+        step.say(corpus.reading.one_line())
 
     def warn(self, clip: Clip, check: str, message: str, play: str = "", rank: float = 0) -> None:
         """`play` is the audio in doubt. The report plays that of the highest `rank`."""
@@ -64,54 +46,33 @@ class Curation:
         entries = []
         for clip, done in zip(clips, outcomes, strict=True):
             if isinstance(done, Failed):
-                self.fail(clip, "undecodable", done.reason)
+                self.add(clip, done.reason, "undecodable")
                 continue
             info = done.result
             entries.append(Entry.of(clip, str(done.file), info.duration, info.sample_rate))
         return entries
 
-    def conclude(self, entries: Sequence[Entry], outcome: Outcome, on_error: str) -> Outcome:
-        """Publish the entries, unless an error or an empty result fails the step."""
-        step = self._step
-        # Threads found them in any order.
-        errors = sorted((f for f in self.findings if f.severity == "error"), key=str)
-        warnings = [finding for finding in self.findings if finding.severity == "warning"]
-        step.show(*self._sections(errors + warnings))
+    def publish(self, entries: Sequence[Entry], outcome: Outcome, on_error: str) -> Outcome:
+        """Write the dataset, unless an error or an empty result fails the step."""
+        step, errors = self._step, sorted(self.errors, key=str)
+        self.findings = errors + self.warnings
+        report = msgspec.json.encode({"version": _VERSION, "findings": self.findings})
+        content = msgspec.json.format(report) + b"\n"
+        failure = self.conclude(step, on_error, "findings", content, is_empty=not entries)
+        step.show(self.corpus.reading.table(), *self._doubtful_audio())
         hours = round(sum(entry.duration for entry in entries) / 3600, 6)
         metrics = {**outcome.metrics, "failed": len(errors), "clips": len(entries), "hours": hours}
-        has_failed = not entries or bool(errors and on_error == "fail")
-
-        # A failed step publishes nothing, and that is when its findings are wanted most.
-        (unpublished := step.work / "findings.json").unlink(missing_ok=True)
-        report = msgspec.json.encode({"version": _VERSION, "findings": errors + warnings})
-        with replacing(unpublished if has_failed else step.output("findings")) as partial:
-            partial.write_bytes(msgspec.json.format(report) + b"\n")
-        see = str(unpublished) if has_failed else f"{step.id}/findings.json"
-        for line in listed(warnings if has_failed else errors + warnings, _MOST_LISTED, see):
-            step.warn(line)
-        if has_failed:
-            advice = "Fix them and run again, or set on_error: skip"
-            heading = f"{count(len(errors), 'error')}. {advice}:" if entries else "no clip is left."
-            return Outcome(
-                metrics, error="\n  ".join([heading, *listed(errors, _MOST_LISTED, see)])
-            )
-        write_dataset(step.output("dataset"), entries, self._corpus.text_rules)
+        if failure:
+            return Outcome(metrics, error=failure)
+        write_dataset(step.output("dataset"), entries, self.corpus.text_rules)
         return Outcome(metrics, outcome.summary)
 
-    def _sections(self, findings: Iterable[Finding]) -> Iterator[Section]:
-        rows: list[list[Cell]] = [[f.severity, f.check, f.origin, f.message] for f in findings]
-        if rows:
-            columns = ["severity", "check", "where", "message"]
-            yield Table(title="Findings", columns=columns, rows=rows)
-        yield self._corpus.reading.table()
+    def _doubtful_audio(self) -> Iterator[Audio]:
         worst = sorted(self._doubts, key=lambda doubt: -doubt[0])[:_MOST_PLAYED]
         for number, (_, source, finding) in enumerate(worst, 1):
-            try:
-                frames = _PLAYED_SECONDS * audio.probe(source).sample_rate
-                wav = audio.wav_bytes(audio.load(source, _PLAYED_RATE, frames=frames), _PLAYED_RATE)
-            except audio.AudioError:
-                continue  # It has changed since it was heard, which the next run will report.
-            yield Audio(title=f"Doubt {number}: {finding.check}", caption=str(finding), data=wav)
+            if wav := audio.excerpt(source, _PLAYED_SECONDS):
+                title = f"Doubt {number}: {finding.check}"
+                yield Audio(title=title, caption=str(finding), data=wav)
 
 
 def _write_clip(source: str, destination: Path) -> audio.AudioInfo:

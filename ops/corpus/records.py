@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from voxrecipe.ops.corpus.findings import Finding, listed
+from voxrecipe.ops.corpus.findings import Finding
 from voxrecipe.ops.corpus.text import TextRules
-from voxrecipe.runner.api import Console, Table, printable, split_part
+from voxrecipe.runner.api import Table, printable, split_part
 
 Layout = Literal[
     "ljspeech",
@@ -25,8 +25,6 @@ Layout = Literal[
     "css10",
 ]
 Microphone = Literal["mic1", "mic2", "both"]
-
-_MOST_WARNINGS = 5
 
 
 class Source(msgspec.Struct, frozen=True, gc=False):
@@ -109,10 +107,3 @@ class Corpus(msgspec.Struct, frozen=True):
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
-
-    def announce(self, console: Console) -> None:
-        """Say how the corpus was read, and give its warnings. Its errors are the caller's."""
-        console.say(self.reading.one_line())
-        warnings = (finding for finding in self.findings if finding.severity == "warning")
-        for line in listed(warnings, _MOST_WARNINGS, "voxrecipe audit"):
-            console.warn(line)

@@ -83,7 +83,7 @@ def _hear_recordings(clips: Sequence[Clip], listener: _Listener, job: ScoringJob
                 wave, rate = audio.load(clip.audio), audio.probe(clip.audio).sample_rate
                 said.append((Sentence(clip.text or "", clip.speaker), wave, rate))
             except audio.AudioError as error:
-                faults.append(f"{clip.origin}: {error.reason}")
+                faults.append((clip, error.reason))
         readings += listener.hear(said)
     job.report_bad_clips(faults)
     return readings

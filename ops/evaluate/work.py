@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from voxrecipe.ops import families, junit
+from voxrecipe.ops.corpus.rejects import Rejects
 from voxrecipe.ops.evaluate.params import EvaluateParams, require_fit
 from voxrecipe.ops.evaluate.verdict import Bound, Verdict
 from voxrecipe.ops.families import Family
 from voxrecipe.ops.families.scoring import ScoringJob
-from voxrecipe.runner.api import Console, Step
+from voxrecipe.runner.api import Console, Step, UserError
 
 
 def evaluate(params: EvaluateParams, console: Console, step: Step | None) -> Verdict:
@@ -41,10 +42,12 @@ def _job(params: EvaluateParams, console: Console, step: Step | None) -> Scoring
     corpus = None
     if params.data:
         corpus = params.read_corpus(params.data)
-        corpus.announce(console)
+        console.say(corpus.reading.one_line())
         if step:
             step.show(corpus.reading.table())
-    job = ScoringJob(
+        if failure := Rejects(corpus).judge(console, params.on_error, "voxrecipe audit"):
+            raise UserError(failure)
+    return ScoringJob(
         model=params.model,
         corpus=corpus,
         trials=params.trials,
@@ -54,6 +57,3 @@ def _job(params: EvaluateParams, console: Console, step: Step | None) -> Scoring
         console=console,
         step=step,
     )
-    if corpus:
-        job.report_bad_clips([f"{each.origin}: {each.message}" for each in corpus.errors])
-    return job

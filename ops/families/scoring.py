@@ -1,12 +1,13 @@
 """What `speak` and `evaluate` ask of a family, and what they get back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from voxrecipe.ops.corpus import Corpus
-from voxrecipe.runner.api import Console, Metric, Section, Step, UserError, count, first_few
+from voxrecipe.ops.corpus import Clip, Corpus
+from voxrecipe.ops.corpus.rejects import Rejects
+from voxrecipe.runner.api import Console, Metric, Section, Step, UserError
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,14 @@ class ScoringJob:
     step: Step | None
     """None in the command."""
 
-    def report_bad_clips(self, faults: Sequence[str]) -> None:
-        """Fail or warn, as `on_error` says."""
-        if not faults:
-            return
-        clips, listed = count(len(faults), "clip"), "\n  ".join(first_few(faults))
-        if self.on_error == "fail":
-            raise UserError(f"{clips} cannot be used. Fix them, or set on_error: skip.\n  {listed}")
-        self.console.warn(f"{clips} left out:\n  {listed}")
+    def report_bad_clips(self, faults: Iterable[tuple[Clip, str]]) -> None:
+        """Fail or warn, as `on_error` says. Each clip comes with its reason."""
+        if self.corpus:
+            rejects = Rejects(self.corpus, ())
+            for clip, reason in faults:
+                rejects.add(clip, reason)
+            if failure := rejects.judge(self.console, self.on_error):
+                raise UserError(failure)
 
     def stop_if_asked(self) -> None:
         if self.step and self.step.stop_requested:

@@ -84,10 +84,6 @@ class Report(msgspec.Struct):
     findings: list[Finding]
     reading: Reading = msgspec.field(default_factory=Reading)
 
-    def split(self) -> tuple[list[Finding], list[Finding]]:
-        """The errors, which come first, and the warnings."""
-        return self.findings[: self.summary.errors], self.findings[self.summary.errors :]
-
     def to_json(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 

@@ -68,7 +68,8 @@ def _run(arguments: Namespace, console: Console) -> int:
     else:
         _print_rows(report.reading.rows())
         print()
-        for severity, findings in zip(("error", "warning"), report.split(), strict=True):
+        for severity in ("error", "warning"):
+            findings = (finding for finding in report.findings if finding.severity == severity)
             for line in listed(findings, _MOST_LISTED, "--json"):
                 print(f"{severity}: {line}")
         if report.findings:

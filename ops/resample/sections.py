@@ -4,26 +4,14 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 
-from voxrecipe.ops.corpus.findings import Finding, by_check
-from voxrecipe.ops.resample.audit import Audit, KeptClip, MinMedianMax, Report, Summary
-from voxrecipe.runner.api import (
-    Audio,
-    Bars,
-    Cell,
-    Histogram,
-    ItemError,
-    Section,
-    Table,
-    count,
-    first_few,
-)
+from voxrecipe.ops.corpus import Clip, Finding
+from voxrecipe.ops.resample.audit import Audit, MinMedianMax, Report, Summary
+from voxrecipe.runner.api import Audio, Bars, Cell, Histogram, Section, Table, count, first_few
 
 _MOST_RATES = 6
 _BINS = 30
 _MOST_SPEAKERS = 20
-_MOST_PER_CHECK = 20
 _EXCERPT_SECONDS = 8
-_EXCERPT_RATE = 16000
 
 
 def length(hours: float) -> str:
@@ -80,8 +68,6 @@ def _range(values: MinMedianMax | None, unit: str) -> str:
 def sections(audit: Audit) -> Iterator[Section]:
     report = audit.report
     yield report.reading.table()
-    if report.findings:
-        yield _findings(report.findings)
     rows: list[list[Cell]] = [[label, value] for label, value in figures(report)]
     yield Table(title="Corpus", columns=["figure", "value"], rows=rows)
     if audit.kept:
@@ -91,20 +77,7 @@ def sections(audit: Audit) -> Iterator[Section]:
     if len(report.summary.speakers) > 1:
         yield _speakers(report.summary)
     for item, finding in audit.worth_hearing:
-        yield from _excerpt(item, finding)
-
-
-def _findings(findings: list[Finding]) -> Table:
-    rows: list[list[Cell]] = [
-        [finding.severity, finding.check, finding.origin, finding.clip, finding.message]
-        for same in by_check(findings).values()
-        for finding in same[:_MOST_PER_CHECK]
-    ]
-    caption = "An error leaves its clip out."
-    if len(rows) < len(findings):
-        caption += f" These are {len(rows)} of the {len(findings):,} findings in audit.json."
-    columns = ["severity", "check", "where", "clip", "message"]
-    return Table(title="Findings", caption=caption, columns=columns, rows=rows)
+        yield from _excerpt(item.clip, finding)
 
 
 def _histogram(title: str, unit: str, values: list[float]) -> Histogram:
@@ -135,16 +108,10 @@ def _speakers(summary: Summary) -> Bars:
     )
 
 
-def _excerpt(item: KeptClip, finding: Finding) -> Iterator[Audio]:
-    from voxrecipe.ops.corpus.audio import load, wav_bytes
+def _excerpt(clip: Clip, finding: Finding) -> Iterator[Audio]:
+    from voxrecipe.ops.corpus.audio import excerpt
 
-    frames = _EXCERPT_SECONDS * item.source.sample_rate
-    try:
-        samples = load(item.clip.audio, _EXCERPT_RATE, frames=frames)
-    except ItemError:
-        return  # It changed since it was measured, which the next run will report.
-    caption = f"{finding.origin}: {finding.message}."
-    if item.clip.text:
-        caption += f" Transcript: {item.clip.text[:500]}"
-    title = f"Listen: {item.clip.id} ({finding.check})"
-    yield Audio(title=title, caption=caption, data=wav_bytes(samples, _EXCERPT_RATE))
+    if wav := excerpt(clip.audio, _EXCERPT_SECONDS):
+        caption = f"{finding.origin}: {finding.message}."
+        caption += f" Transcript: {clip.text[:500]}" if clip.text else ""
+        yield Audio(title=f"Listen: {clip.id} ({finding.check})", caption=caption, data=wav)

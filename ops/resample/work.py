@@ -4,15 +4,12 @@ from pathlib import Path
 
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.corpus.dataset import Entry, write_dataset
-from voxrecipe.ops.corpus.findings import listed
-from voxrecipe.ops.resample.audit import Audit, Report, Result, audit
+from voxrecipe.ops.corpus.rejects import Rejects
+from voxrecipe.ops.resample.audit import Result, audit
 from voxrecipe.ops.resample.params import AudioSettings, ResampleParams, Trim
 from voxrecipe.ops.resample.sections import one_line, sections
 from voxrecipe.ops.resample.transcripts import normalised
-from voxrecipe.runner.api import Done, Failed, Item, Metric, Outcome, Step, count, replacing
-
-_MOST_ERRORS = 25
-_MOST_WARNINGS = 5
+from voxrecipe.runner.api import Done, Failed, Item, Metric, Outcome, Step
 
 
 def resample(params: ResampleParams, step: Step) -> Outcome:
@@ -26,7 +23,6 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
     ]
     audited = audit(corpus, results)
     report, summary = audited.report, audited.report.summary
-    step.show(*sections(audited))
 
     written = [done for done in outcomes if isinstance(done, Done) and done.file]
     reused = sum(done.reused for done in written)
@@ -41,17 +37,15 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
         "hours": summary.hours,
     }
 
-    # A failed step publishes nothing, and that is when its audit is wanted most.
-    unpublished = step.work / "audit.json"
-    if not summary.clips or (summary.errors and params.on_error == "fail"):
-        with replacing(unpublished) as partial:
-            partial.write_bytes(report.to_json())
-        return Outcome(metrics, error=_failure(report, unpublished, step))
-    unpublished.unlink(missing_ok=True)
-
-    _warn(report, step)
-    step.output("audit").write_bytes(report.to_json())
-    entries = _entries(audited, [done.file or "" for done in written], params.sample_rate)
+    rejects, content = Rejects(corpus, report.findings), report.to_json()
+    failure = rejects.conclude(step, params.on_error, "audit", content, is_empty=not summary.clips)
+    step.show(*sections(audited))
+    if failure:
+        return Outcome(metrics, error=failure)
+    entries = [
+        Entry.of(item.clip, str(done.file), item.duration, params.sample_rate)
+        for item, done in zip(audited.kept, written, strict=True)
+    ]
     write_dataset(step.output("dataset"), entries, corpus.text_rules)
     return Outcome(metrics, summary=one_line(summary))
 
@@ -100,37 +94,3 @@ def _within_limits(result: Result, params: ResampleParams) -> Result:
 def _unread(clip: Clip, failed: Failed) -> Result:
     check = "undecodable" if Path(clip.file).exists() else "missing-audio"
     return Result(fault=(check, failed.reason))
-
-
-def _entries(audited: Audit, files: list[str], sample_rate: int) -> list[Entry]:
-    return [
-        Entry.of(item.clip, file, item.duration, sample_rate)
-        for item, file in zip(audited.kept, files, strict=True)
-    ]
-
-
-def _warn(report: Report, step: Step) -> None:
-    errors, warnings = report.split()
-    # No absolute path: warnings are kept, and the run's folder may move.
-    see = f"{step.id}/audit.json"
-    for line in listed(errors, _MOST_ERRORS, see):
-        step.warn(f"skipped {line}")
-    for line in listed(warnings, _MOST_WARNINGS, see):
-        step.warn(line)
-
-
-def _failure(report: Report, audit_file: Path, step: Step) -> str:
-    errors, warnings = report.split()
-    for line in listed(warnings, _MOST_WARNINGS, "the audit"):
-        step.warn(line)
-    if report.summary.clips:
-        first = f"{count(len(errors), 'error')} in the corpus:"
-        last = (
-            f"{one_line(report.summary)}. The good clips are finished and kept.\n"
-            "Fix the others and run again, or set on_error: skip to go on without them."
-        )
-    else:
-        first = "no clip is left:" if errors else "no clip is left."
-        last = "Check the input, and any duration limits."
-    lines = [f"  {line}" for line in listed(errors, _MOST_ERRORS, "the audit")]
-    return "\n".join([first, *lines, last, f"The whole audit is in {audit_file}"])

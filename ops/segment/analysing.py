@@ -65,7 +65,7 @@ def analyse_all(
     analysed = []
     for key, (clip, *_) in zip(keys, recordings, strict=True):
         if isinstance(result := results[key], audio.AudioError):
-            curation.fail(clip, result.check, result.reason)
+            curation.add(clip, result.reason, result.check)
         else:
             analysed.append(Analysed(clip, result, reused=key not in new))
     return analysed
@@ -85,12 +85,12 @@ def _with_texts(
             yield Recording(clip, clip.text, ())
         elif len(files) > 1:
             message = f"{names} could each be its subtitles. Set language, or keep only one"
-            curation.fail(clip, "bad-transcript", message)
+            curation.add(clip, message, "bad-transcript")
         else:
             try:
                 yield Recording(clip, None, read_cues(files[0], params.encoding))
             except ItemError as error:
-                curation.fail(clip, "bad-transcript", f"{names} {error}")
+                curation.add(clip, f"{names} {error}", "bad-transcript")
 
 
 def _choose_aligner(params: SegmentParams, scripts: Sequence[str], step: Step) -> str:

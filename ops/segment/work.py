@@ -55,7 +55,7 @@ def segment(params: SegmentParams, step: Step) -> Outcome:
     )
     summary += f"; {clock(left_out)} of speech left out" if left_out else ""
     summary += f"; {count(unread, 'word')} of the text not spoken" if unread else ""
-    return curation.conclude(entries, Outcome(metrics, summary), params.on_error)
+    return curation.publish(entries, Outcome(metrics, summary), params.on_error)
 
 
 def _clips(recording: Clip, spans: Sequence[Span], root: str, curation: Curation) -> Iterator[Clip]:

@@ -5,20 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from voxrecipe.ops.corpus import Clip, Finding
-from voxrecipe.ops.corpus.findings import listed
-from voxrecipe.ops.corpus.listings import write_listing
+from voxrecipe.ops.corpus import Clip
+from voxrecipe.ops.corpus.rejects import Rejects
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.token_file import load_tokens, misfit
 from voxrecipe.ops.speech_codecs.token_set import TokenClip, write_token_set
 from voxrecipe.ops.tokenize.cache import NOT_ENCODED
 from voxrecipe.ops.tokenize.params import TokenizeParams
 from voxrecipe.ops.tokenize.update import CacheUpdate
-from voxrecipe.runner.api import Bars, Histogram, Outcome, Section, Step, Table, count
+from voxrecipe.runner.api import Bars, Histogram, Outcome, Section, Step
 
-_FINDINGS_FILE = "findings.txt"
-_MOST_LISTED = 25
-_MOST_IN_REPORT = 200
 _SAMPLED_CLIPS = 1000
 _LENGTH_BINS = 30
 
@@ -26,7 +22,7 @@ _LENGTH_BINS = 30
 def write_outcome(
     params: TokenizeParams,
     selected: Sequence[tuple[Clip, str]],
-    findings: Sequence[Finding],
+    rejects: Rejects,
     update: CacheUpdate,
     step: Step,
 ) -> Outcome:
@@ -52,29 +48,20 @@ def write_outcome(
     if clips:
         step.show(*_usage_sections(clips, cache.origin.tokenizer))
 
-    errors = [finding for finding in findings if finding.severity == "error"]
-    errors += (
-        Finding(failure.check, "error", clip.id, clip.origin, failure.reason)
-        for clip, path in selected
-        if (failure := update.failures.get(path))
-    )
-    warnings = [finding for finding in findings if finding.severity != "error"]
-    _write_findings(errors + warnings, step)
-    if warnings:
-        step.warn(_listing("warning", warnings, step))
-    error = _listing("bad clip", errors, step) if errors else None
-    if error and params.on_error == "skip" and (clips or params.shard):
-        step.warn(error)
-        error = None
-    elif error and clips:
-        error += "\nThe other clips are done. Fix these, or set on_error: skip."
+    for clip, path in selected:
+        if failure := update.failures.get(path):
+            rejects.add(clip, failure.reason, failure.check)
+    is_empty = bool(rejects.errors) and not clips and not params.shard
+    error = rejects.judge(step, params.on_error, rejects.show(step), is_empty=is_empty)
+    if error and clips:
+        error += "\nThe good clips are finished and kept."
 
     metrics = {
         "processed": len(update.encoded),
         "reused": len(clips) - len(update.encoded),
         "relinked": len(update.relinked),
         "unverified": sum(clip.unverified for clip in clips),
-        "failed": len(errors),
+        "failed": len(rejects.errors),
     }
     counts = ", ".join(f"{number:,} {name}" for name, number in metrics.items() if number)
     return Outcome(
@@ -84,23 +71,6 @@ def write_outcome(
         chosen={"num_codebooks": cache.origin.tokenizer.num_codebooks},
         finished=not any(failure.check == NOT_ENCODED for failure in update.failures.values()),
     )
-
-
-def _write_findings(findings: Sequence[Finding], step: Step) -> None:
-    write_listing(step.work / _FINDINGS_FILE, findings)
-    if findings:
-        table = Table(
-            title="Findings",
-            caption=f"{len(findings):,} in all.",
-            columns=["severity", "where", "what"],
-            rows=[[f.severity, f.origin, f.message] for f in findings[:_MOST_IN_REPORT]],
-        )
-        step.show(table)
-
-
-def _listing(noun: str, findings: Sequence[Finding], step: Step) -> str:
-    lines = listed(findings, _MOST_LISTED, see=str(step.work / _FINDINGS_FILE))
-    return "\n  ".join([f"{count(len(findings), noun)} in the corpus:", *lines])
 
 
 def _usage_sections(clips: Sequence[TokenClip], info: TokenizerInfo) -> list[Section]:

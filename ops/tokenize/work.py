@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from voxrecipe.ops.corpus.rejects import Rejects
 from voxrecipe.ops.models.devices import choose_gpus
 from voxrecipe.ops.speech_codecs import description, emova
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
@@ -56,7 +57,8 @@ def tokenize(params: TokenizeParams, step: Step) -> Outcome:
         failures = {audio[path]: why for path, why in update.failures.items() if path in audio}
         cache.save_shard_failures(params.data, f"{index % shards}-of-{shards}", failures)
 
-    outcome = write_outcome(params, [row[:2] for row in rows], findings, update, step)
+    rejects = Rejects(corpus, findings)
+    outcome = write_outcome(params, [row[:2] for row in rows], rejects, update, step)
     if outcome.finished and not outcome.error:
         redo_file.unlink(missing_ok=True)
     return outcome

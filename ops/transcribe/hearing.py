@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from voxrecipe.ops.corpus import Clip, audio
 from voxrecipe.ops.corpus.curation import Curation
+from voxrecipe.ops.corpus.probes import measure
 from voxrecipe.ops.listening import voice_activity
 from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, identity
 from voxrecipe.runner.api import Step
 
 _LONGEST_SECONDS = 120
-_PROBED_AT_ONCE = 16
 
 
 class Heard(NamedTuple):
@@ -46,18 +46,14 @@ def hear_all(
 
 def _measure(clips: Sequence[Clip], curation: Curation, step: Step) -> dict[str, float]:
     seconds = {}
-
-    def probe(clip: Clip) -> None:
-        try:
-            if (duration := audio.probe(clip.audio).duration) <= _LONGEST_SECONDS:
-                seconds[clip.id] = duration
-            else:
-                limit = f"lasts {duration:.0f} s, and transcribe takes {_LONGEST_SECONDS} at most"
-                curation.fail(clip, "long-clip", f'{limit}. Cut it with the op "segment" first')
-        except audio.AudioError as error:
-            curation.fail(clip, error.check, error.reason)
-
-    step.map("checking", probe, clips, _PROBED_AT_ONCE)
+    for recording in measure(clips, curation, step):
+        if (duration := recording.seconds) <= _LONGEST_SECONDS:
+            seconds[recording.clip.id] = duration
+        else:
+            limit = f"lasts {duration:.0f} s, and transcribe takes {_LONGEST_SECONDS} at most"
+            curation.add(
+                recording.clip, f'{limit}. Cut it with the op "segment" first', "long-clip"
+            )
     return seconds
 
 
@@ -69,7 +65,7 @@ def _hear(
         try:
             waves[clip.id] = audio.load(clip.audio, SAMPLE_RATE)
         except audio.AudioError as error:
-            curation.fail(clip, error.check, error.reason)
+            curation.add(clip, error.reason, error.check)
     texts = recognizer.transcribe(list(waves.values()))
     for (id, wave), text in zip(waves.items(), texts, strict=True):
         frames = int(voice_activity.detect([wave]).is_speech.sum())

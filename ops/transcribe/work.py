@@ -60,7 +60,7 @@ def transcribe(params: TranscribeParams, step: Step) -> Outcome:
         f"{count(len(entries), 'clip')} kept and {judge.left_out:,} left out; "
         f"{count(judge.written, 'transcript')} written and {len(judge.rates):,} checked"
     )
-    return curation.conclude(entries, Outcome(metrics, summary), params.on_error)
+    return curation.publish(entries, Outcome(metrics, summary), params.on_error)
 
 
 class _Judge:

@@ -3,30 +3,25 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from scipy import fft
 
-from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.corpus import Clip, Corpus, audio
 from voxrecipe.ops.corpus.audio import Samples
-from voxrecipe.ops.corpus.listings import write_listing
+from voxrecipe.ops.corpus.probes import Recording, measure
+from voxrecipe.ops.corpus.rejects import Rejects
 from voxrecipe.ops.families.speaker_encoder.params import Augment, audio_files, no_audio_in
-from voxrecipe.runner.api import Step, UserError, first_few, printable
+from voxrecipe.runner.api import Step, UserError
 
-_CHECKED_AT_ONCE = 16
 _LONGEST_RESPONSE_SECONDS = 3
 _RT60_SECONDS = (0.1, 0.8)
 _DIRECT_TO_REVERBERANT_DB = (0.0, 15.0)
 _NOISE_FLAT_BELOW_HZ = 100
 """Or brown noise would spend its power on rumble below the voice, and the SNR would mean little."""
-
-
-class SoundFile(NamedTuple):
-    path: str
-    sample_rate: int
-    frames: int
 
 
 class Mask(NamedTuple):
@@ -44,12 +39,12 @@ class Augmenter:
 
     settings: Augment
     sample_rate: int
-    noises: Sequence[SoundFile] = ()
-    responses: Sequence[SoundFile] = ()
+    noises: Sequence[Recording] = ()
+    responses: Sequence[Recording] = ()
 
     @property
     def files(self) -> list[str]:
-        return [file.path for file in (*self.noises, *self.responses)]
+        return [file.clip.audio for file in (*self.noises, *self.responses)]
 
     @property
     def speaker_speeds(self) -> list[float]:
@@ -83,7 +78,7 @@ class Augmenter:
         file = self.noises[int(rng.integers(len(self.noises)))]
         frames = min(file.frames, math.ceil(length * file.sample_rate / self.sample_rate))
         start = int(rng.integers(file.frames - frames, endpoint=True))
-        samples = audio.load(file.path, self.sample_rate, start=start, frames=frames)
+        samples = audio.load(file.clip.audio, self.sample_rate, start=start, frames=frames)
         return np.resize(samples, length)
 
     def _response(self, rng: Generator) -> Samples:
@@ -96,7 +91,7 @@ class Augmenter:
 def build_augmenter(settings: Augment, sample_rate: int, on_error: str, step: Step) -> Augmenter:
     """Opens each of the user's files, so that a bad one shows before any rank starts."""
 
-    def usable(name: str, check: Callable[[SoundFile], None]) -> list[SoundFile]:
+    def usable(name: str, check: Callable[[Recording], None]) -> list[Recording]:
         folder = getattr(settings, name)
         return _usable_files(f"augment.{name}", folder, check, on_error, step) if folder else []
 
@@ -109,46 +104,43 @@ def build_augmenter(settings: Augment, sample_rate: int, on_error: str, step: St
 
 
 def _usable_files(
-    name: str, folder: str, check: Callable[[SoundFile], None], on_error: str, step: Step
-) -> list[SoundFile]:
-    if not (paths := audio_files(folder)):
-        raise UserError(f"{name}: {no_audio_in(folder)}.")
-    found: dict[str, SoundFile] = {}
-    faults: list[str] = []
-
-    def probe(path: str) -> None:
+    name: str, folder: str, check: Callable[[Recording], None], on_error: str, step: Step
+) -> list[Recording]:
+    def fault(file: Recording) -> str | None:
         try:
-            info = audio.probe(path)
-            check(file := SoundFile(path, info.sample_rate, info.frames))
-            found[path] = file
+            check(file)
         except audio.AudioError as error:
-            faults.append(printable(f"{path}: {error.reason}"))
+            return error.reason
+        return None
 
-    step.map(f"checking {name}", probe, paths, _CHECKED_AT_ONCE)
-    if faults:
-        listing = step.work / f"unusable-{name}.txt"
-        write_listing(listing, sorted(faults))
-        listed = first_few(sorted(faults), see=listing)
-        count = f"{name}: {len(faults)} of {len(paths)} files"
-        if on_error == "fail" or not found:
-            advice = "Fix them, or set on_error: skip." if found else "Give other recordings."
-            raise UserError("\n  ".join([f"{count} cannot be used. {advice}", *listed]))
-        step.warn("\n  ".join([f"{count} are left out.", *listed]))
-    return [found[path] for path in paths if path in found]
+    clips = [
+        Clip(path, path, origin=path.removeprefix(f"{folder}/")) for path in audio_files(folder)
+    ]
+    if not clips:
+        raise UserError(f"{name}: {no_audio_in(folder)}.")
+    rejects = Rejects(Corpus(Path(folder), "plain", clips, []))
+    files = measure(clips, rejects, step)
+    faults = dict(zip(files, step.map(f"checking {name}", fault, files), strict=True))
+    files = rejects.sift(files, faults.get)
+    listing = rejects.show(step, f"Unusable {name}")
+    if failure := rejects.judge(step, on_error, listing, is_empty=not files):
+        raise UserError(f"{name}: {failure}")
+    return files
 
 
-def _check_noise(file: SoundFile) -> None:
+def _check_noise(file: Recording) -> None:
     """A cut-off download shows at its end. Decoding all of MUSAN would take too long."""
-    audio.load(file.path, start=max(0, file.frames - 1024), frames=1024)
+    audio.load(file.clip.audio, start=max(0, file.frames - 1024), frames=1024)
 
 
-def _check_response(file: SoundFile) -> None:
+def _check_response(file: Recording) -> None:
     if not _read_response(file, file.sample_rate).any():
-        raise audio.AudioError(file.path, "undecodable", "is silent, so it is no impulse response")
+        raise audio.AudioError(file.clip.audio, "silent", "is silent, so it is no impulse response")
 
 
-def _read_response(file: SoundFile, sample_rate: int) -> Samples:
-    return audio.load(file.path, sample_rate, frames=_LONGEST_RESPONSE_SECONDS * file.sample_rate)
+def _read_response(file: Recording, sample_rate: int) -> Samples:
+    frames = _LONGEST_RESPONSE_SECONDS * file.sample_rate
+    return audio.load(file.clip.audio, sample_rate, frames=frames)
 
 
 def _reverberate(samples: Samples, response: Samples) -> Samples:

@@ -6,18 +6,18 @@ import numpy as np
 
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.speaker_encoder.exported import ExportedEncoder
+from voxrecipe.ops.families.speaker_encoder.params import audio_files
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
-from voxrecipe.runner.api import ItemError, UsageError, list_files
+from voxrecipe.runner.api import ItemError, UsageError
 
 
 def clips_in(path: str) -> list[str]:
     """A file itself, or the audio files under a folder."""
     if not os.path.isdir(path):
         return [path]
-    names = [name for name in list_files(path) if name.lower().endswith(tuple(AUDIO_SUFFIXES))]
-    if not names:
+    if not (files := audio_files(path)):
         raise UsageError(f"{path}: holds no audio ({', '.join(sorted(AUDIO_SUFFIXES))}).")
-    return [os.path.join(path, name) for name in names]
+    return files
 
 
 def read_start(path: str, sample_rate: int, most_samples: int) -> audio.Samples:

@@ -126,9 +126,7 @@ def _choose_trials(job: ScoringJob) -> tuple[list[Clip], Trials]:
             f"{corpus.root}: {len(corpus.clips):,} clips are too many to compare in all pairs. "
             f"Give a list as trials, or at most {_MOST_CLIPS_IN_ALL_PAIRS:,} clips."
         )
-    job.report_bad_clips(
-        [f"{clip.origin}: has no speaker" for clip in corpus.clips if not clip.speaker]
-    )
+    job.report_bad_clips((clip, "has no speaker") for clip in corpus.clips if not clip.speaker)
     clips = [clip for clip in corpus.clips if clip.speaker]
     trials = scores.all_pairs([str(clip.speaker) for clip in clips])
     require_both_classes(trials, corpus.root)
@@ -156,7 +154,7 @@ def _embed(
             job.stop_if_asked()
             if isinstance(result, str):
                 is_usable[index] = False
-                faults.append(f"{clips[index].origin}: {result}")
+                faults.append((clips[index], result))
             else:
                 vectors[index], mean_mels[index] = result
             progress.advance()

@@ -13,7 +13,8 @@ from onnx import numpy_helper
 
 from voxrecipe.cpp_check import Check, FileReport, LayerError, Probe, Reference
 from voxrecipe.ops.families.speaker_encoder.findings import conclude, finding, relative_l2
-from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder, OnnxFileError
+from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder
+from voxrecipe.ops.models.onnx_files import OnnxError
 
 _RECORD_KEY = "voxrecipe.record"
 _RECORD_VERSION = 1
@@ -48,8 +49,8 @@ def verify(
             "it runs on ONNX Runtime. The numbers are unproved: that takes the checkpoint, or a "
             "probe stored in the file"
         )
-    except OnnxFileError as error:
-        checks.append(finding("fail", error.check, error.subject, error.reason))
+    except OnnxError as error:
+        checks.append(finding("fail", error.check, error.subject, str(error)))
     except ValueError as error:
         checks.append(finding("fail", "run.error", "", str(error)))
 

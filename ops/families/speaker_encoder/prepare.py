@@ -27,7 +27,6 @@ _TAIL = 0.2
 _VOICE_SECONDS = 5
 _LONGEST_SCORED_SECONDS = 30
 _MOST_BENCHMARK_CLIPS = 10_000
-_REJECTED = {"data": "Unusable clips", "eval_data": "Unusable evaluation clips"}
 
 
 class CropRange(Example, frozen=True, kw_only=True, gc=False):
@@ -107,7 +106,7 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
     augmenter = None
     if settings := params.augment_settings:
         augmenter = build_augmenter(settings, config.sample_rate, params.on_error, step)
-    recordings = _usable(params.read_data(), "data", config, params.on_error, step)
+    recordings = _usable(params.read_data(), "Unusable clips", config, params.on_error, step)
     crop = round(params.crop_seconds * config.sample_rate)
     trained: list[Recording] = []
     ends: list[int] = []
@@ -184,7 +183,7 @@ def _starting_point(
 
 
 def _usable(
-    corpus: Corpus, name: str, config: EcapaConfig, on_error: str, step: Step
+    corpus: Corpus, title: str, config: EcapaConfig, on_error: str, step: Step
 ) -> list[Recording]:
     too_few = UserError(
         f"{corpus.root}: a speaker encoder needs at least two speakers. "
@@ -192,19 +191,18 @@ def _usable(
     )
     if corpus.clips and not any(clip.speaker for clip in corpus.clips):
         raise too_few
-    rejects, usable = Rejects(corpus), []
     shortest = config.min_samples / config.sample_rate / _TAIL
-    for recording in measure(corpus.clips, rejects, step):
-        duration = recording.frames / recording.sample_rate
+
+    def fault(recording: Recording) -> str | None:
         if recording.clip.speaker is None:
-            rejects.add(recording.clip, "has no speaker")
-        elif duration < shortest:
-            rejects.add(
-                recording.clip, f"lasts {duration:.3f} s, under the minimum of {shortest:.3f}"
-            )
-        else:
-            usable.append(recording)
-    rejects.report(step, _REJECTED[name], on_error)
+            return "has no speaker"
+        if recording.seconds < shortest:
+            return f"lasts {recording.seconds:.3f} s, under the minimum of {shortest:.3f}"
+        return None
+
+    rejects = Rejects(corpus)
+    usable = rejects.sift(measure(corpus.clips, rejects, step), fault)
+    rejects.report(step, title, on_error)
     if len({recording.clip.speaker for recording in usable}) < 2:
         raise too_few
     if others := sum(recording.sample_rate != config.sample_rate for recording in usable):
@@ -264,7 +262,7 @@ def _benchmark(params: SpeakerEncoderParams, config: EcapaConfig, step: Step) ->
             f"eval_data: {len(corpus.clips)} clips are too many to compare in all pairs at every "
             f"evaluation. Give at most {_MOST_BENCHMARK_CLIPS}."
         )
-    recordings = _usable(corpus, "eval_data", config, params.on_error, step)
+    recordings = _usable(corpus, "Unusable evaluation clips", config, params.on_error, step)
     if len({recording.clip.speaker for recording in recordings}) == len(recordings):
         raise UserError(
             f"eval_data: an equal error rate needs a speaker with two clips, and {corpus.root} "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from TTS.tts.configs.vits_config import VitsConfig
 
+from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.families.vits.alphabet import named
 from voxrecipe.ops.training.clips import Recording, Rejects
 from voxrecipe.runner.api import UserError
@@ -17,6 +18,10 @@ class Line:
 
     recording: Recording
     symbols: str
+
+    @property
+    def clip(self) -> Clip:
+        return self.recording.clip
 
 
 def require_rate(recordings: Sequence[Recording], config: VitsConfig) -> None:
@@ -30,29 +35,12 @@ def require_rate(recordings: Sequence[Recording], config: VitsConfig) -> None:
         )
 
 
-def short_enough(
-    recordings: Sequence[Recording], most_seconds: float, rejects: Rejects
-) -> list[Recording]:
+def length_fault(recording: Recording, most_seconds: float) -> str | None:
     """The alignment's memory grows with the square of a clip's length."""
-    kept = []
-    for recording in recordings:
-        if (seconds := recording.frames / recording.sample_rate) <= most_seconds:
-            kept.append(recording)
-        else:
-            advice = 'Cut it with the op "segment", or raise max_duration'
-            rejects.add(recording.clip, f"too long to train on: {seconds:.0f} s. {advice}")
-    return kept
-
-
-def audible(lines: Sequence[Line], config: VitsConfig, rejects: Rejects) -> list[Line]:
-    """The lines whose audio suits the model and their text."""
-    kept = []
-    for line in lines:
-        if fault := _fault(line, config):
-            rejects.add(line.recording.clip, fault)
-        else:
-            kept.append(line)
-    return kept
+    if recording.seconds <= most_seconds:
+        return None
+    advice = 'Cut it with the op "segment", or raise max_duration'
+    return f"too long to train on: {recording.seconds:.0f} s. {advice}"
 
 
 def spellable(
@@ -66,9 +54,9 @@ def spellable(
             kept.append(line)
             continue
         counts += unknown
-        first = dict.fromkeys(unknown, line.recording.clip.origin) | first
+        first = dict.fromkeys(unknown, line.clip.origin) | first
         names = ", ".join(map(named, unknown))
-        rejects.add(line.recording.clip, f"not in the alphabet: {names}")
+        rejects.add(line.clip, f"not in the alphabet: {names}")
     notes = [
         f"{named(symbol)} is not in the alphabet: {count} times, first at {first[symbol]}"
         for symbol, count in counts.most_common()
@@ -76,7 +64,8 @@ def spellable(
     return kept, notes
 
 
-def _fault(line: Line, config: VitsConfig) -> str | None:
+def fault(line: Line, config: VitsConfig) -> str | None:
+    """Why the audio does not suit the model or its text."""
     recording, segment = line.recording, config.model_args.spec_segment_size
     frames = recording.frames // config.audio.hop_length
     tokens = len(line.symbols) + config.add_blank * (len(line.symbols) + 1)

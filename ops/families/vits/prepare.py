@@ -70,7 +70,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
     speakers = {name: index for index, name in enumerate(config.speakers)}
 
     def utterance(line: Line) -> Utterance:
-        clip = line.recording.clip
+        clip = line.clip
         return Utterance(
             id=f"{clip.id}|{clip.speaker}|{line.symbols}",
             length=line.recording.frames,
@@ -79,10 +79,10 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
             speaker=speakers.get(clip.speaker, 0),
         )
 
-    train, held_out = split(lines, params.held_out, lambda line: line.recording.clip.id)
+    train, held_out = split(lines, params.held_out, lambda line: line.clip.id)
     config.test_sentences = params.test_sentences
     if params.test_sentences is None:
-        config.test_sentences = [line.recording.clip.text for line in (held_out or train)[:2]]
+        config.test_sentences = [line.clip.text for line in (held_out or train)[:2]]
     sentences = [(text, spell(text, rules, model, step.warn)) for text in config.test_sentences]
     settings = coqui.settings_of(config)
     untrained = start.untrained if start else ()
@@ -178,7 +178,9 @@ def _read_lines(
         raise UserError(f"{corpus.root}: has no transcripts, which a voice cannot learn without.")
     rejects = Rejects(corpus)
     recordings = measure(corpus.clips, rejects, step)
-    recordings = checks.short_enough(recordings, params.max_duration, rejects)
+    recordings = rejects.sift(
+        recordings, lambda each: checks.length_fault(each, params.max_duration)
+    )
     checks.require_rate(recordings, config)
 
     has_own_rules = corpus.text_rules not in (None, TextRules())
@@ -195,7 +197,7 @@ def _read_lines(
     notes: list[str] = []
     if params.alphabet:
         lines, notes = checks.spellable(lines, {*params.alphabet, " "}, rejects)
-    lines = checks.audible(lines, config, rejects)
+    lines = rejects.sift(lines, lambda line: checks.fault(line, config))
     rejects.report(step, "Unusable clips", params.on_error, notes)
     if not lines:
         raise UserError(f"{corpus.root}: no clip is left to train on.")
@@ -265,7 +267,7 @@ def _choose_alphabet(
 
 
 def _choose_speakers(config: VitsConfig, lines: Sequence[Line], step: Step) -> None:
-    present = {line.recording.clip.speaker for line in lines}
+    present = {line.clip.speaker for line in lines}
     if config.model_args.use_speaker_embedding:
         config.speakers = [*config.speakers, *sorted(map(str, present - set(config.speakers)))]
     elif len(present) > 1:

@@ -13,13 +13,8 @@ from voxrecipe.ops.corpus.text import normalise
 from voxrecipe.ops.families.scoring import Speaker, SpeakerOptions
 from voxrecipe.ops.families.vits import espeak, piper_file, piper_json
 from voxrecipe.ops.families.vits.alphabet import keep_known
-from voxrecipe.runner.api import (
-    Console,
-    Step,
-    UsageError,
-    UserError,
-    missing_extra,
-)
+from voxrecipe.ops.models.onnx_files import OnnxError
+from voxrecipe.runner.api import Console, Step, UsageError, UserError, missing_extra
 
 
 def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -> Speaker:
@@ -53,7 +48,7 @@ def _with_pytorch(options: SpeakerOptions, console: Console, step: Step | None) 
 
 
 def _with_onnx_runtime(path: Path, options: SpeakerOptions, console: Console) -> Speaker:
-    from voxrecipe.ops.families.vits.onnx_voice import GraphError, OnnxVoice
+    from voxrecipe.ops.families.vits.onnx_voice import OnnxVoice
 
     config = piper_json.read(piper_json.beside(path))
     config.require_plain_symbols(path)
@@ -64,7 +59,7 @@ def _with_onnx_runtime(path: Path, options: SpeakerOptions, console: Console) ->
     def naming_the_file() -> Iterator[None]:
         try:
             yield
-        except GraphError as error:
+        except OnnxError as error:
             raise UserError(f"{path}: {error}. `voxrecipe verify` says more.") from error
 
     with naming_the_file():

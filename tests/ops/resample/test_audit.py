@@ -87,7 +87,7 @@ def test_each_planted_fault_fails_the_step_and_the_good_clips_are_kept(planted, 
     )
     for check, _, clip, origin in PLANTED:
         assert re.search(rf"{origin}: ({clip}: )?.*\[{check}\]", failed.stderr), check
-    audit_file = Path(re.search(r"The whole audit is in (\S+)", failed.stderr)[1])
+    audit_file = Path(re.search(r"All findings are in (\S+)", failed.stderr)[1])
     assert found(json.loads(audit_file.read_bytes())) == PLANTED
 
     skipped = resample(planted, on_error="skip")

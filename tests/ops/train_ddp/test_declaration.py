@@ -40,7 +40,7 @@ def test_mistakes_are_refused_before_anything_runs(project, change, message):
     ("params", "message"),
     [
         ({"data": SAMPLE_CORPUS / "uz-male"}, "at least two speakers"),
-        ({"data": "damaged"}, "1 of its clips cannot be used"),
+        ({"data": "damaged"}, "1 clip cannot be used"),
         ({"eval_data": "singles"}, "a speaker with two clips"),
     ],
 )

@@ -12,9 +12,9 @@ from voxrecipe.ops.families.vits.checking.behaviour import check_behaviour
 from voxrecipe.ops.families.vits.checking.findings import Findings
 from voxrecipe.ops.families.vits.checking.runtimes import check_runtimes
 from voxrecipe.ops.families.vits.checking.side_files import check_side_files
-from voxrecipe.ops.families.vits.onnx_file import load_onnx
-from voxrecipe.ops.families.vits.onnx_voice import GraphError, OnnxVoice
-from voxrecipe.runner.api import Step, UserError
+from voxrecipe.ops.families.vits.onnx_voice import OnnxVoice
+from voxrecipe.ops.models.onnx_files import OnnxError, load_onnx
+from voxrecipe.runner.api import Step
 
 if TYPE_CHECKING:
     from voxrecipe.ops.families.vits.checking.parity import Reference
@@ -65,8 +65,8 @@ def _check(
 ) -> tuple[list[LayerError], list[str]]:
     try:
         model = load_onnx(path)
-    except UserError as error:
-        findings.fail("file.format", "", str(error).removeprefix(f"{path}: ").rstrip("."))
+    except OnnxError as error:
+        findings.fail(error.check, "", str(error))
         return [], []
     structure.check_interface(model.graph, findings)
     described = check_side_files(path, model, findings)
@@ -87,6 +87,6 @@ def _check(
         layers = reference.compare(voice, described, dtype, findings) if reference else []
         is_sound = not findings.has_failed("piper.", "files.", "symbols.")
         return layers, check_runtimes(path, voice, described, findings) if is_sound else []
-    except GraphError as error:
+    except OnnxError as error:
         findings.fail("run.error", "", str(error))
         return [], []

@@ -9,7 +9,8 @@ import numpy as np
 
 from voxrecipe.ops.families.vits.checking.findings import Findings
 from voxrecipe.ops.families.vits.checking.side_files import Description
-from voxrecipe.ops.families.vits.onnx_voice import NOISE_OFF, GraphError, OnnxVoice
+from voxrecipe.ops.families.vits.onnx_voice import NOISE_OFF, OnnxVoice
+from voxrecipe.ops.models.onnx_files import OnnxError
 
 _LENGTHS = (2, 12, 100)
 _QUIETEST = 1e-6
@@ -29,7 +30,7 @@ def check_behaviour(
     for length in _LENGTHS:
         try:
             spoken[length] = voice.run(described.ids(babble(described.symbols, length)), NOISE_OFF)
-        except GraphError as error:
+        except OnnxError as error:
             errors.append(str(error))
     if errors:
         findings.fail("length.frozen" if spoken else "run.error", "", errors[0])
@@ -96,7 +97,7 @@ def _check_speakers(voice: OnnxVoice, ids: list[int], speakers: int, findings: F
         return
     try:
         first, last = (voice.run(ids, NOISE_OFF, speaker)[0] for speaker in (0, speakers - 1))
-    except GraphError:
+    except OnnxError:
         findings.fail(
             "speakers.range", "sid", f"the graph has fewer than the {speakers} speakers stated"
         )
@@ -116,7 +117,7 @@ def _check_ids(
         listed += [id for each in described.piper.phoneme_id_map.values() for id in each]
     try:
         voice.run([*ids[:-1], max(listed), *ids[-1:]], NOISE_OFF)
-    except GraphError:
+    except OnnxError:
         findings.fail(
             "symbols.range",
             str(max(listed)),

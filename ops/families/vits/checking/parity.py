@@ -15,9 +15,10 @@ from voxrecipe.ops.families.vits.checking.behaviour import babble
 from voxrecipe.ops.families.vits.checking.findings import Findings
 from voxrecipe.ops.families.vits.checking.runtimes import relative_l2
 from voxrecipe.ops.families.vits.checking.side_files import Description
-from voxrecipe.ops.families.vits.onnx_voice import NOISE_OFF, GraphError, OnnxVoice
+from voxrecipe.ops.families.vits.onnx_voice import NOISE_OFF, OnnxVoice
 from voxrecipe.ops.families.vits.sources import find_voice
 from voxrecipe.ops.families.vits.voice import rows_of
+from voxrecipe.ops.models.onnx_files import OnnxError
 from voxrecipe.runner.api import Step
 
 TOLERANCES = {"f32": 1e-3, "f16": 2e-2, "int8": 3e-1}
@@ -58,7 +59,7 @@ class Reference:
             speaker = number * (described.speakers - 1) // 2 % described.speakers
             try:
                 outputs = voice.run(described.ids(text), NOISE_OFF, speaker)
-            except GraphError as error:
+            except OnnxError as error:
                 findings.fail("run.error", "", str(error))
                 return []
             tokens = coqui.tokens_of(text, model.tokenizer)

@@ -20,6 +20,7 @@ from voxrecipe.ops.families.vits.weights import (
     SYMBOL_TABLE,
     Weights,
 )
+from voxrecipe.ops.models.onnx_files import OnnxError, load_onnx
 from voxrecipe.ops.models.tensor_files import load_pickle
 from voxrecipe.runner.api import UserError
 
@@ -52,6 +53,8 @@ def read_voice(path: Path, origin: Origin) -> Voice:
     try:
         weights, settings = _from_onnx(path) if is_onnx else _from_checkpoint(path)
         settings = _sizes(weights) | settings | _text_and_scales(described)
+    except OnnxError as error:
+        raise UserError(f"{path}: {error}.") from error
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise UserError(
             f"{path}: not a voice as Piper's trainer writes it ({type(error).__name__}: {error})."
@@ -110,8 +113,6 @@ def _from_checkpoint(path: Path) -> tuple[Weights, dict[str, Any]]:
 def _from_onnx(path: Path) -> tuple[Weights, dict[str, Any]]:
     """Most tensors keep their names. The exporter's own are known by the node that takes them."""
     from onnx.numpy_helper import to_array
-
-    from voxrecipe.ops.families.vits.onnx_file import load_onnx
 
     graph = load_onnx(path).graph
     values = {each.name: torch.tensor(to_array(each)) for each in graph.initializer}

@@ -277,7 +277,7 @@ def test_unusable_files_are_named_before_any_rank_starts(project, sounds, build)
     write(project.folder / "rooms" / "silent.wav", np.zeros(100))
     project.write(tiny_step(augment=sounds))
     said = project.run(expect=1).stderr
-    assert "augment.noise: 2 of 3 files cannot be used" in said
+    assert "augment.noise: " in said and "2 clips cannot be used" in said
     assert "cut.flac" in said and "text.wav" in said
     project.write(tiny_step(augment={"impulse_responses": "rooms"}))
     assert "silent.wav: is silent" in project.run(expect=1).stderr

@@ -183,14 +183,14 @@ def test_every_unusable_clip_is_named_before_the_first_step(project):
     bad = [(1, 16000, "a"), (0.05, 22050, "a"), (0.2, 22050, "a bad cab dab"), (1, 22050, "é aé")]
     project.write(vits_step(write_corpus(project.folder / "corpus", good, *bad), alphabet="abcd"))
     said = project.run(expect=1).stderr
-    assert "4 of its clips cannot be used" in said
+    assert "4 clips cannot be used" in said
     assert "metadata.csv:2: c1: its sample rate is 16000 Hz, not 22050 Hz" in said
     assert "metadata.csv:3: c2: too short for a segment: 4 frames" in said
     assert "metadata.csv:4: c3: too short for its text: 17 frames cannot be aligned with 27" in said
     assert "'é' (U+00E9) is not in the alphabet: 2 times, first at metadata.csv:5" in said
 
     said = project.run("--set", "train.on_error=skip", expect=1).stderr
-    assert "4 of its clips are left out" in said
+    assert "4 clips left out" in said
     assert "one clip is too few" in said
 
 
