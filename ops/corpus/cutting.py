@@ -27,13 +27,15 @@ def open_audio(source: str | Path) -> Iterator[Decoder]:
         if part is None:
             yield decoder
         else:
-            yield _Cut(file, decoder if decoder.seeks else _CACHE.decoded(file, decoder), part)
+            yield _PartDecoder(
+                file, decoder if decoder.seeks else _CACHE.decoded(file, decoder), part
+            )
 
 
-class _Cut:
+class _PartDecoder:
     seeks = True
 
-    def __init__(self, file: str, whole: Decoder, part: parts.Part) -> None:
+    def __init__(self, file: str, whole: Decoder, part: parts.FilePart) -> None:
         self._whole, self._channel = whole, part.channel
         self.sample_rate = rate = whole.sample_rate
         self.channels = whole.channels if part.channel is None else 1

@@ -9,7 +9,7 @@ from voxrecipe.runner.api import Obstacle, count, first_few
 
 PACKED = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".parquet")
 
-_PAPERS = re.compile(
+_DOCUMENTATION = re.compile(
     r"readme|licen[cs]e|copying|notice|books|chapters|speakers|info\.txt$|\.(original|book|trans)\."
     r"|\.(md|pdf|docx?|rtf|html?|png|jpe?g|svg|ya?ml|lock|log|py|ipynb|sh|ini|db|srt|vtt)$",
     re.IGNORECASE,
@@ -25,13 +25,14 @@ def report_obstacles(scan: Scan, obstacles: Mapping[str, Obstacle], *, has_index
     for path, obstacle in obstacles.items():
         name = paths.name_of(path)
         if obstacle == "repeated folder":
-            scan.tell("notes", f"the link {path} is not followed, as its folder is read already")
+            scan.note("notes", f"the link {path} is not followed, as its folder is read already")
         elif obstacle == "unreadable folder" and name in _SYSTEM_FOLDERS:
-            scan.tell("notes", f"{path} cannot be opened")
+            scan.note("notes", f"{path} cannot be opened")
         elif path not in scan.used and not paths.is_audio(path):
             scan.used.add(path)
             may_hold_clips = obstacle == "unreadable folder" or (
-                obstacle == "broken link" and not (_PAPERS.search(name) or name.endswith(_LISTS))
+                obstacle == "broken link"
+                and not (_DOCUMENTATION.search(name) or name.endswith(_LISTS))
             )
             check = "missing-audio" if may_hold_clips and not has_index else "unused-file"
             article = "an" if obstacle == "unreadable folder" else "a"
@@ -43,7 +44,7 @@ def report_unlisted(scan: Scan, rows: list[Row], index: str, *, is_subset: bool)
     unlisted = sorted(set(scan.audio).difference(row.path for row in rows))
     reason = f"left out, as {paths.name_of(index)} does not list"
     if is_subset and unlisted:
-        scan.tell("notes", f"{count(len(unlisted), 'audio file')} {reason} them")
+        scan.note("notes", f"{count(len(unlisted), 'audio file')} {reason} them")
         return
     reported = {finding.clip for finding in scan.findings}
     for path in unlisted:
@@ -61,7 +62,7 @@ def report_unread(scan: Scan, *, has_index: bool) -> None:
         name = paths.name_of(path)
         is_companion = path.rpartition(".")[0] in stems
         is_list = name.lower().endswith(_LISTS) or name == "text"
-        if is_companion or _PAPERS.search(name) or (is_list and has_index):
+        if is_companion or _DOCUMENTATION.search(name) or (is_list and has_index):
             harmless.append(path)
         elif is_list:
             message = "not read, as no audio file beside it has its name"
@@ -85,7 +86,7 @@ def report_unread(scan: Scan, *, has_index: bool) -> None:
             for kind, files in _by_kind(harmless).items()
             for name in (files if len(files) <= 3 else [count(len(files), f"{kind} file")])
         ]
-        scan.tell("notes", f"files not read: {', '.join(first_few(names, _MOST_NAMED))}")
+        scan.note("notes", f"files not read: {', '.join(first_few(names, _MOST_NAMED))}")
 
 
 def _by_kind(files: list[str]) -> dict[str, list[str]]:

@@ -92,7 +92,7 @@ def read_rows(
         nameless = speakers.by_convention(scan, [row for row in part if not row.speaker])
         folder = index.partition("/")[0]
         if nameless and (len(indexes) > 1 or loose) and paths.may_be_speaker(folder):
-            scan.tell("speakers", 'the top folders, unless "speaker_pattern" says otherwise')
+            scan.note("speakers", 'the top folders, unless "speaker_pattern" says otherwise')
             for row in nameless:
                 row.speaker = folder
     return found, rows + loose

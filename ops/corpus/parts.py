@@ -10,7 +10,7 @@ import msgspec
 from voxrecipe.runner.api import split_part
 
 
-class Part(msgspec.Struct, frozen=True, gc=False):
+class FilePart(msgspec.Struct, frozen=True, gc=False):
     start: float = 0.0
     end: float | None = None
     """None is the end of the file."""
@@ -42,8 +42,8 @@ class Part(msgspec.Struct, frozen=True, gc=False):
         return f"{file}#{'samples' if self.in_samples else 't'}={span}{channel}"
 
 
-def parse(source: str) -> tuple[str, Part | None]:
-    """The reverse of `Part.of`. Anything else is the path of a whole file."""
+def parse(source: str) -> tuple[str, FilePart | None]:
+    """The reverse of `FilePart.of`. Anything else is the path of a whole file."""
     file, fragment = split_part(source)
     if not fragment:
         return source, None
@@ -51,7 +51,9 @@ def parse(source: str) -> tuple[str, Part | None]:
         fields = dict(field.split("=") for field in fragment.split("&"))
         start, _, end = (fields.get("samples") or fields["t"]).partition(",")
         channel = int(fields["channel"]) if "channel" in fields else None
-        return file, Part(float(start), float(end) if end else None, "samples" in fields, channel)
+        return file, FilePart(
+            float(start), float(end) if end else None, "samples" in fields, channel
+        )
     except (KeyError, ValueError):
         return source, None
 

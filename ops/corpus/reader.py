@@ -169,18 +169,18 @@ def _reading(scan: Scan, layout: Layout, indexes: list[str], clips: list[Clip]) 
     def joined(statements: list[str], most: int = 3) -> str:
         return printable(", ".join(first_few(statements, most)))
 
-    notes = list(scan.told["notes"])
+    notes = list(scan.notes["notes"])
     if cut := sum(clip.audio != clip.file for clip in clips if "#" in clip.audio):
-        times = joined(list(scan.told["times"]))
+        times = joined(list(scan.notes["times"]))
         by = f', by {times}. See "columns"' if times else ""
         notes.append(f"{count(cut, 'clip')} cut from longer files{by}")
-    if unread := list(scan.told["columns"]):
+    if unread := list(scan.notes["columns"]):
         notes.append(f"columns not read: {joined(unread, 20)}")
     lists = joined([paths.name_of(index) if index[0] == "/" else index for index in indexes])
     return Reading(
         layout=f"{layout} ({lists})" if lists else layout,
-        text=joined(list(scan.told["text"])) or "nowhere",
-        speakers=joined(list(scan.told["speakers"])) or "nowhere",
+        text=joined(list(scan.notes["text"])) or "nowhere",
+        speakers=joined(list(scan.notes["speakers"])) or "nowhere",
         sample=printable(_sample(scan, clips[0])) if clips else "",
         notes=list(map(printable, first_few(notes, 20))),
     )

@@ -14,7 +14,7 @@ import msgspec
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.corpus.dataset import read_header
 from voxrecipe.ops.corpus.findings import Finding
-from voxrecipe.ops.corpus.parts import Part
+from voxrecipe.ops.corpus.parts import FilePart
 from voxrecipe.ops.corpus.records import Source
 from voxrecipe.runner.api import UsageError, UserError, printable
 
@@ -38,7 +38,7 @@ class Row(msgspec.Struct, gc=False):
     sample_rate: int | None = None
     reply_to: str | None = None
     """The id of the row that this one answers."""
-    part: Part | None = None
+    part: FilePart | None = None
     source: Source | None = None
     text_by: str | None = None
 
@@ -58,8 +58,8 @@ class Scan:
         """FIFOs and devices, which would hang whoever opened them."""
         self.used: set[str] = set()
         """The files, other than audio, that were read or are otherwise accounted for."""
-        self.told: dict[str, dict[str, None]] = defaultdict(dict)
-        """By topic, the different things that were said about how the corpus was read."""
+        self.notes: dict[str, dict[str, None]] = defaultdict(dict)
+        """How the corpus was read: the distinct statements on each topic."""
         self._may_garble = not codecs.lookup(encoding).name.startswith("utf-8")
         self._subfolders: dict[str, dict[str, str]] = {}
         self._climbs: dict[str, str] = {}
@@ -79,9 +79,9 @@ class Scan:
     def others(self) -> list[str]:
         return [path for path in self.files if path not in self.audio_set]
 
-    def tell(self, topic: str, statement: str) -> None:
+    def note(self, topic: str, statement: str) -> None:
         """The topics are `text`, `speakers`, `times`, `columns` (those not read) and `notes`."""
-        self.told[topic][statement] = None
+        self.notes[topic][statement] = None
 
     def absolute(self, path: str) -> str:
         return path if path.startswith("/") else self.prefix + path
@@ -190,7 +190,7 @@ class Scan:
             climbs = (self._climbs.get(base, ""), *("../" * count for count in range(depth)))
             if climb := next((each for each in climbs if self.exists(base + each + name)), ""):
                 self._climbs[base] = climb
-                self.tell("notes", f"relative paths are taken to start at {climb} from their list")
+                self.note("notes", f"relative paths are taken to start at {climb} from their list")
                 name = climb + name
         return self.locate(name, base, origin)
 

@@ -47,7 +47,7 @@ def _convention(scan: Scan, path: str) -> tuple[str | None] | None:
     for corpus, pattern in _CONVENTIONS.items():
         if match := pattern.search(path):
             if match["speaker"]:
-                scan.tell("speakers", f"the folders, as {corpus} names them")
+                scan.note("speakers", f"the folders, as {corpus} names them")
             return (match["speaker"] or None,)
     return None
 
@@ -70,7 +70,7 @@ def by_folder(scan: Scan, rows: list[Row]) -> None:
     if not tops:
         return
 
-    scan.tell("speakers", f'the folders at level {level}, unless "speaker_pattern" says otherwise')
+    scan.note("speakers", f'the folders at level {level}, unless "speaker_pattern" says otherwise')
     for top in sorted(tops - with_clips - (speakers if len(tops) > 1 else set())):
         inner = {rest.partition("/")[0] for each, _, rest in split if each == top}
         if len(names := sorted(filter(paths.may_be_speaker, inner))) > 1:
@@ -109,7 +109,7 @@ def by_pattern(scan: Scan, rows: list[Row], pattern: str) -> None:
     for row in unmatched:
         message = f'has no speaker, as its path does not fit "{pattern}"'
         scan.report("no-speaker", row.id or paths.short_id(row.path), row.origin, message)
-    scan.told["speakers"] = {f"the paths, by the pattern {pattern}": None}
+    scan.notes["speakers"] = {f"the paths, by the pattern {pattern}": None}
 
 
 @lru_cache(maxsize=1 << 14)

@@ -12,11 +12,12 @@ import numpy as np
 from voxrecipe.ops import families
 from voxrecipe.ops.corpus import Clip, audio
 from voxrecipe.ops.corpus.audio import Samples
-from voxrecipe.ops.evaluate.params import DEFAULT_RECOGNIZER, EvaluateParams, require_encoder
-from voxrecipe.ops.evaluate.readings import Reading, Speech, score_speech
+from voxrecipe.ops.evaluate.metrics import Speech, Transcription, score_speech
+from voxrecipe.ops.evaluate.params import EvaluateParams, require_encoder
 from voxrecipe.ops.evaluate.sentences import Sentence, assign_speakers, choose_sentences
 from voxrecipe.ops.families import Family
 from voxrecipe.ops.families.scoring import Embedder, Scores, ScoringJob, Speaker, SpeakerOptions
+from voxrecipe.ops.listening import DEFAULT_RECOGNIZER
 from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, check_recognizer
 from voxrecipe.runner.api import UserError
 
@@ -40,27 +41,29 @@ def listen(family: Family, params: EvaluateParams, job: ScoringJob) -> Scores:
     sentences = assign_speakers(sentences, speaker.speakers, params.speaker, job.console)
     if language is None and (language := speaker.language):
         job.console.say(f"listening in {language}, the voice's language. Set language if it is not")
-    listener = _Listener(Recognizer(recognizer, language, job.step), embedder, language)
+    transcriber = _Transcriber(Recognizer(recognizer, language, job.step), embedder, language)
 
-    real = _hear_recordings(clips, listener, job)
-    speech = _hear_model(speaker, sentences, listener, job)
+    real = _transcribe_recordings(clips, transcriber, job)
+    speech = _transcribe_speech(speaker, sentences, transcriber, job)
     method = f"{speaker.runtime}, heard by {Path(recognizer).name}"
     return score_speech(speech, real, method, job.console)
 
 
 @dataclass(frozen=True)
-class _Listener:
+class _Transcriber:
     recognizer: Recognizer
     embedder: Embedder | None
     language: str | None
 
-    def hear(self, said: Sequence[tuple[Sentence, Samples, int]]) -> list[Reading]:
+    def transcribe(
+        self, utterances: Sequence[tuple[Sentence, Samples, int]]
+    ) -> list[Transcription]:
         """Each sentence comes with its samples and their rate."""
-        waves = [_resampled(wave, rate, SAMPLE_RATE) for _, wave, rate in said]
+        waves = [_resampled(wave, rate, SAMPLE_RATE) for _, wave, rate in utterances]
         return [
-            Reading(*sentence, heard, self.language, self._embed(wave, rate))
-            for (sentence, wave, rate), heard in zip(
-                said, self.recognizer.transcribe(waves), strict=True
+            Transcription(*sentence, recognised, self.language, self._embed(wave, rate))
+            for (sentence, wave, rate), recognised in zip(
+                utterances, self.recognizer.transcribe(waves), strict=True
             )
         ]
 
@@ -74,27 +77,29 @@ class _Listener:
         return vector / max(float(np.linalg.norm(vector)), 1e-12)
 
 
-def _hear_recordings(clips: Sequence[Clip], listener: _Listener, job: ScoringJob) -> list[Reading]:
-    readings, faults = [], []
+def _transcribe_recordings(
+    clips: Sequence[Clip], transcriber: _Transcriber, job: ScoringJob
+) -> list[Transcription]:
+    transcriptions, faults = [], []
     for batch in _batches(clips, "listening to the recordings", job):
-        said = []
+        utterances = []
         for clip in batch:
             try:
                 wave, rate = audio.load(clip.audio), audio.probe(clip.audio).sample_rate
-                said.append((Sentence(clip.text or "", clip.speaker), wave, rate))
+                utterances.append((Sentence(clip.text or "", clip.speaker), wave, rate))
             except audio.AudioError as error:
                 faults.append((clip, error.reason))
-        readings += listener.hear(said)
+        transcriptions += transcriber.transcribe(utterances)
     job.report_bad_clips(faults)
-    return readings
+    return transcriptions
 
 
-def _hear_model(
-    speaker: Speaker, sentences: Sequence[Sentence], listener: _Listener, job: ScoringJob
+def _transcribe_speech(
+    speaker: Speaker, sentences: Sequence[Sentence], transcriber: _Transcriber, job: ScoringJob
 ) -> Speech:
     rate, indices = speaker.sample_rate, {name: n for n, name in enumerate(speaker.speakers)}
-    readings: list[Reading] = []
-    worst: list[tuple[Reading, Samples]] = []
+    transcriptions: list[Transcription] = []
+    worst: list[tuple[Transcription, Samples]] = []
     busy = seconds = 0.0
     for batch in _batches(sentences, "speaking and listening", job):
         started = time.perf_counter()
@@ -103,13 +108,15 @@ def _hear_model(
         seconds += sum(map(len, waves)) / rate
         if not all(np.isfinite(wave).all() for wave in waves):
             raise UserError(f"{job.model}: its samples hold inf or NaN. Its training diverged.")
-        heard = listener.hear([(s, wave, rate) for s, wave in zip(batch, waves, strict=True)])
-        readings += heard
-        candidates = [*worst, *zip(heard, waves, strict=True)]
+        transcribed = transcriber.transcribe(
+            [(s, wave, rate) for s, wave in zip(batch, waves, strict=True)]
+        )
+        transcriptions += transcribed
+        candidates = [*worst, *zip(transcribed, waves, strict=True)]
         worst = heapq.nlargest(_PLAYED, candidates, key=lambda pair: pair[0].wer)
     longest = _LONGEST_PLAYED_SECONDS * rate
-    played = [(reading, audio.wav_bytes(wave[:longest], rate)) for reading, wave in worst]
-    return Speech(readings, played, real_time_factor=busy / max(seconds, 1e-9))
+    played = [(each, audio.wav_bytes(wave[:longest], rate)) for each, wave in worst]
+    return Speech(transcriptions, played, real_time_factor=busy / max(seconds, 1e-9))
 
 
 def _batches(items: Sequence[T], label: str, job: ScoringJob) -> Iterator[Sequence[T]]:

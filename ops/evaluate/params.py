@@ -11,6 +11,7 @@ from voxrecipe.ops.corpus import CorpusParams, OnError
 from voxrecipe.ops.evaluate.verdict import BoundKind
 from voxrecipe.ops.families import Family
 from voxrecipe.ops.kinds import CHECKPOINT, DATASET, MODEL
+from voxrecipe.ops.listening import DEFAULT_RECOGNIZER
 from voxrecipe.runner.api import (
     NonNegativeInt,
     PositiveInt,
@@ -21,7 +22,6 @@ from voxrecipe.runner.api import (
     source,
 )
 
-DEFAULT_RECOGNIZER = "openai/whisper-small"
 _SPEECH_METRICS = ("wer", "cer", "real_time_factor", "likeness", "sentences", "words")
 
 

@@ -70,7 +70,7 @@ def _both_ends(start: int, end: int, most: int) -> Indices:
 def _anchors(best: Indices, words: Sequence[Word]) -> Iterator[tuple[int, int]]:
     """Frames at which a word surely starts, with that word's index."""
     frames = np.flatnonzero((best != BLANK) & (best != np.r_[BLANK, best[:-1]]))
-    heard = "".join(map(chr, best[frames]))
+    recognised = "".join(map(chr, best[frames]))
     script = "".join(chr(max(token, 0)) for word in words for token in word.tokens)
     starts = np.cumsum([0, *(len(word.tokens) for word in words)]).tolist()
 
@@ -82,8 +82,8 @@ def _anchors(best: Indices, words: Sequence[Word]) -> Iterator[tuple[int, int]]:
         places[around(script, starts[index])].append(index)
     matches = (
         (at, index)
-        for at in range(_ANCHOR_LETTERS, len(heard) - _ANCHOR_LETTERS)
-        if len(found := places.get(around(heard, at), ())) <= _MOST_REPEATS
+        for at in range(_ANCHOR_LETTERS, len(recognised) - _ANCHOR_LETTERS)
+        if len(found := places.get(around(recognised, at), ())) <= _MOST_REPEATS
         for index in found
     )
     chain = _longest_rising(matches)

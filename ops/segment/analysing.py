@@ -29,7 +29,7 @@ from voxrecipe.runner.api import (
 )
 
 
-class Recording(NamedTuple):
+class _Input(NamedTuple):
     clip: Clip
     script: str | None
     cues: Sequence[Piece]
@@ -73,7 +73,7 @@ def analyse_all(
 
 def _with_texts(
     clips: Sequence[Clip], params: SegmentParams, curation: Curation, step: Step
-) -> Iterator[Recording]:
+) -> Iterator[_Input]:
     # The times of a file's subtitles do not fit a part of it.
     subtitles = subtitles_beside(clip.audio for clip in clips if clip.audio == clip.file)
     for clip in clips:
@@ -82,13 +82,13 @@ def _with_texts(
         if clip.text or not files:
             if files:
                 step.say(f"{clip.origin}: its script is aligned, and {names} is not read")
-            yield Recording(clip, clip.text, ())
+            yield _Input(clip, clip.text, ())
         elif len(files) > 1:
             message = f"{names} could each be its subtitles. Set language, or keep only one"
             curation.add(clip, message, "bad-transcript")
         else:
             try:
-                yield Recording(clip, None, read_cues(files[0], params.encoding))
+                yield _Input(clip, None, read_cues(files[0], params.encoding))
             except ItemError as error:
                 curation.add(clip, f"{names} {error}", "bad-transcript")
 
@@ -103,7 +103,7 @@ def _choose_aligner(params: SegmentParams, scripts: Sequence[str], step: Step) -
 
 
 def _listen_to_all(
-    recordings: dict[str, Recording],
+    recordings: dict[str, _Input],
     model: Recognizer | None,
     language: str | None,
     memo: Memo[Analysis],
@@ -125,7 +125,7 @@ def _listen_to_all(
 
 
 def _analyse(
-    recording: Recording,
+    recording: _Input,
     model: Recognizer | None,
     language: str | None,
     progress: Progress,

@@ -47,11 +47,11 @@ class ScriptAligner:
         for block in blocks:
             held = np.concatenate([held, block])
             while start + len(held) >= done + _WINDOW + _CONTEXT:
-                self._hear(held[: done + _WINDOW + _CONTEXT - start], start, done, done + _WINDOW)
+                self._score(held[: done + _WINDOW + _CONTEXT - start], start, done, done + _WINDOW)
                 yield held[done - start : done + _WINDOW - start]
                 done += _WINDOW
                 held, start = held[done - _CONTEXT - start :], done - _CONTEXT
-        self._hear(held, start, done, start + len(held))
+        self._score(held, start, done, start + len(held))
         yield held[done - start :]
 
     def analyse(self, pauses: Pauses) -> Analysis:
@@ -78,7 +78,7 @@ class ScriptAligner:
             unread.append(Unread(pauses.seconds, " ".join(self._texts[expected:])))
         return Analysis(pauses.seconds, pieces, unread)
 
-    def _hear(self, samples: Samples, start: int, first: int, last: int) -> None:
+    def _score(self, samples: Samples, start: int, first: int, last: int) -> None:
         """`samples` begin at `start`. What lies outside `first` to `last` is only context."""
         scores, hop = self._model.letter_scores(samples)
         centres = start + (np.arange(len(scores)) + 0.5) * hop

@@ -67,7 +67,7 @@ def _clips(recording: Clip, spans: Sequence[Span], root: str, curation: Curation
     number = 0
     for span in spans:
         start, end = (offset + round(time * rate) for time in span[:2])
-        audio = parts.Part(start, end, in_samples=True, channel=channel).of(file)
+        audio = parts.FilePart(start, end, in_samples=True, channel=channel).of(file)
         if span.fate != "clip":
             message = f"{clock(span.start)} to {clock(span.end)} is left out: {_REASONS[span.fate]}"
             message += f". It says {quoted(span.text)}" if span.text else ""

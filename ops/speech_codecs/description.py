@@ -15,7 +15,7 @@ from voxrecipe.runner.api import Step, UserError
 
 DEFAULT_TOKENIZER = "kyutai/mimi"
 
-Family = Literal["mimi", "encodec", "dac", "emova", "remote-code"]
+Architecture = Literal["mimi", "encodec", "dac", "emova", "remote-code"]
 
 _HUB_FILES = ("*.json", "*.py", "*.safetensors")
 _WEIGHT_SUFFIXES = (".bin", ".safetensors")
@@ -36,7 +36,7 @@ class TokenizerInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """A hub id or a folder."""
     revision: str | None
     """The commit, for a hub model."""
-    family: Family
+    family: Architecture
     sample_rate: int
     frame_size: int
     """Samples a frame. EMOVA collapses repeats, so its frames may last longer."""
@@ -155,7 +155,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
 
 
-def _shape(name: str, config: dict[str, Any]) -> tuple[Family, int, int, int, range, int]:
+def _shape(name: str, config: dict[str, Any]) -> tuple[Architecture, int, int, int, range, int]:
     """Family, sample rate, frame size, codebook size, and the possible and usual codebooks."""
     family = config.get("model_type")
     if family not in ("mimi", "encodec", "dac"):

@@ -6,9 +6,8 @@ from msgspec import Meta
 
 from voxrecipe.ops.corpus import CorpusParams, OnError
 from voxrecipe.ops.kinds import DATASET
+from voxrecipe.ops.listening import DEFAULT_RECOGNIZER
 from voxrecipe.runner.api import param, source
-
-DEFAULT_RECOGNIZER = "openai/whisper-small"
 
 
 class TranscribeParams(CorpusParams, kw_only=True, frozen=True):

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.corpus.curation import Curation, quoted
+from voxrecipe.ops.listening import DEFAULT_RECOGNIZER
 from voxrecipe.ops.listening.recognition import check_recognizer, comparable
-from voxrecipe.ops.transcribe.hearing import Heard, hear_all
-from voxrecipe.ops.transcribe.params import DEFAULT_RECOGNIZER, TranscribeParams
+from voxrecipe.ops.transcribe.params import TranscribeParams
+from voxrecipe.ops.transcribe.recognising import Hypothesis, recognise_all
 from voxrecipe.runner.api import Histogram, Metric, Outcome, Step, count
 
 _LEAST_SPEECH_SECONDS = 0.1
@@ -30,14 +31,14 @@ def transcribe(params: TranscribeParams, step: Step) -> Outcome:
     check_recognizer(name, language, step, [clip.text for clip in wanted if clip.text])
     if language is None:
         step.say("with no language, numbers are not spelled out and Whisper guesses for each clip")
-    heard, reused = hear_all(wanted, name, language, curation, step)
+    hypotheses, reused = recognise_all(wanted, name, language, curation, step)
 
     judge = _Judge(Path(name).name if Path(name).exists() else name, language, params, curation)
     kept: list[Clip] = []
     for clip in corpus.clips:
         if clip.text and params.max_cer is None:
             kept.append(clip)
-        elif clip.id in heard and (passed := judge(clip, heard[clip.id])):
+        elif clip.id in hypotheses and (passed := judge(clip, hypotheses[clip.id])):
             kept.append(passed)
     entries = curation.write(kept)
     if judge.rates:
@@ -49,7 +50,7 @@ def transcribe(params: TranscribeParams, step: Step) -> Outcome:
             )
 
     metrics: dict[str, Metric] = {
-        "processed": len(heard) - reused,
+        "processed": len(hypotheses) - reused,
         "reused": reused,
         "transcribed": judge.written,
         "checked": len(judge.rates),
@@ -74,29 +75,29 @@ class _Judge:
         self.rates: list[float] = []
         self.written = self.left_out = 0
 
-    def __call__(self, clip: Clip, heard: Heard) -> Clip | None:
-        words, said = comparable(heard.text, self._language), quoted(heard.text)
-        if heard.speech_seconds < _LEAST_SPEECH_SECONDS:
-            imagined = f", though the recognizer writes {said}" if words else ""
-            return self._leave_out(clip, "no-speech", f"it holds no speech{imagined}")
-        is_invented = _is_invented(words, heard.speech_seconds)
+    def __call__(self, clip: Clip, hypothesis: Hypothesis) -> Clip | None:
+        words, quote = comparable(hypothesis.text, self._language), quoted(hypothesis.text)
+        if hypothesis.speech_seconds < _LEAST_SPEECH_SECONDS:
+            hallucinated = f", though the recognizer writes {quote}" if words else ""
+            return self._leave_out(clip, "no-speech", f"it holds no speech{hallucinated}")
+        is_hallucinated = _is_hallucinated(words, hypothesis.speech_seconds)
         if clip.text:
             cer = float(jiwer.cer(comparable(clip.text, self._language), words))
-            if cer > self._max_cer and is_invented:
-                message = f"is kept unchecked, since the recognizer loops: {said}"
+            if cer > self._max_cer and is_hallucinated:
+                message = f"is kept unchecked, since the recognizer loops: {quote}"
                 self._curation.warn(clip, "recognizer-loop", message, play=clip.audio)
                 return clip
             self.rates.append(cer)
             if cer <= self._max_cer:
                 return clip
-            reason = f"its CER is {cer:.0%}. The text is {quoted(clip.text)}, and it says {said}"
+            reason = f"its CER is {cer:.0%}. The text is {quoted(clip.text)}, and it says {quote}"
             return self._leave_out(clip, "wrong-transcript", reason, rank=cer)
-        if is_invented:
-            return self._leave_out(clip, "recognizer-loop", f"the recognizer loops: {said}")
+        if is_hallucinated:
+            return self._leave_out(clip, "recognizer-loop", f"the recognizer loops: {quote}")
         if not words:
             return self._leave_out(clip, "no-words", "the recognizer makes out no word")
         self.written += 1
-        return replace(clip, text=" ".join(heard.text.split()), text_by=self._recognizer)
+        return replace(clip, text=" ".join(hypothesis.text.split()), text_by=self._recognizer)
 
     def _leave_out(self, clip: Clip, check: str, reason: str, rank: float = 1) -> Clip | None:
         self.left_out += 1
@@ -104,7 +105,7 @@ class _Judge:
         return None
 
 
-def _is_invented(words: str, speech_seconds: float) -> bool:
+def _is_hallucinated(words: str, speech_seconds: float) -> bool:
     is_too_much = len(words) > _MOST_LETTERS_A_SECOND * speech_seconds + _SPARE_LETTERS
     return is_too_much or bool(_LOOP.search(f"{words} "))
 

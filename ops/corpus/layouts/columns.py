@@ -74,7 +74,7 @@ def assign(
     return roles
 
 
-def tell(
+def note_roles(
     scan: Scan,
     where: str,
     roles: Mapping[str, int],
@@ -84,15 +84,15 @@ def tell(
     """State which columns were read. `roles` holds positions in `names`."""
     taken = {role: names[at] for role, at in roles.items() if at < len(names)}
     if text := taken.get("normalised_text", taken.get("text")):
-        scan.tell("text", f"column {text} of {where}")
+        scan.note("text", f"column {text} of {where}")
     if speaker := taken.get("speaker"):
-        scan.tell("speakers", f"column {speaker} of {where}")
+        scan.note("speakers", f"column {speaker} of {where}")
     for role, name in taken.items():
         if role.startswith(("start", "end")):
-            scan.tell("times", name)
+            scan.note("times", name)
     for name in everything:
         if name not in taken.values():
-            scan.tell("columns", name)
+            scan.note("columns", name)
 
 
 def report_no_text(scan: Scan, origin: str, unread: Sequence[str]) -> None:

@@ -50,16 +50,16 @@ def is_form(text: str, normalised: str) -> bool:
     if text == normalised or not text:
         return True
     words, spoken = _words(text), _words(normalised)
-    letters, said = "".join(words), "".join(spoken)
+    letters, spoken_letters = "".join(words), "".join(spoken)
     room = _LETTERS_PER_SIGN * len(_SPELLED_OUT.findall(text))
     room += _LETTERS_PER_ABBREVIATION * text.count(".")
-    if len(said) > len(letters) / _ALIKE + room or (letters and not said):
+    if len(spoken_letters) > len(letters) / _ALIKE + room or (letters and not spoken_letters):
         return False
     needed = _ALIKE * len(letters)
     if sum(len(word) for word in (Counter(words) & Counter(spoken)).elements()) >= needed:
         return True
     # Of the start only, since this takes quadratic time.
-    matcher = SequenceMatcher(None, letters[:300], said[:600], autojunk=False)
+    matcher = SequenceMatcher(None, letters[:300], spoken_letters[:600], autojunk=False)
     return sum(block.size for block in matcher.get_matching_blocks()) >= min(needed, _ALIKE * 300)
 
 

@@ -30,7 +30,7 @@ def one_microphone(scan: Scan, audio: list[str], wanted: Microphone) -> list[str
     if not spare:
         return audio
     note = f'{count(len(spare), "file")} left out for their twins from {wanted}. See "microphone"'
-    scan.tell("notes", note)
+    scan.note("notes", note)
     return [path for path in audio if path not in spare]
 
 
@@ -74,13 +74,13 @@ def _text_files(scan: Scan, texts: list[str], rows: list[Row]) -> list[str | Non
         stem = paths.stem(audio)
         plain = _MICROPHONE.sub("", stem) if "_mic" in stem else stem
         if path := by_stem.get(stem) or by_stem.get(audio) or by_stem.get(plain):
-            scan.tell("text", f"the {paths.suffix(path)} file beside each clip")
+            scan.note("text", f"the {paths.suffix(path)} file beside each clip")
             return path
         for parent, folder in trees:
             if plain.startswith(parent):
                 place = plain[len(parent) :].split("/", 1)[-1]
                 if path := by_stem.get(parent + folder + place):
-                    scan.tell("text", f"the {paths.suffix(path)} files under {folder}")
+                    scan.note("text", f"the {paths.suffix(path)} files under {folder}")
                     return path
         return None
 
@@ -92,7 +92,7 @@ def _words(scan: Scan, path: str, content: str | UserError) -> str:
         raise content
     if (words := without_times(path, content)) is None:
         return content
-    scan.tell("notes", f"the times in the {paths.suffix(path)} files are not read as words")
+    scan.note("notes", f"the times in the {paths.suffix(path)} files are not read as words")
     return words
 
 
@@ -113,7 +113,7 @@ def _add_json(scan: Scan, texts: list[str], rows: list[Row]) -> None:
             continue
         keys = [key for key, value in fields.items() if isinstance(value, str | int)]
         roles = columns.assign(keys, scan.columns, among=("text", "normalised_text", "speaker"))
-        columns.tell(scan, "the .json files", roles, list(fields), keys)
+        columns.note_roles(scan, "the .json files", roles, list(fields), keys)
         values = {role: str(fields[keys[at]]) for role, at in roles.items()}
         row.text = values.get("normalised_text") or values.get("text") or row.text
         row.speaker = values.get("speaker") or row.speaker
@@ -131,7 +131,7 @@ def _add_chapters(scan: Scan, chapters: list[str], rows: list[Row]) -> None:
     """LibriSpeech: one file of `id TEXT` lines in each chapter's folder."""
     by_path = {row.path: row for row in rows} if chapters else {}
     for chapter in chapters:
-        scan.tell("text", f"*{_CHAPTER}" if chapter.endswith(_CHAPTER) else chapter)
+        scan.note("text", f"*{_CHAPTER}" if chapter.endswith(_CHAPTER) else chapter)
         for number, line in enumerate(scan.lines(chapter), 1):
             if not (words := line.split(None, 1)):
                 continue

@@ -153,7 +153,7 @@ def _shape(scan: Scan, index: str, keys: tuple[str, ...]) -> _Shape:
     for role, name in own.items():
         if name in names and names.index(name) not in roles.values():
             roles[role] = names.index(name)
-    columns.tell(scan, paths.name_of(index), roles, keys, keys)
+    columns.note_roles(scan, paths.name_of(index), roles, keys, keys)
 
     taken = {role: keys[at] for role, at in roles.items()}
     fields: list[Any] = [
@@ -194,7 +194,7 @@ def _judge_keys(scan: Scan, index: str, shapes: list[_Shape], rows: list[Row]) -
         and not any(row.part and row.part.start for row in rows)
         and len({row.path for row in rows}) == len(rows)
     ):
-        scan.tell("notes", "every offset is 0, so the files are read whole")
+        scan.note("notes", "every offset is 0, so the files are read whole")
         for row in rows:
             row.part = None
 

@@ -4,7 +4,7 @@ import re
 
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.corpus.layouts import times
-from voxrecipe.ops.corpus.parts import Part
+from voxrecipe.ops.corpus.parts import FilePart
 from voxrecipe.ops.corpus.scan import Row, Scan
 
 _Table = dict[str, tuple[str, str]]
@@ -32,7 +32,7 @@ def choose(scan: Scan, indexes: list[str]) -> list[str]:
     if spare:
         scan.used.update(spare)
         names = sorted({path if path.startswith(inner) else paths.name_of(path) for path in spare})
-        scan.tell("notes", f"Kaldi's other files are not read: {', '.join(names[:12])}")
+        scan.note("notes", f"Kaldi's other files are not read: {', '.join(names[:12])}")
     return chosen
 
 
@@ -47,9 +47,9 @@ def read(scan: Scan, index: str) -> list[Row]:
     files = {key: _file(scan, base, key, *entry) for key, entry in recordings.items()}
     texts, speakers = (_table(scan, base + name) for name in ("text", "utt2spk"))
     if texts:
-        scan.tell("text", "the file text")
+        scan.note("text", "the file text")
     if speakers:
-        scan.tell("speakers", "utt2spk")
+        scan.note("speakers", "utt2spk")
 
     has_segments = scan.exists(base + "segments")
     utterances = _table(scan, base + "segments") if has_segments else recordings
@@ -96,7 +96,7 @@ def _file(scan: Scan, base: str, key: str, origin: str, source: str) -> str | No
     return None
 
 
-def _segment(line: str, recordings: dict[str, str | None]) -> tuple[str, Part]:
+def _segment(line: str, recordings: dict[str, str | None]) -> tuple[str, FilePart]:
     fields = line.split()
     if len(fields) not in (3, 4) or not all(map(str.isdecimal, fields[3:])):
         raise ValueError("expected an utterance, a recording, a start and an end")

@@ -90,7 +90,7 @@ def choose(scan: Scan, indexes: list[str]) -> list[str]:
     if spare := [index for index in indexes if kinds[index] not in (wanted, "recordings")]:
         scan.used.update(spare)
         note = f"the {wanted} are read, not {', '.join(spare[:5])}. To read a file, give its path"
-        scan.tell("notes", note)
+        scan.note("notes", note)
     return [index for index in indexes if kinds[index] == wanted]
 
 
@@ -114,11 +114,11 @@ def read(scan: Scan, index: str) -> list[Row]:
             scan.report("bad-row", base + supervision.id, origin, str(error))
         for name in _UNREAD:
             if getattr(supervision, name):
-                scan.tell("columns", name)
+                scan.note("columns", name)
     if any(row.text for row in rows):
-        scan.tell("text", "the supervisions")
+        scan.note("text", "the supervisions")
     if any(row.speaker for row in rows):
-        scan.tell("speakers", "the supervisions")
+        scan.note("speakers", "the supervisions")
     return rows
 
 

@@ -34,7 +34,7 @@ def choose_validated(scan: Scan, indexes: list[str]) -> list[str]:
         validated = [index for index in here if index == f"{folder}validated.tsv"]
         chosen += validated or [index for index in here if paths.name_of(index) in _SPLITS] or here
     if len(chosen) < len(indexes):
-        scan.tell("notes", "to read another of Common Voice's lists, give its path")
+        scan.note("notes", "to read another of Common Voice's lists, give its path")
     return chosen
 
 
@@ -45,8 +45,8 @@ def is_fleurs(scan: Scan, path: str) -> bool:
 def read_fleurs(scan: Scan, index: str) -> list[Row]:
     """FLEURS names no speakers. Its first column is the sentence, which several people read."""
     base, split = paths.folder_of(index), paths.name_of(index).removesuffix(".tsv")
-    scan.tell("text", f"column 4 of {split}.tsv")
-    scan.tell("columns", "sentence id, characters, samples, gender")
+    scan.note("text", f"column 4 of {split}.tsv")
+    scan.note("columns", "sentence id, characters, samples, gender")
     # Google keeps the audio under the list's folder. Lhotse keeps it in a tree of its own.
     anywhere = {paths.name_of(path): path for path in scan.audio if f"/{split}/" in f"/{path}"}
     rows = []
@@ -65,7 +65,7 @@ def is_mls(scan: Scan, path: str) -> bool:
 
 def read_mls(scan: Scan, index: str) -> list[Row]:
     base, rows = paths.folder_of(index), []
-    scan.tell("text", "transcripts.txt")
+    scan.note("text", "transcripts.txt")
     for origin, (name, text) in _records(scan, index, "\t", 2):
         match = _MLS_ID.fullmatch(name)
         place = f"audio/{match[1]}/{match[2]}/{name}" if match else name
@@ -83,10 +83,10 @@ def read_css10(scan: Scan, index: str) -> list[Row]:
     """Each language has one reader, so the language's folder names the speaker."""
     base, rows = paths.folder_of(index), []
     speaker = paths.name_of(base[:-1]) or None
-    scan.tell("text", "column 3 of transcript.txt")
-    scan.tell("columns", "duration")
+    scan.note("text", "column 3 of transcript.txt")
+    scan.note("columns", "duration")
     if speaker:
-        scan.tell("speakers", "the folder of each transcript.txt")
+        scan.note("speakers", "the folder of each transcript.txt")
     for origin, (name, raw, text, _) in _records(scan, index, "|", 4):
         if path := scan.locate(name, base, origin):
             rows.append(Row(path, origin, speaker, text, raw if raw != text else None))

@@ -78,7 +78,7 @@ def read_table(scan: Scan, index: str) -> tuple[Layout, list[Row]]:
     width = max((len(cells) for _, cells in body), default=0)
     names = header or [str(at + 1) for at in range(min(width, found.width))]
     _require_chosen(scan.columns, found.roles, names, origin)
-    columns.tell(scan, paths.name_of(index), found.roles, names, names)
+    columns.note_roles(scan, paths.name_of(index), found.roles, names, names)
 
     table = _Table(index, layout, delimiter, found, times.has_stop(scan, header, found.roles))
     return layout, [row for numbered in body if (row := _row(scan, table, numbered))]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from voxrecipe.ops.corpus.layouts.columns import canonical
-from voxrecipe.ops.corpus.parts import Part
+from voxrecipe.ops.corpus.parts import FilePart
 from voxrecipe.ops.corpus.scan import Scan
 
 ROLES = frozenset({"start", "end", "start_ms", "end_ms", "start_sample", "end_sample"})
@@ -22,7 +22,7 @@ def has_stop(scan: Scan, names: Sequence[str], roles: Mapping[str, int]) -> bool
     return at < len(names) and canonical(names[at]) == "stop" and "end" not in scan.columns
 
 
-def part_of(values: Mapping[str, object], *, has_stop: bool = False) -> Part | None:
+def part_of(values: Mapping[str, object], *, has_stop: bool = False) -> FilePart | None:
     """None for the whole file. Raises ValueError, with a message, for times that make no sense."""
 
     def span(unit: str, *, is_count: bool) -> tuple[float, float | None] | None:
@@ -52,12 +52,12 @@ def part_of(values: Mapping[str, object], *, has_stop: bool = False) -> Part | N
 
 def between(
     start: float, end: float | None, *, in_samples: bool = False, channel: int | None = None
-) -> Part:
+) -> FilePart:
     """An `end` of -1 is the end of the file, as in Kaldi."""
     end = None if end == -1 else end
     if start < 0 or (end is not None and end <= start):
         raise ValueError(f"runs from {start:g} to {end or 0:g}, which is no part of a file")
-    return Part(abs(start), end, in_samples, channel)
+    return FilePart(abs(start), end, in_samples, channel)
 
 
 def number(value: object, role: str, is_count: bool = False) -> float | None:

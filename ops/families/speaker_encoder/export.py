@@ -14,7 +14,7 @@ from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.gguf_file import (
     ARCHITECTURE,
     FILE_TYPES,
-    Stored,
+    StoredTensor,
     describe_model,
     record_proof,
     store,
@@ -72,7 +72,9 @@ def _outcome(path: Path, weights: EncoderWeights, dtype: str) -> Outcome:
     )
 
 
-def _refuse_overflow(name: str, weights: EncoderWeights, stored: Mapping[str, Stored]) -> None:
+def _refuse_overflow(
+    name: str, weights: EncoderWeights, stored: Mapping[str, StoredTensor]
+) -> None:
     faults = [
         f"{key} reaches {weights.tensors[key].abs().max():.6g}, which overflows "
         f"{tensor.type.name.lower()}"
@@ -100,7 +102,7 @@ def _caveats(config: EcapaConfig, dtype: str) -> Iterator[str]:
         )
 
 
-def _types_table(stored: Mapping[str, Stored]) -> Table:
+def _types_table(stored: Mapping[str, StoredTensor]) -> Table:
     counts = Counter(tensor.type for tensor in stored.values())
     sizes = {kind: sum(t.data.nbytes for t in stored.values() if t.type == kind) for kind in counts}
     return Table(

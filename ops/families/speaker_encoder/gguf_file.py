@@ -42,20 +42,20 @@ _Q8_BLOCK, _ = GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0]
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTensor:
     type: GGMLQuantizationType
     data: NDArray[Any]
     rounded: Floats
     """The values that `data` stands for, in the original shape."""
 
 
-def store(values: Floats, dtype: str) -> Stored:
+def store(values: Floats, dtype: str) -> StoredTensor:
     kind = _type_for(values, dtype)
     # q8_0's blocks run along the last axis, and a kernel's is only 1 to 5 long.
     rows = values.reshape(len(values), -1) if kind == GGMLQuantizationType.Q8_0 else values
     with np.errstate(over="ignore", invalid="ignore"):
         data = quantize(rows, kind)
-        return Stored(kind, data, dequantize(data, kind).reshape(values.shape))
+        return StoredTensor(kind, data, dequantize(data, kind).reshape(values.shape))
 
 
 def _type_for(values: Floats, dtype: str) -> GGMLQuantizationType:
@@ -84,7 +84,10 @@ def describe_model(writer: GGUFWriter, config: EcapaConfig, dtype: str) -> None:
 
 
 def record_proof(
-    writer: GGUFWriter, weights: EncoderWeights, stored: Mapping[str, Stored], names: list[str]
+    writer: GGUFWriter,
+    weights: EncoderWeights,
+    stored: Mapping[str, StoredTensor],
+    names: list[str],
 ) -> None:
     """What lets `verify` prove the file's numbers without PyTorch or the checkpoint."""
     config = weights.config

@@ -100,7 +100,7 @@ class SpeakerEncoderParams(AudioTaskParams, kw_only=True, frozen=True, tag="spea
         bool | Augment,
         param("Vary the crops' level, noise, room and speed: true, or settings of your own."),
     ] = False
-    margin: Annotated[Fraction, param("The true speaker's handicap in the loss.")] = 0.2
+    margin: Annotated[Fraction, param("The margin of the AM-softmax or AAM-softmax loss.")] = 0.2
     margin_type: Annotated[
         MarginType,
         param("`cosine` takes the margin off the cosine. `angular` adds it to the angle."),

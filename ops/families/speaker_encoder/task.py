@@ -192,9 +192,9 @@ class SpeakerEncoderTask(Task):
 
     def _loss(self, cosines: Tensor, labels: Tensor, margin: float) -> Tensor:
         is_angular = self._setup.margin_type == "angular"
-        handicapped = add_angle(cosines, margin) if is_angular else cosines - margin
+        with_margin = add_angle(cosines, margin) if is_angular else cosines - margin
         is_true = labels[:, None] == torch.arange(cosines.shape[1], device=labels.device)
-        logits = self._setup.scale * torch.where(is_true, handicapped, cosines)
+        logits = self._setup.scale * torch.where(is_true, with_margin, cosines)
         return functional.cross_entropy(logits, labels)
 
     def _read(self, crop: CropRange, start: int, speed: float = 1) -> Tensor:

@@ -21,7 +21,7 @@ from voxrecipe.runner.api import Step, UserError, first_few
 
 _USUAL_MAX_LENGTH = 2048
 _MOST_MARKERS = 5
-_LESSONS, _LESSON_TOKENS = 16, 64
+_WARM_START_EXAMPLES, _WARM_START_TOKENS = 16, 64
 _SAMPLES = 2
 _TEXTS_AT_ONCE = 10_000
 _NEEDS = {"dialogue": "its other turn", "text-to-speech": "a transcript", "speech": "tokens"}
@@ -47,13 +47,17 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
         raise UserError(f"{params.data}: no clip has {_NEEDS[format]}, which {format} needs.")
     # Replies to one question stay on one side.
     train, held_out = split(examples, params.held_out, lambda e: (e.question or e.clip).id)
-    brief = replace(layout, max_length=min(max_length, max(_LESSON_TOKENS, 8 * layout.codebooks)))
-    lessons = [brief.fit(each.clip, each.question, each.text) for each in train[:_LESSONS]]
+    brief = replace(
+        layout, max_length=min(max_length, max(_WARM_START_TOKENS, 8 * layout.codebooks))
+    )
+    warm_start = [
+        brief.fit(each.clip, each.question, each.text) for each in train[:_WARM_START_EXAMPLES]
+    ]
     samples = held_out[:_SAMPLES] if format != "dialogue" and _is_audible(speech, step) else []
     files = sorted(str(file) for file in pretrained.folder.iterdir() if file.is_file())
     return TrainingPlan(
         task=f"{TokenLm.__module__}:{TokenLm.__name__}",
-        setup=TokenLmSetup(pretrained, layout, format, lessons, samples),
+        setup=TokenLmSetup(pretrained, layout, format, warm_start, samples),
         train=train,
         held_out=held_out,
         identity={

@@ -31,11 +31,11 @@ class OnnxTuningTask(VitsTask):
         return {"generator": Part(self.vits, self.generator_losses, rates, uses_all_weights=True)}
 
     def initialise(self, map_across_ranks: MapAcrossRanks) -> None:
-        if self.setup.lessons:
+        if self.setup.teaching_texts:
             # A copy, since DistributedDataParallel is watching the original's gradients.
-            pupil = deepcopy(self.vits.posterior_encoder).requires_grad_(True)
-            self._teach(pupil, *self._own_speech())
-            self.vits.posterior_encoder.load_state_dict(pupil.state_dict())
+            student = deepcopy(self.vits.posterior_encoder).requires_grad_(True)
+            self._teach(student, *self._own_speech())
+            self.vits.posterior_encoder.load_state_dict(student.state_dict())
 
     def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
         config, generated = self.vits.config, generate(self.vits, batch, with_durations=False)
@@ -56,25 +56,27 @@ class OnnxTuningTask(VitsTask):
         """The spectra of what the voice says, with the latents and the speaker of each frame."""
         vits, audio, spoken = self.vits.eval(), self.vits.config.audio, []
         usual = vits.inference_noise_scale, vits.length_scale
-        for tokens in self.setup.lessons:
+        for tokens in self.setup.teaching_texts:
             vits.inference_noise_scale, vits.length_scale = 0.667 + 0.333 * float(torch.rand(())), 1
             speaker = torch.randint(max(vits.num_speakers, 1), (1,), device=self.device)
-            said = vits.inference(
+            generated = vits.inference(
                 torch.tensor([tokens], device=self.device), voice.conditions(vits, speaker)
             )
             spectra = wav_to_spec(
-                said["model_outputs"], audio.fft_size, audio.hop_length, audio.win_length
+                generated["model_outputs"], audio.fft_size, audio.hop_length, audio.win_length
             )
-            spoken.append((spectra[0], said["z"][0], speaker.expand(spectra.shape[2])))
+            spoken.append((spectra[0], generated["z"][0], speaker.expand(spectra.shape[2])))
         vits.inference_noise_scale, vits.length_scale = usual
         spectra, latents, speakers = (
             torch.cat(parts, dim=-1) for parts in zip(*spoken, strict=True)
         )
         return spectra, latents, speakers
 
-    def _teach(self, pupil: nn.Module, spectra: Tensor, latents: Tensor, speakers: Tensor) -> None:
+    def _teach(
+        self, student: nn.Module, spectra: Tensor, latents: Tensor, speakers: Tensor
+    ) -> None:
         steps, frames = self.setup.teach_steps, min(_TEACHING_FRAMES, len(speakers))
-        optimizer = torch.optim.AdamW(pupil.parameters(), fused=True)
+        optimizer = torch.optim.AdamW(student.parameters(), fused=True)
         lengths = torch.full((_TEACHING_BATCH,), frames, device=self.device)
         for step in range(steps):
             optimizer.param_groups[0]["lr"] = _TEACHING_RATE * min(
@@ -82,16 +84,16 @@ class OnnxTuningTask(VitsTask):
             )
             starts = torch.randint(len(speakers) - frames + 1, (_TEACHING_BATCH, 1))
             window = (starts + torch.arange(frames)).to(self.device)
-            heard = _as_recorded(spectra[:, window].transpose(0, 1))
-            who = (
+            degraded = _as_recorded(spectra[:, window].transpose(0, 1))
+            speaker_condition = (
                 self.vits.emb_g(speakers[window[:, 0]]).detach()[..., None]
                 if self.vits.args.use_speaker_embedding
                 else None
             )
-            _, mean, log_deviation, _ = pupil(heard, lengths, g=who)
+            _, mean, log_deviation, _ = student(degraded, lengths, g=speaker_condition)
             error = (latents[:, window].transpose(0, 1) - mean) / log_deviation.exp()
             (log_deviation + error.square() / 2).mean().backward()
-            nn.utils.clip_grad_norm_(pupil.parameters(), 1)
+            nn.utils.clip_grad_norm_(student.parameters(), 1)
             optimizer.step()
             optimizer.zero_grad()
 

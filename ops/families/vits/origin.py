@@ -11,12 +11,12 @@ _NON_COMMERCIAL = re.compile(r"\bnc\b|non-?commercial|\bcpml\b", re.IGNORECASE)
 CARDS = ("MODEL_CARD", "README.md")
 
 
-class Origin(msgspec.Struct, frozen=True):
+class BaseVoice(msgspec.Struct, frozen=True):
     name: str
     licence: str | None
 
     @classmethod
-    def of(cls, name: str, path: Path) -> "Origin":
+    def of(cls, name: str, path: Path) -> "BaseVoice":
         """`name` is what the user wrote, and `path` is where it was found."""
         folder = path if path.is_dir() else path.parent
         cards = (folder / card for card in CARDS if (folder / card).is_file())

@@ -29,7 +29,7 @@ from voxrecipe.ops.training.clips import Rejects, content_of, measure
 from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
 from voxrecipe.runner.api import Step, UserError
 
-_LESSONS, _LONGEST_LESSON = 32, 400
+_TEACHING_TEXTS, _MOST_TEACHING_TOKENS = 32, 400
 _ONNX_LR = 0.0001
 """The highest rate at which a voice from an ONNX file is known to keep its words."""
 
@@ -49,7 +49,7 @@ class VitsSetup:
     """The test sentences, with their tokens."""
     untrained: tuple[str, ...] = ()
     """The layers that an ONNX lost, and that this training leaves as they are."""
-    lessons: Sequence[list[int]] = ()
+    teaching_texts: Sequence[list[int]] = ()
     """The texts on which a new posterior encoder is taught, for `teach_steps`."""
     teach_steps: int = 0
     uses_adamw: bool = False
@@ -87,9 +87,9 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
     settings = coqui.settings_of(config)
     untrained = start.untrained if start else ()
     is_taught = POSTERIOR_ENCODER[0] in untrained
-    lessons = [
-        utterance(line).tokens[:_LONGEST_LESSON]
-        for line in islice(cycle(train), _LESSONS * is_taught)
+    teaching_texts = [
+        utterance(line).tokens[:_MOST_TEACHING_TOKENS]
+        for line in islice(cycle(train), _TEACHING_TEXTS * is_taught)
     ]
     setup = VitsSetup(
         config=config,
@@ -97,7 +97,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         text_rules=rules,
         sentences=sentences,
         untrained=DURATION_POSTERIOR if untrained and config.model_args.freeze_DP else (),
-        lessons=lessons,
+        teaching_texts=teaching_texts,
         teach_steps=params.teach_steps,
         uses_adamw=_uses_adamw(params),
     )
@@ -205,17 +205,17 @@ def _read_lines(
 
 
 def _choose_language(
-    params: VitsParams, config: VitsConfig, language: str | None, tell: Step | None
+    params: VitsParams, config: VitsConfig, language: str | None, console: Step | None
 ) -> None:
-    """`language` is the corpus's. `tell` is None unless there is a voice to start from."""
+    """`language` is the corpus's. `console` is None unless there is a voice to start from."""
     trained = config.languages
     known = coqui.matching_languages(trained, language) if language else trained
-    if tell and (known or not language):
+    if console and (known or not language):
         coqui.select_language(config, language)
-    elif tell and language:
+    elif console and language:
         config.languages = [language]
         if config.model_args.use_language_embedding:
-            tell.warn(f"the voice has not learnt {language}, so that language starts untrained")
+            console.warn(f"the voice has not learnt {language}, so that language starts untrained")
 
     old = config.phoneme_language
     if config.use_phonemes and not (params.model and params.model.phoneme_language):
@@ -226,13 +226,13 @@ def _choose_language(
             config.phoneme_language = espeak.language_of(language) if is_espeak else language
             if config.phonemizer == "multi_phonemizer":
                 config.phonemizer = "espeak"
-            if tell and old:
-                tell.warn(
+            if console and old:
+                console.warn(
                     f"phoneme_language changes from {old} to {config.phoneme_language}, the "
                     "corpus's language. Set model.phoneme_language to choose another."
                 )
-        elif tell and not language:
-            tell.warn(
+        elif console and not language:
+            console.warn(
                 f"the corpus states no language, so its text is read as {old}, the voice's. "
                 "If that is wrong, set language in resample, or model.phoneme_language."
             )
@@ -242,7 +242,7 @@ def _choose_language(
 
 
 def _choose_alphabet(
-    params: VitsParams, config: VitsConfig, lines: Sequence[Line], tell: Step | None
+    params: VitsParams, config: VitsConfig, lines: Sequence[Line], console: Step | None
 ) -> None:
     trained = coqui.alphabet_of(coqui.tokenizer_of(config))
     alphabet = (
@@ -253,7 +253,7 @@ def _choose_alphabet(
     if alphabet == trained:
         return
     coqui.set_alphabet(config, alphabet)
-    if tell:
+    if console:
         changes = {"new, and start untrained": alphabet - trained, "dropped": trained - alphabet}
         details = "".join(
             f"; {len(symbols)} are {fate}: {''.join(sorted(symbols))!r}"
@@ -261,9 +261,9 @@ def _choose_alphabet(
             if symbols
         )
         kept = len(alphabet & trained)
-        tell.warn(f"the alphabet has changed: {kept} characters keep their embeddings{details}")
+        console.warn(f"the alphabet has changed: {kept} characters keep their embeddings{details}")
         if alphabet - trained and config.model_args.freeze_encoder:
-            tell.warn("the new characters cannot be learnt while model.freeze_encoder is true")
+            console.warn("the new characters cannot be learnt while model.freeze_encoder is true")
 
 
 def _choose_speakers(config: VitsConfig, lines: Sequence[Line], step: Step) -> None:

@@ -14,7 +14,7 @@ from voxrecipe.ops.corpus.text import TextRules, normalise
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits import weights as fitting
 from voxrecipe.ops.families.vits.alphabet import keep_known
-from voxrecipe.ops.families.vits.origin import Origin
+from voxrecipe.ops.families.vits.origin import BaseVoice
 from voxrecipe.ops.families.vits.weights import LANGUAGE_TABLE, SPEAKER_TABLE, SYMBOL_TABLE, Weights
 from voxrecipe.runner.api import UserError, first_few
 
@@ -31,7 +31,7 @@ class Voice:
     """Gives them under Coqui's names."""
     symbol_rows: Mapping[str, int]
     """Each symbol's row in the text embedding."""
-    origin: Origin | None
+    origin: BaseVoice | None
     text_rules: TextRules | None = None
     untrained: tuple[str, ...] = ()
     """The layers, by prefix, that were lost when the voice was exported to ONNX."""

@@ -16,7 +16,7 @@ def run(project, monkeypatch):
     """Gives the files that a run opens, and the frames that it finds in `eval_data`."""
     opened, plans, probe = [], [], audio.probe
 
-    def launch(params, plan, step):
+    def launch(params, plan, step, **options):
         plans.append(plan)
         raise UserError("not launched")
 

@@ -19,6 +19,7 @@ MAKERS = [
     step("tuned", "optimize", checkpoint="${steps.lm.checkpoint}", **LM),
     step("named", "optimize", checkpoint="some/model", task="token-lm", **LM),
     step("gguf", "export", checkpoint="${steps.encoder.checkpoint}"),
+    step("onnx", "export", checkpoint="${steps.voice.checkpoint}"),
 ]
 
 
@@ -34,6 +35,13 @@ def of(id):
         ("export", {"checkpoint": of("named")}, "is a language model"),
         ("export", {"checkpoint": "gpt"}, "is a language model"),
         ("verify", {"model": "${steps.gguf.model}", "checkpoint": of("voice")}, "is a VITS voice"),
+        ("export", {"checkpoint": of("encoder"), "language": "uz"}, "language does not apply"),
+        ("export", {"checkpoint": of("voice"), "layout": "spk_enc"}, "layout does not apply"),
+        (
+            "verify",
+            {"model": "${steps.onnx.model}", "audio": SAMPLE_CORPUS},
+            "audio does not apply",
+        ),
         ("optimize", {"checkpoint": of("voice"), **LM}, "a VITS voice trains on type dataset"),
         ("optimize", {"checkpoint": of("lm"), **SPEECH}, "language model trains on type tokens"),
         ("optimize", {"checkpoint": of("voice"), "margin": 0.1, **SPEECH}, "margin does not apply"),

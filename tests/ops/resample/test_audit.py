@@ -191,15 +191,23 @@ def test_a_common_fault_is_cut_short_and_hides_no_other(corpus, project):
     assert "[silent]" in text
 
 
-def test_the_report_shows_figures_findings_and_the_worst_clips(planted):
+def test_the_report_shows_figures_and_the_worst_clips(planted):
     corpus = read_corpus(planted)
     judged = audit(corpus, [measure(clip.audio) for clip in corpus.clips])
     shown = {section.title: section for section in sections(judged)}
-    assert len(shown["Findings"].rows) == len(PLANTED)
     assert sum(shown["Clip durations"].counts["clips"]) == len(KEPT)
     assert sum(shown["Speaking rates"].counts["clips"]) == len(KEPT)
     assert shown["Listen: rushed (speaking-rate)"].data.startswith(b"RIFF")
     assert TEXT in shown["Listen: clipped (clipping)"].caption
+
+
+def test_a_failed_step_lists_every_finding_in_its_report_and_a_file(planted, project, resample):
+    resample(planted, expect=1)
+    (listing,) = project.out.glob("*/work/findings.txt")
+    assert len(listing.read_text().splitlines()) == len(PLANTED)
+    assert (
+        f"{len(PLANTED)} of {len(PLANTED)}. An error" in (project.out / "report.html").read_text()
+    )
 
 
 def test_the_sample_corpus_is_clean(project):

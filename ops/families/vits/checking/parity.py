@@ -131,8 +131,10 @@ def _stage_errors(
         torch.tensor([tokens]), torch.tensor([len(tokens)]), lang_emb=language
     )
     options = {"reverse": True, "noise_scale": 0} if args.use_sdp else {}
-    told = voice if args.condition_dp_on_speaker else None
-    frames = model.duration_predictor(hidden, mask, g=told, lang_emb=language, **options).exp()
+    speaker_condition = voice if args.condition_dp_on_speaker else None
+    frames = model.duration_predictor(
+        hidden, mask, g=speaker_condition, lang_emb=language, **options
+    ).exp()
     samples, *stages = outputs
     if stages:
         prior, durations, latents = (torch.from_numpy(np.float32(each)) for each in stages)

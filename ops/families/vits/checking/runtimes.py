@@ -81,7 +81,7 @@ def _in_child(runtime: str, request: dict[str, Any]) -> dict[str, Any]:
         except subprocess.TimeoutExpired:
             raise ChildProcessError(f"no answer in {_MOST_SECONDS} s") from None
         if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise ChildProcessError(f"{said} (exit status {done.returncode})")
+            last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ChildProcessError(f"{last_line} (exit status {done.returncode})")
         with np.load(Path(folder, in_runtime.RESULT_FILE)) as result:
             return dict(result)

@@ -86,8 +86,10 @@ class _Voice(nn.Module):
         hidden, means, log_deviations, mask = vits.text_encoder(tokens[None], count, language)
 
         options = {"reverse": True, "noise_scale": duration_noise} if args.use_sdp else {}
-        told = voice if args.condition_dp_on_speaker else None
-        log_frames = vits.duration_predictor(hidden, mask, g=told, lang_emb=language, **options)
+        speaker_condition = voice if args.condition_dp_on_speaker else None
+        log_frames = vits.duration_predictor(
+            hidden, mask, g=speaker_condition, lang_emb=language, **options
+        )
         ends = (log_frames.exp() * length_scale).ceil().long().flatten().cumsum(dim=0)
         frames = torch.arange(ends[-1].clamp(min=1))
         token_of_frame = (frames[:, None] >= ends[:-1]).long().sum(dim=1)

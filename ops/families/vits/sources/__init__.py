@@ -2,7 +2,7 @@
 
 from voxrecipe.ops.checkpoint import read_foreign_config
 from voxrecipe.ops.families.vits import piper_file
-from voxrecipe.ops.families.vits.origin import CARDS, Origin
+from voxrecipe.ops.families.vits.origin import CARDS, BaseVoice
 from voxrecipe.ops.families.vits.sources import coqui, mms, piper
 from voxrecipe.ops.families.vits.voice import Voice
 from voxrecipe.ops.models.hub import locate_model
@@ -13,8 +13,8 @@ def find_voice(name: str, step: Step | None = None) -> Voice:
     """`name` is a path or a hub id."""
     path = locate_model(name, ["*.json", "*.pth", "*.safetensors", *CARDS], step=step)
     if file := piper_file(path):
-        return piper.read_voice(file, Origin.of(name, file))
-    origin = Origin.of(name, path)
+        return piper.read_voice(file, BaseVoice.of(name, file))
+    origin = BaseVoice.of(name, path)
     config = read_foreign_config(path)
     if config.get("model") == "vits":
         return coqui.read_voice(path, origin)

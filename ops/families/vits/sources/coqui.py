@@ -11,7 +11,7 @@ from voxrecipe.ops import checkpoint
 from voxrecipe.ops.corpus.text import TextRules
 from voxrecipe.ops.families.vits import COQUI_LANGUAGE_FILE, COQUI_SPEAKER_FILES
 from voxrecipe.ops.families.vits import config as coqui
-from voxrecipe.ops.families.vits.origin import Origin
+from voxrecipe.ops.families.vits.origin import BaseVoice
 from voxrecipe.ops.families.vits.voice import COQUI_WEIGHTS_FILE, Voice, rows_of
 from voxrecipe.ops.families.vits.weights import Weights
 from voxrecipe.ops.models.tensor_files import load_pickle, read_tensors
@@ -34,11 +34,11 @@ _WEIGHTS_FILES = (
 
 class _Extras(msgspec.Struct):
     text_rules: TextRules | None = None
-    origin: Origin | None = None
+    origin: BaseVoice | None = None
     untrained: tuple[str, ...] = ()
 
 
-def read_voice(path: Path, origin: Origin) -> Voice:
+def read_voice(path: Path, origin: BaseVoice) -> Voice:
     """`path` is a folder, or its weights with `config.json` beside them."""
     folder = checkpoint.folder_of(path)
     config = _read_config(folder / checkpoint.CONFIG_FILE)

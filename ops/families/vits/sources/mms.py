@@ -7,7 +7,7 @@ import msgspec
 
 from voxrecipe.ops import checkpoint
 from voxrecipe.ops.families.vits import config as coqui
-from voxrecipe.ops.families.vits.origin import Origin
+from voxrecipe.ops.families.vits.origin import BaseVoice
 from voxrecipe.ops.families.vits.voice import Voice
 from voxrecipe.ops.families.vits.weights import Weights
 from voxrecipe.ops.models.tensor_files import read_tensors
@@ -77,7 +77,7 @@ class _Tokenizer(msgspec.Struct):
     is_uroman: bool = False
 
 
-def read_voice(path: Path, origin: Origin) -> Voice:
+def read_voice(path: Path, origin: BaseVoice) -> Voice:
     from transformers import VitsConfig
 
     folder, written = checkpoint.folder_of(path), checkpoint.read_foreign_config(path)
@@ -103,9 +103,9 @@ def read_voice(path: Path, origin: Origin) -> Voice:
     config = coqui.imported_config(settings, rows, speakers, tokenizer.language)
 
     if origin.licence is None and "mms" in f"{origin.name} {written.get('_name_or_path')}".lower():
-        origin = Origin(origin.name, _MMS_LICENCE)
+        origin = BaseVoice(origin.name, _MMS_LICENCE)
     elif origin.licence is None:
-        origin = Origin(origin.name, f"not stated; Meta's MMS-TTS voices are {_MMS_LICENCE}")
+        origin = BaseVoice(origin.name, f"not stated; Meta's MMS-TTS voices are {_MMS_LICENCE}")
     files = [path, folder / checkpoint.WEIGHTS_FILE, folder / "pytorch_model.bin"]
     return Voice(
         config=config,

@@ -10,7 +10,7 @@ import torch
 
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits import espeak, piper_json
-from voxrecipe.ops.families.vits.origin import Origin
+from voxrecipe.ops.families.vits.origin import BaseVoice
 from voxrecipe.ops.families.vits.piper_json import PiperJson
 from voxrecipe.ops.families.vits.voice import Voice
 from voxrecipe.ops.families.vits.weights import (
@@ -44,7 +44,7 @@ _WIDTH = 192
 """Of Coqui's duration predictor. Piper makes its own as wide as the rest of the model."""
 
 
-def read_voice(path: Path, origin: Origin) -> Voice:
+def read_voice(path: Path, origin: BaseVoice) -> Voice:
     is_onnx = path.suffix.lower() == ".onnx"
     described = piper_json.read(piper_json.beside(path) if is_onnx else _json_of_checkpoint(path))
     described.require_plain_symbols(path)

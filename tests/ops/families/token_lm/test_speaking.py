@@ -82,6 +82,23 @@ def test_evaluate_listens_to_it(trained):
     assert "its score says little" in result.stderr
 
 
+def test_evaluate_runs_again_when_the_codec_changes(trained, project):
+    (project.folder / "texts.txt").write_text("low\n")
+    recognizer = from_the_hub("openai/whisper-tiny")
+    project.write(
+        step("score", "evaluate", model=trained.best, texts="texts.txt", recognizer=recognizer)
+    )
+    project.run()
+    assert project.run().steps["score"]["status"] == "cached"
+    weights = trained.folder / "codec" / "model.safetensors"
+    original = weights.read_bytes()
+    weights.write_bytes(b"damaged")
+    try:
+        assert "cannot be loaded" in project.run(expect=1).stderr
+    finally:
+        weights.write_bytes(original)
+
+
 def test_text_model_cannot_speak(trained):
     assert "has learnt no speech tokens" in trained.cli("speak", "lm", "low", expect=1).stderr
 

@@ -1,4 +1,4 @@
-"""Has the recognizer listen to each clip that it has not heard before, in batches by length."""
+"""Runs the recognizer on each clip that has no hypothesis yet, in batches by length."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,17 +13,17 @@ from voxrecipe.runner.api import Step
 _LONGEST_SECONDS = 120
 
 
-class Heard(NamedTuple):
+class Hypothesis(NamedTuple):
     text: str
     speech_seconds: float
-    """By the voice-activity model, which does not imagine words."""
+    """By the voice-activity model, which does not hallucinate."""
 
 
-def hear_all(
+def recognise_all(
     clips: Sequence[Clip], name: str, language: str | None, curation: Curation, step: Step
-) -> tuple[dict[str, Heard], int]:
-    """What was heard in each clip that can be read, by id, and how many were heard before."""
-    memo, method = step.memo(Heard), (identity(name, step), language)
+) -> tuple[dict[str, Hypothesis], int]:
+    """The hypothesis for each clip that can be read, by id, and how many were reused."""
+    memo, method = step.memo(Hypothesis), (identity(name, step), language)
     digests = step.digests([clip.audio for clip in clips])
     keys = {clip.id: memo.key(digest, method) for clip, digest in zip(clips, digests, strict=True)}
     known = memo.find(list(keys.values()))
@@ -37,7 +37,7 @@ def hear_all(
                 if step.stop_requested:
                     raise KeyboardInterrupt
                 batch = waiting[start : start + recognizer.batch_size]
-                results = {keys[id]: each for id, each in _hear(batch, recognizer, curation)}
+                results = {keys[id]: each for id, each in _recognise(batch, recognizer, curation)}
                 memo.add(results)
                 known |= results
                 progress.advance(sum(round(seconds[clip.id]) for clip in batch))
@@ -57,9 +57,9 @@ def _measure(clips: Sequence[Clip], curation: Curation, step: Step) -> dict[str,
     return seconds
 
 
-def _hear(
+def _recognise(
     clips: Sequence[Clip], recognizer: Recognizer, curation: Curation
-) -> Iterator[tuple[str, Heard]]:
+) -> Iterator[tuple[str, Hypothesis]]:
     waves = {}
     for clip in clips:
         try:
@@ -69,4 +69,4 @@ def _hear(
     texts = recognizer.transcribe(list(waves.values()))
     for (id, wave), text in zip(waves.items(), texts, strict=True):
         frames = int(voice_activity.detect([wave]).is_speech.sum())
-        yield id, Heard(text, frames * voice_activity.FRAME_SECONDS)
+        yield id, Hypothesis(text, frames * voice_activity.FRAME_SECONDS)

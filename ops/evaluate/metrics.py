@@ -1,4 +1,4 @@
-"""From what a recognizer heard to error rates, likeness and the report's sections."""
+"""From a recognizer's transcriptions to error rates, likeness and the report's sections."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ _UNINTELLIGIBLE_WER = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Transcription:
     """One sentence, as the model or a person said it."""
 
     text: str
     speaker: str | None
-    heard: str
+    recognised: str
     language: str | None
     embedding: Samples | None
     """Of unit length. None without a speaker encoder."""
@@ -33,7 +33,7 @@ class Reading:
 
     @cached_property
     def hypothesis(self) -> str:
-        return comparable(self.heard, self.language)
+        return comparable(self.recognised, self.language)
 
     @cached_property
     def wer(self) -> float:
@@ -44,16 +44,18 @@ class Reading:
 class Speech:
     """All that the model said."""
 
-    readings: Sequence[Reading]
-    played: Sequence[tuple[Reading, bytes]]
+    transcriptions: Sequence[Transcription]
+    played: Sequence[tuple[Transcription, bytes]]
     """The worst, each with its WAV file."""
     real_time_factor: float
 
 
-def score_speech(speech: Speech, real: Sequence[Reading], method: str, console: Console) -> Scores:
-    spoken = speech.readings
+def score_speech(
+    speech: Speech, real: Sequence[Transcription], method: str, console: Console
+) -> Scores:
+    spoken = speech.transcriptions
     wer, cer = _error_rates(spoken)
-    words = sum(len(reading.reference.split()) for reading in spoken)
+    words = sum(len(transcription.reference.split()) for transcription in spoken)
     metrics: dict[str, Metric] = {
         "wer": wer,
         "cer": cer,
@@ -62,7 +64,7 @@ def score_speech(speech: Speech, real: Sequence[Reading], method: str, console: 
         "words": words,
     }
     parts, baseline = [f"WER {wer:.1%}", f"CER {cer:.1%}"], 0.0
-    if transcribed := [reading for reading in real if reading.reference]:
+    if transcribed := [transcription for transcription in real if transcription.reference]:
         baseline, metrics["recordings_cer"] = _error_rates(transcribed)
         metrics |= {"recordings_wer": baseline, "recordings": len(transcribed)}
         parts[0] += f" ({baseline:.1%} on {count(len(transcribed), 'real recording')})"
@@ -82,9 +84,10 @@ def score_speech(speech: Speech, real: Sequence[Reading], method: str, console: 
     elif wer > _UNINTELLIGIBLE_WER:
         console.warn(f"the speech is hardly intelligible: {wer:.0%} of its words are misheard")
 
-    worst_first = sorted(spoken, key=lambda reading: reading.wer, reverse=True)
+    worst_first = sorted(spoken, key=lambda each: each.wer, reverse=True)
     rows = [
-        {"text": r.text, "heard": r.heard, "speaker": r.speaker, "wer": r.wer} for r in worst_first
+        {"text": r.text, "heard": r.recognised, "speaker": r.speaker, "wer": r.wer}
+        for r in worst_first
     ]
     return Scores(
         metrics=metrics,
@@ -94,36 +97,40 @@ def score_speech(speech: Speech, real: Sequence[Reading], method: str, console: 
     )
 
 
-def _error_rates(readings: Sequence[Reading]) -> tuple[float, float]:
-    sides = [r.reference for r in readings], [r.hypothesis for r in readings]
+def _error_rates(transcriptions: Sequence[Transcription]) -> tuple[float, float]:
+    sides = [r.reference for r in transcriptions], [r.hypothesis for r in transcriptions]
     return float(jiwer.wer(*sides)), float(jiwer.cer(*sides))
 
 
-def _likeness(readings: Sequence[Reading], real: Sequence[Reading]) -> float | None:
+def _likeness(
+    transcriptions: Sequence[Transcription], real: Sequence[Transcription]
+) -> float | None:
     """The mean cosine to the centre of the same speaker's other recordings.
 
     A speaker who has no recording is compared with all of them.
     """
     recorded, cosines = {each.speaker for each in real}, []
-    for reading in readings:
+    for transcription in transcriptions:
         others = [
             each.embedding
             for each in real
-            if each is not reading and each.embedding is not None
-            if each.speaker == reading.speaker or reading.speaker not in recorded
+            if each is not transcription and each.embedding is not None
+            if each.speaker == transcription.speaker or transcription.speaker not in recorded
         ]
-        if others and reading.embedding is not None:
+        if others and transcription.embedding is not None:
             centre = np.mean(others, axis=0)
-            cosines.append(float(reading.embedding @ centre / max(np.linalg.norm(centre), 1e-12)))
+            cosines.append(
+                float(transcription.embedding @ centre / max(np.linalg.norm(centre), 1e-12))
+            )
     return fmean(cosines) if cosines else None
 
 
-def _sections(speech: Speech, worst_first: Sequence[Reading]) -> Iterator[Section]:
-    for number, (reading, wav) in enumerate(speech.played, 1):
-        caption = f'"{reading.text}" was heard as "{reading.heard}"'
+def _sections(speech: Speech, worst_first: Sequence[Transcription]) -> Iterator[Section]:
+    for number, (transcription, wav) in enumerate(speech.played, 1):
+        caption = f'"{transcription.text}" was heard as "{transcription.recognised}"'
         yield Audio(title=f"Worst sentence {number}", caption=caption, data=wav)
     yield Table(
         title="Sentences",
         columns=["wer", "text", "heard"],
-        rows=[[round(r.wer, 3), r.text, r.heard] for r in worst_first],
+        rows=[[round(r.wer, 3), r.text, r.recognised] for r in worst_first],
     )
