@@ -23,5 +23,7 @@ if(VOXRECIPE_PYTHON)
   find_package(pybind11 CONFIG REQUIRED)
 endif()
 
+include(cpp_check/cmake/sdist.cmake)
 include(cpp_check/cmake/ggml.cmake)
+include(cpp_check/cmake/simdjson.cmake)
 add_subdirectory(cpp_check)

@@ -10,8 +10,21 @@ add_library(voxrecipe STATIC
   src/architecture.cpp
   src/build_info.cpp
   src/check.cpp
+  src/compare/catalogue.cpp
+  src/compare/checkpoint.cpp
+  src/compare/comparison.cpp
+  src/compare/conventions.cpp
+  src/compare/coverage.cpp
+  src/compare/diagnosis.cpp
+  src/compare/difference.cpp
+  src/compare/json.cpp
+  src/compare/names.cpp
+  src/compare/search.cpp
+  src/compare/size_keys.cpp
+  src/compare/source.cpp
   src/crc32.cpp
   src/encoder.cpp
+  src/encoder_check.cpp
   src/fft.cpp
   src/file_bytes.cpp
   src/findings.cpp
@@ -32,8 +45,12 @@ add_library(voxrecipe STATIC
   src/weights.cpp)
 add_library(voxrecipe::voxrecipe ALIAS voxrecipe)
 target_compile_features(voxrecipe PUBLIC cxx_std_17)
-target_include_directories(voxrecipe PUBLIC include)
+target_include_directories(voxrecipe PUBLIC include PRIVATE src)
 target_link_libraries(voxrecipe PRIVATE ggml)
+if(TARGET simdjson::simdjson)
+  target_link_libraries(voxrecipe PRIVATE simdjson::simdjson)
+  set_source_files_properties(src/compare/json.cpp PROPERTIES COMPILE_DEFINITIONS VOXRECIPE_SIMDJSON)
+endif()
 if(NOT MSVC)
   # An app's -ffast-math would remove the tests for NaN. The other two let loops vectorise anyway.
   target_compile_options(voxrecipe PRIVATE -fno-fast-math -fno-math-errno -fno-trapping-math)
@@ -43,7 +60,7 @@ if(NOT MSVC)
 endif()
 
 if(VOXRECIPE_PROGRAM)
-  add_executable(voxrecipe-check src/main.cpp)
+  add_executable(voxrecipe-check src/main.cpp src/report_formats.cpp)
   target_link_libraries(voxrecipe-check PRIVATE voxrecipe)
   set_target_properties(voxrecipe-check PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
   if(SKBUILD)

@@ -16,12 +16,29 @@ class LayerError:
     error: float
     tolerance: float
 
+class TensorError:
+    tensor: str
+    source: str
+    type: str
+    error: float
+    tolerance: float
+    proved: bool
+
+class Coverage:
+    proved: int
+    wrong: int
+    unexplained: int
+    missing: int
+    absent_parts: list[str]
+
 class Report:
     ok: bool
     evidence: Literal["checkpoint", "stored_probe", "none"]
     checks: list[Check]
     layers: list[LayerError]
     layout: str
+    coverage: Coverage | None
+    tensors: list[TensorError]
     text: str
 
 class Encoder:
@@ -38,12 +55,15 @@ class Checked:
     report: Report
     encoder: Encoder | None
 
-def check_file(
-    path: bytes,
+def check_files(
+    paths: list[bytes],
     strict: bool,
     max_error: float | None,
     reference: Reference | None,
     encoder_only: bool,
+    checkpoint: bytes,
+    complete: bool,
     /,
-) -> Checked: ...
+) -> list[Report]: ...
+def load_encoder(path: bytes, /) -> Checked: ...
 def build_info() -> tuple[str, list[str]]: ...

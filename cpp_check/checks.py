@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -29,6 +30,29 @@ class LayerError(msgspec.Struct, frozen=True):
     tolerance: float
 
 
+class TensorError(msgspec.Struct, frozen=True):
+    tensor: str
+    source: str
+    """What the checkpoint calls it."""
+    type: str
+    error: float
+    """The relative L2 distance from its source. Infinite if beyond compare."""
+    tolerance: float
+    proved: bool
+
+
+class Coverage(msgspec.Struct, frozen=True):
+    """How many of a file's tensors the checkpoint accounts for, and the reverse."""
+
+    proved: int
+    wrong: int
+    unexplained: int
+    missing: int
+    """The checkpoint's tensors that are in none of the model's files."""
+    absent_parts: list[str]
+    """Such as "talker". Their tensors count as missing."""
+
+
 class FileReport(msgspec.Struct, frozen=True):
     path: str
     ok: bool
@@ -40,45 +64,59 @@ class FileReport(msgspec.Struct, frozen=True):
     """The warnings, the failures and the verdict, as the terminal shows them."""
     layout: str | None = None
     """How a GGUF file spells the encoder: "voxrecipe", "llama.cpp", "spk_enc" and so on."""
+    coverage: Coverage | None = None
+    tensors: list[TensorError] = []
+    """With a checkpoint, from the largest error down."""
+
+    def to_builtins(self) -> dict[str, Any]:
+        """As `verify --json` gives it."""
+        # JSON has no infinity. msgspec writes null for it, where `json` would write no JSON.
+        fields = msgspec.json.decode(msgspec.json.encode(msgspec.structs.replace(self, path="")))
+        del fields["text"]
+        return {**fields, "path": self.path}
 
 
-def verify(
-    path: str | os.PathLike[str],
+Path = str | os.PathLike[str]
+
+
+def verify(path: Path, **options: Any) -> FileReport:
+    """Check one GGUF file, with the options of `verify_together`."""
+    return verify_together([path], **options)[0]
+
+
+def verify_together(
+    paths: Sequence[Path],
     *,
+    checkpoint: Path | None = None,
+    complete: bool = False,
     reference: Reference | None = None,
     strict: bool = False,
     max_error: float | None = None,
     encoder_only: bool = False,
-) -> FileReport:
-    """Check a GGUF speaker encoder. Whatever is wrong with the file is reported, never raised.
+) -> list[FileReport]:
+    """Check the GGUF files of one model. Whatever is wrong with them is reported, never raised.
 
-    With `strict`, warnings fail. `max_error` is a budget for the embedding's relative L2 error.
-    With `encoder_only`, the other tensors of a port's file are not scanned.
+    Every tensor is compared with `checkpoint`, a safetensors file or its folder. With `complete`,
+    a tensor of either side that has no counterpart fails. With `strict`, warnings fail.
+
+    The rest is for a speaker encoder: `reference` is what PyTorch computes, `max_error` a budget
+    for the embedding's relative L2 error, and `encoder_only` leaves the other tensors unread.
     """
-    return report_of(path, check_file(path, reference, strict, max_error, encoder_only))
-
-
-def report_of(path: str | os.PathLike[str], checked: _native.Checked) -> FileReport:
-    report = checked.report
-    return FileReport(
-        os.fspath(path),
-        report.ok,
-        msgspec.convert(report.checks, list[Check], from_attributes=True),
-        report.evidence,
-        msgspec.convert(report.layers, list[LayerError], from_attributes=True),
-        report.text,
-        report.layout or None,
-    )
-
-
-def check_file(
-    path: str | os.PathLike[str],
-    reference: Reference | None = None,
-    strict: bool = False,
-    max_error: float | None = None,
-    encoder_only: bool = False,
-) -> _native.Checked:
+    if checkpoint == "":
+        raise ValueError("checkpoint is empty. Give a path, or None to compare with nothing")
     require_build()
     from voxrecipe.cpp_check import _native
 
-    return _native.check_file(os.fsencode(path), strict, max_error, reference, encoder_only)
+    names, source = [os.fsencode(path) for path in paths], os.fsencode(checkpoint or "")
+    reports = _native.check_files(
+        names, strict, max_error, reference, encoder_only, source, complete
+    )
+    return [report_of(*pair) for pair in zip(paths, reports, strict=True)]
+
+
+def report_of(path: Path, report: _native.Report) -> FileReport:
+    fields = {name: getattr(report, name, None) for name in FileReport.__struct_fields__}
+    fields |= {"layout": report.layout or None, "path": ""}
+    # A path need not be valid Unicode, which `convert` asks of a string.
+    converted = msgspec.convert(fields, FileReport, from_attributes=True)
+    return msgspec.structs.replace(converted, path=os.fspath(path))

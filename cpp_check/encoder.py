@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from voxrecipe.cpp_check.checks import FileReport, check_file, report_of
+from voxrecipe.cpp_check.build import require_build
+from voxrecipe.cpp_check.checks import FileReport, report_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,8 +34,11 @@ class Encoder:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, threads: int = 1) -> None:
-        checked = check_file(path, encoder_only=True)
-        self.report = report_of(path, checked)
+        require_build()
+        from voxrecipe.cpp_check import _native
+
+        checked = _native.load_encoder(os.fsencode(path))
+        self.report = report_of(path, checked.report)
         if (native := checked.encoder) is None:
             raise ModelError(self.report)
         self._native = native

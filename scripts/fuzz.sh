@@ -15,5 +15,5 @@ cmake -S . -B "$build" -DCMAKE_BUILD_TYPE=None \
 cmake --build "$build" --parallel "${JOBS:-2}" --target voxrecipe-fuzz
 
 "$python" -m tests.cpp_check.mutations "$build/corpus"
-"$build/cpp_check/voxrecipe-fuzz" "$build/corpus" -artifact_prefix="$build/" \
+TMPDIR=$build "$build/cpp_check/voxrecipe-fuzz" "$build/corpus" -artifact_prefix="$build/" \
   -max_total_time="${1:-600}" -timeout=20 -malloc_limit_mb=256 -close_fd_mask=2 -print_final_stats=1

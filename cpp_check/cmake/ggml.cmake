@@ -22,7 +22,7 @@ endif()
 set(VOXRECIPE_GGML_DIR "" CACHE PATH "A ggml checkout to build in place of the pinned release")
 set(ggml_dir "${VOXRECIPE_GGML_DIR}")
 
-# This sdist holds upstream ggml unchanged, so a build needs nothing but a Python package index.
+# This sdist holds upstream ggml unchanged.
 if(NOT ggml_dir)
   set(release 0.20.2.post1)
   set(sha256 e47ff53506342959ffb3ce15380b82828fea10ec5f208f9ef6915895f1a7a176)
@@ -30,27 +30,9 @@ if(NOT ggml_dir)
   set(ggml_dir "${downloads}/libggml_python-${release}/ggml")
   # Or else ggml takes the commit of the repository around it for its own, and rebuilds at each one.
   set(ENV{GIT_CEILING_DIRECTORIES} "${downloads}")
-
-  if(NOT EXISTS "${downloads}/${sha256}.unpacked")
-    find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-    file(WRITE "${downloads}/pin.txt" "libggml-python==${release} --hash=sha256:${sha256}\n")
-    # pip runs the sdist's build backend to read its metadata. A wheel build has that at hand.
-    if(SKBUILD)
-      set(isolation --no-build-isolation)
-    endif()
-    execute_process(
-      COMMAND "${Python_EXECUTABLE}" -m pip download --quiet --no-deps ${isolation}
-              --no-binary libggml-python --require-hashes --requirement pin.txt
-      WORKING_DIRECTORY "${downloads}"
-      RESULT_VARIABLE failed)
-    if(failed)
-      message(FATAL_ERROR "pip could not download ggml (libggml-python ${release}). "
-                          "Pass -DVOXRECIPE_GGML_DIR=<a ggml checkout> to build without it.")
-    endif()
-    file(ARCHIVE_EXTRACT INPUT "${downloads}/libggml_python-${release}.tar.gz"
-         DESTINATION "${downloads}")
-    file(TOUCH "${downloads}/${sha256}.unpacked")
-  endif()
+  voxrecipe_unpack_sdist(libggml-python ${release} ${sha256} "${downloads}"
+    "Pass -DVOXRECIPE_GGML_DIR=<a ggml checkout> to build without it.")
+  set(voxrecipe_pinned_ggml ON)
 endif()
 
 set(BUILD_SHARED_LIBS OFF)

@@ -12,6 +12,9 @@ if(ggml_SOURCE_DIR)
   install(FILES "${CMAKE_CURRENT_BINARY_DIR}/llamafile.txt" DESTINATION ${licenses})
 endif()
 
+# simdjson is under the Apache License 2.0, whose text is our own LICENSE.
+install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION ${licenses} RENAME simdjson.txt)
+
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c
           "import importlib.metadata as m; print(next(f for f in m.files('pybind11') if f.name == 'LICENSE').read_text())"

@@ -1,5 +1,5 @@
-// Check and run a Qwen3-TTS speaker encoder (ECAPA-TDNN) stored as GGUF: by itself, or inside the
-// file of a port such as llama.cpp.
+// Check any GGUF file against the checkpoint that it was converted from. Check and run a Qwen3-TTS
+// speaker encoder (ECAPA-TDNN) stored as GGUF: by itself, or inside the file of a port.
 //
 //   voxrecipe::Checked model = voxrecipe::check_file("encoder.gguf");
 //   if (!model.encoder) return complain(voxrecipe::to_text(model.report));
@@ -36,6 +36,21 @@ struct LayerError {
   double tolerance;
 };
 
+// The relative L2 distance of a tensor from its source in the checkpoint.
+struct TensorError {
+  std::string tensor, source, type;
+  double error;      // Infinite where the sizes differ, or a value is not finite.
+  double tolerance;  // What the type's rounding explains. Each row is held to it too.
+  bool proved;
+};
+
+// How many of a file's tensors the checkpoint accounts for, and the reverse.
+struct Coverage {
+  size_t proved = 0, wrong = 0, unexplained = 0;
+  size_t missing = 0;                     // The checkpoint's, in none of the model's files.
+  std::vector<std::string> absent_parts;  // Such as "talker". Their tensors count as missing.
+};
+
 // What the file's numbers were compared with.
 enum class Evidence { none, stored_probe, checkpoint };
 
@@ -47,6 +62,8 @@ struct Report {
   // "voxrecipe", "llama.cpp", "spk_enc", "CrispASR", "codec.cpp" or "audio.cpp". Empty if the file
   // shows no encoder.
   std::string layout = {};
+  std::optional<Coverage> coverage = {};  // With a checkpoint.
+  std::vector<TensorError> tensors = {};  // From the largest error down.
 };
 
 const char* to_string(Status status);
@@ -91,6 +108,8 @@ struct Options {
   std::optional<double> max_error;       // A budget for the embedding's relative L2 error.
   const Reference* reference = nullptr;  // Without one, the probe stored in the file serves.
   bool encoder_only = false;             // Leaves the other tensors of a port's file unread.
+  std::string checkpoint = {};           // A safetensors file, its index or its folder.
+  bool complete = false;                 // A tensor of either side that has no counterpart fails.
 };
 
 // ---- Running the model
@@ -129,11 +148,14 @@ class Encoder {
 
 struct Checked {
   Report report;
-  std::optional<Encoder> encoder;  // Present exactly when report.ok.
+  std::optional<Encoder> encoder;  // Present if report.ok, and the file holds one.
 };
 
 // A large file is mapped, and must not shrink during the call. The encoder keeps no hold on it.
 Checked check_file(const std::string& path, const Options& options = {});
+
+// Files that make up one model, such as a talker and its mmproj file. A report for each.
+std::vector<Report> check_files(const std::vector<std::string>& paths, const Options& options = {});
 
 // The encoder's tensors are copied, so the bytes may be freed on return.
 Checked check_buffer(const void* data, size_t size, const Options& options = {});

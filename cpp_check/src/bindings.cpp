@@ -64,12 +64,29 @@ PYBIND11_MODULE(_native, module) {
       .def_readonly("error", &LayerError::error)
       .def_readonly("tolerance", &LayerError::tolerance);
 
+  py::class_<TensorError>(module, "TensorError")
+      .def_readonly("tensor", &TensorError::tensor)
+      .def_readonly("source", &TensorError::source)
+      .def_readonly("type", &TensorError::type)
+      .def_readonly("error", &TensorError::error)
+      .def_readonly("tolerance", &TensorError::tolerance)
+      .def_readonly("proved", &TensorError::proved);
+
+  py::class_<Coverage>(module, "Coverage")
+      .def_readonly("proved", &Coverage::proved)
+      .def_readonly("wrong", &Coverage::wrong)
+      .def_readonly("unexplained", &Coverage::unexplained)
+      .def_readonly("missing", &Coverage::missing)
+      .def_readonly("absent_parts", &Coverage::absent_parts);
+
   py::class_<Report>(module, "Report")
       .def_readonly("ok", &Report::ok)
       .def_property_readonly("evidence", [](const Report& r) { return to_string(r.evidence); })
       .def_readonly("checks", &Report::checks)
       .def_readonly("layers", &Report::layers)
       .def_readonly("layout", &Report::layout)
+      .def_readonly("coverage", &Report::coverage)
+      .def_readonly("tensors", &Report::tensors)
       .def_property_readonly("text", &to_text);
 
   py::class_<Encoder>(module, "Encoder")
@@ -95,10 +112,19 @@ PYBIND11_MODULE(_native, module) {
       .def_readonly("report", &Checked::report)
       .def_readonly("encoder", &Checked::encoder);
 
-  module.def("check_file", [](const std::string& path, bool strict, std::optional<double> max_error,
-                              py::handle given, bool encoder_only) {
+  module.def("check_files", [](const std::vector<std::string>& paths, bool strict,
+                               std::optional<double> max_error, py::handle given, bool encoder_only,
+                               const std::string& checkpoint, bool complete) {
     const Reference reference = given.is_none() ? Reference{} : to_reference(given);
-    const Options options{strict, max_error, given.is_none() ? nullptr : &reference, encoder_only};
+    const Options options{strict,       max_error,  given.is_none() ? nullptr : &reference,
+                          encoder_only, checkpoint, complete};
+    const py::gil_scoped_release released;
+    return check_files(paths, options);
+  });
+
+  module.def("load_encoder", [](const std::string& path) {
+    Options options;
+    options.encoder_only = true;
     const py::gil_scoped_release released;
     return check_file(path, options);
   });

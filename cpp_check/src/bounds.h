@@ -5,11 +5,13 @@
 
 namespace voxrecipe::bounds {
 
-constexpr uint64_t kFileBytes = uint64_t{16} << 30;
+constexpr uint64_t kFileBytes = uint64_t{1} << 40;
 constexpr uint64_t kEncoderBytes = 1 << 30;
 constexpr uint64_t kHeaderBytes = 64 << 20;  // Qwen's tokenizer takes 6 MB.
 constexpr uint64_t kKeys = 4096;
 constexpr uint64_t kTensors = 8192;
+constexpr uint64_t kJsonBytes = 16 << 20;  // A checkpoint's header, index or settings.
+constexpr uint64_t kCheckpointTensors = 1 << 17;
 
 constexpr int64_t kSampleRate = 384000;
 constexpr int64_t kFftSize = 8192;

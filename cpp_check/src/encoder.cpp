@@ -27,7 +27,8 @@ size_t Encoder::min_samples() const { return network_->min_samples(); }
 size_t Encoder::max_samples() const { return network_->max_samples(); }
 
 Result<std::vector<float>> Encoder::embed(const float* pcm, size_t samples, int threads) const {
-  Result<Layers> result = run_in_range(*network_, pcm, samples, {threads, /*every_layer=*/false});
+  const Run how{threads, /*every_layer=*/false, /*in_f32=*/false, /*packs_q8=*/true};
+  Result<Layers> result = run_in_range(*network_, pcm, samples, how);
   if (!result) return {{}, result.error};
   std::vector<float>& embedding = result.value.at("embedding").values;
   if (!std::all_of(embedding.begin(), embedding.end(), [](float x) { return std::isfinite(x); })) {

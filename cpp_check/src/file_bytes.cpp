@@ -18,14 +18,14 @@ constexpr uint64_t kSmallestMapped = 64 << 20;
 
 bool within_limit(uint64_t size, Findings& findings) {
   if (size <= bounds::kFileBytes && size <= SIZE_MAX) return true;
-  findings.fail("file.limit", "", size, " bytes is over the limit of ", bounds::kFileBytes,
-                ". A whole Qwen3-TTS model takes under 8 GB");
+  findings.fail("file.limit", "", size, " bytes is over the limit of ", bounds::kFileBytes);
   return false;
 }
 
 }  // namespace
 
-std::optional<FileBytes> FileBytes::open(const std::string& path, Findings& findings) {
+std::optional<FileBytes> FileBytes::open(const std::string& path, Findings& findings,
+                                         size_t files) {
   // This also refuses pipes and devices, which might never end.
   std::error_code error;
   const uint64_t size = std::filesystem::file_size(path, error);
@@ -38,7 +38,7 @@ std::optional<FileBytes> FileBytes::open(const std::string& path, Findings& find
   FileBytes bytes;
   errno = 0;
   const Stream stream(std::fopen(path.c_str(), "rb"));
-  if (stream && size >= kSmallestMapped) {
+  if (stream && size > kSmallestMapped / files) {
     void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(stream.get()), 0);
     bytes.mapped_ = start != MAP_FAILED;
     if (bytes.mapped_) bytes.owner_.reset(start, [size](void* pages) { munmap(pages, size); });

@@ -13,10 +13,18 @@ struct CloseStream {
 
 using Stream = std::unique_ptr<std::FILE, CloseStream>;
 
+constexpr char kLfsAdvice[] = "a Git LFS pointer, not the model. Run: git lfs pull";
+
+inline bool is_lfs_pointer(std::string_view bytes) {
+  return starts_with(bytes, "version https://git-lfs");
+}
+
 class FileBytes {
  public:
   // Gives nothing if the file cannot be read or is over the limit, which is reported.
-  static std::optional<FileBytes> open(const std::string& path, Findings& findings);
+  // `files` is how many will be open at once.
+  static std::optional<FileBytes> open(const std::string& path, Findings& findings,
+                                       size_t files = 1);
   // The caller keeps the bytes alive.
   static std::optional<FileBytes> borrow(const void* data, size_t size, Findings& findings);
 

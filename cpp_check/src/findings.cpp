@@ -38,7 +38,10 @@ void Findings::add(Status status, const char* id, std::string_view subject, std:
   const auto disproved = [&](const Check& c) {
     return c.status == Status::pass && c.subject.empty() && c.id == id;
   };
-  checks_.erase(std::remove_if(checks_.begin(), checks_.end(), disproved), checks_.end());
+  // Only a check's first finding can have such a pass before it.
+  if (checks_.empty() || checks_.back().id != id || disproved(checks_.back())) {
+    checks_.erase(std::remove_if(checks_.begin(), checks_.end(), disproved), checks_.end());
+  }
   checks_.push_back({id, status, escaped(subject), std::move(message)});
 }
 
@@ -65,7 +68,7 @@ const char* to_string(Evidence evidence) {
 }
 
 std::string to_text(const Report& report) {
-  // The wrong checkpoint fails every tensor, which would bury the other findings.
+  // One slip of a converter fails every layer, which would bury the other findings.
   constexpr int kMostOfOneId = 8;
   std::map<std::string, int> seen;
   std::string text, scope;

@@ -66,6 +66,10 @@ std::string GgufFile::type_of(const std::string& key) const {
   return cat("arr[", gguf_type_name(gguf_get_arr_type(header_.get(), id)), "]");
 }
 
+int64_t GgufFile::length(const std::string& key) const {
+  return starts_with(type_of(key), "arr") ? gguf_get_arr_n(header_.get(), find(key)) : 0;
+}
+
 bool GgufFile::has_key_under(std::string_view prefix) const {
   for (int64_t id = 0; id < gguf_get_n_kv(header_.get()); ++id) {
     if (starts_with(gguf_get_key(header_.get(), id), prefix)) return true;

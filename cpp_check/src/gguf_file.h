@@ -18,6 +18,8 @@ class GgufFile {
 
   // As ggml spells it: "u32", "str", "arr[f32]". Empty for an absent key.
   std::string type_of(const std::string& key) const;
+  // Of an array. 0 for any other key.
+  int64_t length(const std::string& key) const;
   bool has_key_under(std::string_view prefix) const;
 
   // Each gives nothing if the key is absent or has another type.

@@ -1,8 +1,8 @@
 // A ggml graph over activations of ne = [channels, frames].
 //
-// Matrix products are in the weights' stored type, and but for q8_0 on x86 are ggml's own. The
-// steps between them are custom nodes: ggml pads and reduces along ne[0] only, so its stock nodes
-// would transpose at each step.
+// Matrix products are in the weights' stored type, and but for `embed` in q8_0 on x86 are ggml's
+// own. The steps between them are custom nodes: ggml pads and reduces along ne[0] only, so its
+// stock nodes would transpose at each step.
 #pragma once
 
 #include <ggml-cpp.h>

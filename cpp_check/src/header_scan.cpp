@@ -6,6 +6,7 @@
 #include <set>
 
 #include "bounds.h"
+#include "file_bytes.h"
 
 namespace voxrecipe {
 namespace {
@@ -21,8 +22,8 @@ class Scanner {
   bool scan() {
     if (!starts_with(file_, GGUF_MAGIC)) {
       refuse("file.format", file_.empty() ? "the file is empty"
-                            : starts_with(file_, "version https://git-lfs")
-                                ? "a Git LFS pointer, not the model. Run: git lfs pull"
+                            : is_lfs_pointer(file_)
+                                ? kLfsAdvice
                                 : cat("not GGUF: it starts with \"", escaped(file_.substr(0, 8)),
                                       "\". Convert a checkpoint with the export op"));
     }

@@ -67,12 +67,15 @@ class KeyReader {
   Findings& findings_;
 };
 
-// Whether the file may hold an encoder at all. Other audio models share some of llama.cpp's names.
+bool has_encoders_tensors(const GgufFile& file, const Weights& weights) {
+  return weights.layout().is_ours()
+             ? file.has_key_under(our_key("")) || weights.tensor("mfa.conv.weight")
+             : weights.tensor("asp.tdnn.conv.weight") != nullptr;
+}
+
 bool check_markers(const GgufFile& file, const Weights& weights, KeyReader& reader) {
   const Layout& layout = weights.layout();
-  const bool evident = layout.is_ours()
-                           ? file.has_key_under(our_key("")) || weights.tensor("mfa.conv.weight")
-                           : weights.tensor("asp.tdnn.conv.weight") != nullptr;
+  const bool evident = has_encoders_tensors(file, weights);
   for (const Layout::Marker& marker : layout.markers) {
     if (evident || &marker != &layout.markers.front()) {
       reader.expect(marker);
@@ -179,6 +182,12 @@ std::string Metadata::subject(const Layout& layout, const std::string& setting) 
     if (key.setting == setting) return key.name;
   }
   return setting;
+}
+
+bool holds_encoder(const GgufFile& file, const Weights& weights) {
+  Findings unreported;
+  KeyReader reader(file, unreported);
+  return check_markers(file, weights, reader);
 }
 
 std::optional<Metadata> read_metadata(const GgufFile& file, const Weights& weights,

@@ -22,6 +22,9 @@ struct Metadata {
   std::string subject(const Layout& layout, const std::string& setting) const;
 };
 
+// Whether the keys or the tensors say so. Other audio models share some of llama.cpp's names.
+bool holds_encoder(const GgufFile& file, const Weights& weights);
+
 // Gives nothing for a file of another architecture, whose tensors there is no point in listing.
 std::optional<Metadata> read_metadata(const GgufFile& file, const Weights& weights,
                                       Findings& findings);

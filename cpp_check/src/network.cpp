@@ -63,7 +63,8 @@ class Ecapa {
   }
 
   Tensor product(const std::string& module, Tensor matrix, Tensor x) {
-    if (x->ne[1] == 1 || !PackedQ8::suits(*matrix)) return ggml_mul_mat(context_, matrix, x);
+    if (!how_.packs_q8 || x->ne[1] == 1 || !PackedQ8::suits(*matrix))
+      return ggml_mul_mat(context_, matrix, x);
     const PackedQ8* packed = &packed_.try_emplace(module, *matrix).first->second;
     return graph_.by_frames(
         matrix->ne[1], x->ne[1], {x},

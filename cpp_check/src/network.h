@@ -13,6 +13,7 @@ struct Run {
   int threads = 1;
   bool every_layer = true;  // Or else the embedding alone.
   bool in_f32 = false;      // Widens the weights, so that no activation is rounded either.
+  bool packs_q8 = false;    // Our q8_0 kernel. A proof takes ggml's, which is what an app runs.
   const std::map<std::string, Array>* substitutes = nullptr;  // Used in place of stored tensors.
 };
 

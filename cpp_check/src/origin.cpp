@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 
+#include "compare/diagnosis.h"
 #include "crc32.h"
 #include "values.h"
 
@@ -19,27 +20,6 @@ std::string layer_of(const std::string& role) {
   return role.substr(0, role.find('.', skipped));
 }
 
-// Whether storing `source` as `type` can have given `stored`, however the exporter rounds.
-// `block` values in a row may have shared a scale.
-bool within_rounding(const Values& stored, const Values& source, ggml_type type, size_t block) {
-  if (stored.size() != source.size()) return false;
-  if (type == GGML_TYPE_F32) return stored == source;
-  // A step is relative to the value itself, or in q8_0 to the largest of its block. Below
-  // `least`, f16 has run out of exponent, in the value or in the block's scale.
-  const auto [step, least] = type == GGML_TYPE_F16    ? std::pair{0x1p-10f, 0x1p-24f}
-                             : type == GGML_TYPE_BF16 ? std::pair{0x1p-7f, 0x1p-126f}
-                                                      : std::pair{0.6f / 127, 0x1p-17f};
-  for (size_t start = 0; start < source.size(); start += block) {
-    float largest = 0;
-    for (size_t i = start; i < start + block; ++i)
-      largest = std::max(largest, std::fabs(source[i]));
-    for (size_t i = start; i < start + block; ++i) {
-      if (!(std::fabs(stored[i] - source[i]) <= step * largest + least)) return false;
-    }
-  }
-  return true;
-}
-
 // Undoes each well-known slip in turn, and names the one after which the values are right.
 std::string recognise(const Values& stored, const Conv* conv,
                       const std::function<bool(const Values&)>& is_right) {
@@ -49,54 +29,26 @@ std::string recognise(const Values& stored, const Conv* conv,
   if (!conv || conv->out * conv->in * conv->kernel != static_cast<int64_t>(stored.size()))
     return "";
 
-  const int64_t outs = conv->out, ins = conv->in, taps = conv->kernel;
-  struct Slip {
-    const char* name;
-    int64_t start, per_out, per_in, per_tap;
-  };
-  const Slip slips[] = {
-      {"transposed", 0, taps, outs * taps, 1},
-      {"kernel reversed", taps - 1, ins * taps, taps, -1},
-      {"transposed to [out, kernel, in]", 0, ins * taps, 1, ins},
-      {"transposed to [kernel, in, out]", 0, 1, outs, ins * outs},
-  };
   Values undone(stored.size());
-  for (const Slip& slip : slips) {
-    auto next = undone.begin();
-    for (int64_t o = 0; o < outs; ++o) {
-      for (int64_t i = 0; i < ins; ++i) {
-        for (int64_t k = 0; k < taps; ++k) {
-          *next++ = stored[slip.start + o * slip.per_out + i * slip.per_in + k * slip.per_tap];
-        }
-      }
-    }
-    if (undone != stored && is_right(undone)) return slip.name;
+  for (const KernelOrder& order : kernel_orders(conv->out, conv->in, conv->kernel)) {
+    order.for_each([&](int64_t usual, int64_t position) { undone[usual] = stored[position]; });
+    if (undone != stored && is_right(undone)) return order.name;
   }
   return "";
 }
 
-// The tensor of `originals` that the stored one is, under another name.
-template <class Originals, class Test>
-std::string recognise_swap(const Weights& weights, const Originals& originals,
-                           const Test& is_stored) {
-  for (const auto& [name, original] : originals) {
-    if (is_stored(original)) return "swapped with " + escaped(weights.name_of(name));
-  }
-  return "";
-}
-
-struct Comparison {
+struct Origin {
   const char* source;  // Completes "... has 12000".
   const Weights& weights;
   const Metadata& metadata;
   Causes& causes;
   Findings& findings;
 
-  void tensor_differs(const char* id, const std::string& role, const std::string& difference,
+  void tensor_differs(const std::string& role, const std::string& difference,
                       const std::string& slip) const {
-    const std::string name = weights.name_of(role);
-    findings.fail(id, name, difference, slip.empty() ? "" : ": ", slip);
-    causes.emplace(layer_of(role), cat(escaped(name), " ", slip.empty() ? "differs" : slip));
+    findings.fail("record.digest", weights.name_of(role), difference, slip.empty() ? "" : ": ",
+                  slip);
+    blame(weights, role, slip, causes);
   }
 
   void compare_settings(const char* id, const Architecture& model, const Settings& wanted) const {
@@ -133,58 +85,24 @@ struct Comparison {
 
 }  // namespace
 
-void compare_with_checkpoint(const Weights& weights, const Metadata& metadata,
-                             const Architecture& model, const Reference& checkpoint, Causes& causes,
-                             Findings& findings) {
-  const Comparison comparison{"the checkpoint", weights, metadata, causes, findings};
-  comparison.compare_settings("checkpoint.settings", model, checkpoint.settings);
+void blame(const Weights& weights, const std::string& role, const std::string& slip,
+           Causes& causes) {
+  causes.emplace(layer_of(role),
+                 cat(escaped(weights.name_of(role)), " ", slip.empty() ? "differs" : slip));
+}
 
-  size_t compared = 0;
-  for (const auto& [name, original] : checkpoint.tensors) {
-    const ggml_tensor* tensor = weights.tensor(name);
-    if (!tensor) {
-      comparison.tensor_differs("checkpoint.values", name, "only the checkpoint has it", "");
-    }
-    if (!tensor || !is_readable(*tensor)) continue;
-    ++compared;
-    const Values stored = values_of(*tensor);
-    const Values& wanted = original.values;
-    const size_t block = ggml_blck_size(tensor->type);
-    if (within_rounding(stored, wanted, tensor->type, block)) continue;
-    if (stored.size() != wanted.size()) {
-      comparison.tensor_differs(
-          "checkpoint.values", name,
-          cat(listed(shape_of(*tensor)), ", but the checkpoint's is ", listed(original.shape)), "");
-      continue;
-    }
-    const auto is_right = [&](const Values& undone) {
-      // Values that were quantised in another order shared their scales with any others.
-      return within_rounding(undone, wanted, tensor->type, block == 1 ? 1 : undone.size());
-    };
-    std::string slip = recognise(stored, model.conv_of_weight(name), is_right);
-    if (slip.empty()) {
-      slip = recognise_swap(weights, checkpoint.tensors, [&](const Array& other) {
-        return within_rounding(stored, other.values, tensor->type, block);
-      });
-    }
-    comparison.tensor_differs(
-        "checkpoint.values", name,
-        cat("differs from the checkpoint by more than ", ggml_type_name(tensor->type), " rounding"),
-        slip);
-  }
-  for (const Weights::Entry& entry : weights.entries()) {
-    if (checkpoint.tensors.count(entry.role)) continue;
-    comparison.tensor_differs("checkpoint.values", entry.role, "the checkpoint lacks it", "");
-  }
-  findings.otherwise_pass("checkpoint.values", compared,
-                          " tensors hold the checkpoint's values, to within rounding");
+void compare_with_checkpoint(const Weights& weights, const Metadata& metadata,
+                             const Architecture& model, const Settings& checkpoint, Causes& causes,
+                             Findings& findings) {
+  Origin{"the checkpoint", weights, metadata, causes, findings}.compare_settings(
+      "checkpoint.settings", model, checkpoint);
 }
 
 void compare_with_record(const Weights& weights, const Metadata& metadata,
                          const Architecture& model, const Record& record, Causes& causes,
                          Findings& findings) {
-  const Comparison comparison{"the stored probe", weights, metadata, causes, findings};
-  comparison.compare_settings("record.settings", model, record.settings);
+  const Origin origin{"the stored probe", weights, metadata, causes, findings};
+  origin.compare_settings("record.settings", model, record.settings);
 
   size_t compared = 0;
   for (const Weights::Entry& entry : weights.entries()) {
@@ -193,7 +111,7 @@ void compare_with_record(const Weights& weights, const Metadata& metadata,
     ++compared;
     const auto recorded = record.crc32.find(tensor->name);
     if (recorded == record.crc32.end()) {
-      comparison.tensor_differs("record.digest", entry.role, "added since the export", "");
+      origin.tensor_differs(entry.role, "added since the export", "");
       continue;
     }
     const size_t size = ggml_nbytes(tensor);
@@ -208,9 +126,10 @@ void compare_with_record(const Weights& weights, const Metadata& metadata,
       return crc32(bytes.data(), size) == recorded->second;
     };
     std::string slip = recognise(values_of(*tensor), model.conv_of_weight(entry.role), is_right);
-    if (slip.empty())
-      slip = recognise_swap(weights, record.crc32, [&](int64_t crc) { return crc == found; });
-    comparison.tensor_differs("record.digest", entry.role, "changed since the export", slip);
+    for (const auto& [name, crc] : record.crc32) {
+      if (slip.empty() && crc == found) slip = "swapped with " + escaped(weights.name_of(name));
+    }
+    origin.tensor_differs(entry.role, "changed since the export", slip);
   }
   findings.otherwise_pass("record.digest", compared, " tensors are as they were exported");
 }

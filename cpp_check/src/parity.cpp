@@ -80,10 +80,18 @@ std::string guess_cause(const std::string& layer) {
   return "Suspect this layer's tensors";
 }
 
+std::vector<float> noise_of(size_t samples) {
+  std::minstd_rand random;
+  std::vector<float> noise(samples);
+  for (float& sample : noise) sample = static_cast<float>(random() % 2001) / 2000 - 0.5f;
+  return noise;
+}
+
 }  // namespace
 
 std::vector<LayerError> check_parity(Network& network, const std::vector<Trial>& trials,
-                                     const Causes& causes, Findings& findings) {
+                                     const char* standard, const Causes& causes,
+                                     Findings& findings) {
   WorstByLayer as_stored = measure(network, trials, false, findings);
   WorstByLayer in_f32 = measure(network, trials, true, findings);
   if (as_stored.empty()) return {};
@@ -100,8 +108,8 @@ std::vector<LayerError> check_parity(Network& network, const std::vector<Trial>&
     if (diverged) continue;
     if (causes.count(layer)) cause = name_causes(layer, causes);
     const auto diverge = [&](const std::string& measured, const std::string& guess) {
-      findings.fail("parity.layer", layer, "the first layer to diverge from PyTorch: ", measured,
-                    ". ", cause.empty() ? guess : cause);
+      findings.fail("parity.layer", layer, "the first layer to diverge from ", standard, ": ",
+                    measured, ". ", cause.empty() ? guess : cause);
       diverged = true;
     };
 
@@ -122,11 +130,23 @@ std::vector<LayerError> check_parity(Network& network, const std::vector<Trial>&
   return errors;
 }
 
-void check_finite_output(Network& network, Findings& findings) {
-  std::minstd_rand random;
-  std::vector<float> noise(network.min_samples());
-  for (float& sample : noise) sample = static_cast<float>(random() % 2001) / 2000 - 0.5f;
+Probe probe_in_f32(Network& network, const Layers& weights) {
+  // It swells and fades: on a steady sound, the frames' order and spread would not show.
+  constexpr int64_t kFrames = 64;
+  const size_t samples =
+      std::max<size_t>(network.min_samples(), network.front_end().samples_for(kFrames));
+  Probe probe{"bursts of noise", noise_of(samples), {}};
+  for (size_t i = 0; i < samples; ++i)
+    probe.audio[i] *= 0.3f + 0.28f * std::sin(40.f * i / samples);
+  Run how;
+  how.in_f32 = true;
+  how.substitutes = &weights;
+  probe.layers = network.run(probe.audio.data(), samples, how).value;
+  return probe;
+}
 
+void check_finite_output(Network& network, Findings& findings) {
+  const std::vector<float> noise = noise_of(network.min_samples());
   const auto found = network.run(noise.data(), noise.size());
   if (!found) return findings.fail("run.finite", "", found.error);
   for (const std::string& layer : network.model().layer_names()) {

@@ -1,4 +1,4 @@
-// The checks that need no architecture, for the tensors that lie beside the encoder.
+// The checks that need no architecture, for the tensors that are not the encoder's.
 #pragma once
 
 #include "file_bytes.h"

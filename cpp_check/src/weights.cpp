@@ -81,6 +81,10 @@ ggml_tensor* Weights::tensor(const std::string& role) const {
   return found == by_role_.end() ? nullptr : found->second;
 }
 
+bool Weights::holds(const ggml_tensor& stored) const {
+  return ggml_get_tensor(context_.get(), stored.name) != nullptr;
+}
+
 std::string Weights::name_of(const std::string& role) const {
   if (const ggml_tensor* found = tensor(role)) return found->name;
   const auto spelt = layout_->name_by_role.find(role);

@@ -24,6 +24,7 @@ class Weights {
   const Layout& layout() const { return *layout_; }
   const std::vector<Entry>& entries() const { return entries_; }  // In file order.
   ggml_tensor* tensor(const std::string& role) const;
+  bool holds(const ggml_tensor& stored) const;
   // As the file spells it, or would.
   std::string name_of(const std::string& role) const;
 

@@ -30,6 +30,8 @@ class VerifyOptions(Options, kw_only=True, frozen=True):
     checkpoint: str | None
     max_error: float | None
     strict: bool
+    models: tuple[str, ...] = ()
+    """The files of this format that were given together."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,8 @@ class Format:
     """Given its `verify_options`, loads what to compare with. Returns what checks a file."""
     result: str
     """The last stage that a check compares, for the metric `RESULT_error`."""
+    takes_any_checkpoint: bool = False
+    """Whether it verifies other families' models too."""
     export_options: type[ExportOptions] = ExportOptions
     verify_options: type[VerifyOptions] = VerifyOptions
     export_problems: Callable[[], Iterable[Problem]] = tuple
@@ -63,7 +67,7 @@ def with_fields_of(own: type[Params], formats: Iterable[type[Options]]) -> Any:
     added: dict[str, tuple[str, Any, Any]] = {}
     for options in formats:
         for field in msgspec.structs.fields(options):
-            if field.name in own.__struct_fields__:
+            if field.name in (*own.__struct_fields__, "models"):
                 continue
             _, kind, default = added.get(field.name, (field.name, field.type, field.default))
             if _choices(kind):

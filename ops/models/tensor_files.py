@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
 from voxrecipe.runner.api import UserError
@@ -52,6 +53,12 @@ def read_tensors(path: Path, wanted: Callable[[str], bool] = lambda _: True) -> 
             return {name: file.get_tensor(name) for name in filter(wanted, file.keys())}
     except (OSError, SafetensorError) as error:
         raise _unreadable(path, "safetensors", error) from error
+
+
+def rewrite_as_safetensors(files: list[Path], target: Path) -> None:
+    tensors = (pair for file in files for pair in read_tensors(file).items())
+    # Copies, since safetensors refuses tensors that share memory, as tied ones do.
+    save_file({name: tensor.contiguous().clone() for name, tensor in tensors}, target)
 
 
 def _flatten(content: object, *parents: str) -> Iterator[tuple[str, Tensor]]:

@@ -30,9 +30,7 @@ _OFFERS = [(family, *pair) for family in families.installed() for pair in family
 
 
 class _VerifyParams(Params, kw_only=True, frozen=True):
-    model: Annotated[
-        str, source("A speaker encoder, by itself or in a port's GGUF, or an ONNX voice.", MODEL)
-    ]
+    model: Annotated[str, source("Any GGUF file, or an encoder or a voice in ONNX.", MODEL)]
     checkpoint: Annotated[
         str | None,
         source(
@@ -40,6 +38,9 @@ class _VerifyParams(Params, kw_only=True, frozen=True):
             CHECKPOINT,
             hub=True,
         ),
+    ] = None
+    beside: Annotated[
+        str | None, source("The model's other file, such as its `mmproj`, or a folder of them.")
     ] = None
     max_error: Annotated[
         PositiveFloat | None,
@@ -74,23 +75,29 @@ def find_format(model: str) -> tuple[Family, Format]:
     return family, format
 
 
-def options_for(params: _VerifyParams, family: Family, format: Format) -> VerifyOptions:
+def options_for(
+    params: _VerifyParams, family: Family, format: Format, *models: str
+) -> VerifyOptions:
     own = {name: getattr(params, name) for name in _VerifyParams.__struct_fields__}
-    return options_from(params, format.verify_options, f"a {family.noun}", own)
+    return options_from(params, format.verify_options, f"a {family.noun}", own | {"models": models})
 
 
-def verify_files(files: Sequence[_VerifyParams], step: Step | None = None) -> Iterator[FileReport]:
-    """The parameters differ only in `model`, so files of one format share a verifier."""
-    verifiers = {}
-    for params in files:
-        family, format = find_format(params.model)
+def verify_files(
+    params: _VerifyParams, models: Sequence[str], step: Step | None = None
+) -> Iterator[FileReport]:
+    """Files of one format share a verifier, to which they are one model."""
+    verifiers, formats = {}, {model: find_format(model) for model in models}
+    for model in models:
+        family, format = formats[model]
         if format not in verifiers:
             for problem in format.verify_problems():
                 raise UserError(f"verify {problem.message}")
-            given = families.family_of(params.checkpoint, step) if params.checkpoint else None
-            families.require(given, [family], "the check of this file", "checkpoint")
-            verifiers[format] = format.verifier(options_for(params, family, format), step)
-        yield verifiers[format](params.model)
+            if params.checkpoint and not format.takes_any_checkpoint:
+                given = families.family_of(params.checkpoint, step)
+                families.require(given, [family], "the check of this file", "checkpoint")
+            alike = (each for each in models if formats[each][1] is format)
+            verifiers[format] = format.verifier(options_for(params, family, format, *alike), step)
+        yield verifiers[format](model)
 
 
 def _is_known(model: str) -> bool:
@@ -101,7 +108,8 @@ def _variant(params: _VerifyParams) -> None:
     if _is_known(params.model):
         family, format = find_format(params.model)
         given = families.expected_family(params.checkpoint) if params.checkpoint else None
-        families.require(given, [family], "the check of this file", "checkpoint")
+        if isinstance(params.model, Pending) or not format.takes_any_checkpoint:
+            families.require(given, [family], "the check of this file", "checkpoint")
         options_for(params, family, format)
 
 
@@ -118,19 +126,26 @@ def _reads(params: _VerifyParams) -> list[str]:
     beside = (
         str(file) for file in find_format(params.model)[0].side_files(model) if file.is_file()
     )
-    return [*families.files_beside(params.checkpoint), *beside]
+    given = Path(params.checkpoint or "")
+    settings = given.parent.glob("*_config.json") if given.is_file() else ()
+    return [*families.files_beside(params.checkpoint), *beside, *map(str, settings)]
 
 
 def _run(params: _VerifyParams, step: Step) -> Outcome:
-    (report,) = verify_files([params], step)
-    return outcome_of(report, find_format(params.model)[1].result, step)
+    models = [model := Path(params.model)]
+    if params.beside:
+        beside = Path(params.beside)
+        models += sorted(beside.glob(f"*{model.suffix}")) if beside.is_dir() else [beside]
+    reports = list(verify_files(params, [*dict.fromkeys(map(str, models))], step))
+    return outcome_of(reports, find_format(params.model)[1].result, step)
 
 
 OP = Op(
-    summary="Check an exported file on the engine that runs it, and compare it with PyTorch.",
+    summary="Check an exported file, and compare it with the checkpoint that it came from.",
     params=VerifyParams,
     outputs={"report": Output(REPORT, "report.json", "Every check, as `verify --json` gives it.")},
     run=_run,
+    version=2,
     variant=_variant,
     check=_check,
     reads=_reads,

@@ -1,7 +1,9 @@
 """`voxrecipe verify`: check files from any exporter."""
 
+import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +14,42 @@ from voxrecipe.runner.api import Command, Console, UsageError, is_hub_id, printa
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
+    about = "any .gguf files, which together are one model, or an .onnx encoder or voice"
+    parser.add_argument("models", nargs="+", metavar="MODEL", help=about)
+    # A value that is missing or wrong is refused later, once the earlier JUnit file is gone.
+    valued = partial(parser.add_argument, nargs="?", const="", metavar="PATH")
+    valued("--checkpoint", help="compare with these weights (a path or a hub id)")
+    valued("--audio", help="compare on this clip or folder, not on built-in probes")
+    valued("--max-error", type=_number, metavar="E", help="budget for the output's relative L2")
+    valued("--dump", help="your program's embedding, or folder of layers, for --audio")
     parser.add_argument(
-        "models",
-        nargs="+",
-        metavar="MODEL",
-        help="a .gguf that holds an encoder, or an .onnx encoder or voice",
-    )
-    parser.add_argument(
-        "--checkpoint", metavar="PATH", help="compare with these weights (a path or a hub id)"
-    )
-    parser.add_argument(
-        "--audio", metavar="PATH", help="compare on this clip or folder, not on built-in probes"
-    )
-    parser.add_argument(
-        "--max-error", type=float, metavar="E", help="budget for the output's relative L2 error"
-    )
-    parser.add_argument(
-        "--dump", metavar="PATH", help="your program's embedding, or folder of layers, for --audio"
+        "--complete", action="store_true", help="fail on any tensor that has no counterpart"
     )
     parser.add_argument(
         "--encoder-only", action="store_true", help="do not scan the other tensors of a port's file"
     )
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("--json", action="store_true", help="print every check as JSON")
-    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
+    parser.add_argument("--junit", type=_discarded, metavar="FILE", help="also write JUnit XML")
+
+
+def _number(text: str) -> float:
+    with suppress(ValueError):
+        return float(text)
+    return math.nan
+
+
+def _discarded(name: str) -> Path:
+    junit.discard(path := Path(name))
+    return path
 
 
 def _run(args: Namespace, console: Console) -> int:
-    if args.junit:
-        junit.discard(args.junit)
     given = {name: getattr(args, name) for name in VerifyParams.__struct_fields__ if name in args}
-    files = [VerifyParams(model=model, **given) for model in args.models]
-    _refuse_mistakes(args, files)
+    params = VerifyParams(model=args.models[0], **given)
+    _refuse_mistakes(args, params)
     reports = []
-    for model, report in zip(args.models, verify_files(files), strict=True):
+    for model, report in zip(args.models, verify_files(params, args.models), strict=True):
         reports.append(report)
         if not args.json:
             print(printable(f"{model}\n{report.text}"), end="", flush=True)
@@ -57,7 +61,7 @@ def _run(args: Namespace, console: Console) -> int:
     return 0 if all(report.ok for report in reports) else 1
 
 
-def _refuse_mistakes(args: Namespace, files: Sequence[Any]) -> None:
+def _refuse_mistakes(args: Namespace, params: Any) -> None:
     # An unset variable in a CI script must not turn a proof into a weaker check that passes.
     if "" in (args.checkpoint, args.audio, args.dump):
         raise UsageError("--checkpoint, --audio and --dump take a path, and one is empty")
@@ -66,17 +70,15 @@ def _refuse_mistakes(args: Namespace, files: Sequence[Any]) -> None:
         for problem in find_format(model)[1].verify_problems():
             raise UsageError(f"voxrecipe verify {problem.message}")
     require_paths(filter(None, [*args.models, args.audio, args.dump, local]))
-    for params in files:
-        for problem in options_for(params, *find_format(params.model)).problems():
+    for model in args.models:
+        for problem in options_for(params, *find_format(model)).problems():
             raise UsageError(f"--{problem.message}")
     if args.max_error is not None and not args.max_error > 0:
-        raise UsageError(f"--max-error takes a number above 0, not {args.max_error}")
+        raise UsageError("--max-error takes a number above 0")
     # `--junit *.gguf` would take the first model for the report, and overwrite it.
     suffixes = {f".{name}" for family in families.installed() for name in family.formats}
     if args.junit and args.junit.suffix.lower() in suffixes:
         raise UsageError(f"{args.junit}: --junit names the report to write, such as verify.xml")
 
 
-COMMAND = Command(
-    "Check speaker encoders, ours or a port's, and ONNX voices.", _add_arguments, _run
-)
+COMMAND = Command("Check any GGUF file, and ONNX encoders and voices.", _add_arguments, _run)

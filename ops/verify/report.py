@@ -12,22 +12,12 @@ from voxrecipe.ops.junit import Case
 from voxrecipe.runner.api import Bars, Metric, Outcome, Section, Step, Table
 
 REPORT_VERSION = 1
+_MOST_RANKED = 20
 _WORST_FIRST = ("fail", "warn", "pass")
 
 
 def to_json(reports: Sequence[FileReport]) -> str:
-    files = [
-        {
-            "path": report.path,
-            "ok": report.ok,
-            "checks": msgspec.to_builtins(report.checks),
-            "evidence": report.evidence,
-            # JSON has no infinity. msgspec writes null for it, where `json` would write no JSON.
-            "layers": json.loads(msgspec.json.encode(report.layers)),
-            "layout": report.layout,
-        }
-        for report in reports
-    ]
+    files = [report.to_builtins() for report in reports]
     ok = all(report.ok for report in reports)
     return json.dumps({"version": REPORT_VERSION, "ok": ok, "files": files}, indent=2) + "\n"
 
@@ -45,11 +35,12 @@ def to_cases(report: FileReport, *, strict: bool) -> list[Case]:
     ]
 
 
-def outcome_of(report: FileReport, result: str, step: Step) -> Outcome:
-    step.show(*_sections(report))
+def outcome_of(reports: Sequence[FileReport], result: str, step: Step) -> Outcome:
+    step.show(*(section for report in reports for section in _sections(report)))
 
-    statuses = [check.status for check in report.checks]
-    error = report.layers[-1].error if report.layers else math.inf
+    report = min(reports, key=lambda report: report.ok)
+    statuses = [check.status for report in reports for check in report.checks]
+    error = next((each.layers[-1].error for each in reports if each.layers), math.inf)
     metrics: dict[str, Metric] = {
         "ok": report.ok,
         "failures": statuses.count("fail"),
@@ -59,18 +50,17 @@ def outcome_of(report: FileReport, result: str, step: Step) -> Outcome:
     }
     if not report.ok:
         # A run's summary shows the first line alone.
-        worst = min(statuses, key=_WORST_FIRST.index)
+        worst = min((check.status for check in report.checks), key=_WORST_FIRST.index)
         faults = dict.fromkeys(check.id for check in report.checks if check.status == worst)
         headline = f"{Path(report.path).name} did not pass {', '.join(faults)}:"
         return Outcome(metrics, error=f"{headline}\n{report.text}The file is {report.path}")
 
-    *warnings, verdict = report.text.splitlines()
-    for warning in warnings:
+    for warning in (line for each in reports for line in each.text.splitlines()[:-1]):
         step.warn(warning.removeprefix("WARN "))
     # Without its folder, the report is the same wherever the run is.
-    portable = msgspec.structs.replace(report, path=Path(report.path).name)
-    step.output("report").write_text(to_json([portable]), encoding="utf-8")
-    return Outcome(metrics, summary=verdict.removeprefix("OK: "))
+    portable = [msgspec.structs.replace(each, path=Path(each.path).name) for each in reports]
+    step.output("report").write_text(to_json(portable), encoding="utf-8")
+    return Outcome(metrics, summary=report.text.splitlines()[-1].removeprefix("OK: "))
 
 
 def _sections(report: FileReport) -> Iterator[Section]:
@@ -81,6 +71,12 @@ def _sections(report: FileReport) -> Iterator[Section]:
         columns=["status", "check", "subject", "message"],
         rows=[[check.status, check.id, check.subject, check.message] for check in checks],
     )
+    if ranked := report.tensors[:_MOST_RANKED]:
+        yield Table(
+            title="Tensors with the largest error",
+            columns=["tensor", "type", "relative L2", "tolerance"],
+            rows=[[t.tensor, t.type, f"{t.error:.1e}", f"{t.tolerance:.1e}"] for t in ranked],
+        )
     judged = (layer for layer in report.layers if math.isfinite(layer.tolerance))
     if layers := [layer for layer in judged if 0 < layer.error < math.inf]:
         yield Bars(

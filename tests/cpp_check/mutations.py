@@ -1,16 +1,28 @@
 """Tiny valid files, and seeded damage to them. scripts/fuzz.sh starts from the same files."""
 
+import json
 import random
 import struct
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from gguf import GGML_QUANT_SIZES
 from msgspec.structs import replace
 
 from tests.cpp_check.encoders import export, random_weights, save_checkpoint
 from tests.cpp_check.gguf_writer import File, Tensor, Type
+from tests.cpp_check.models import (
+    CONFIG,
+    LLAMA_LAYER,
+    Model,
+    convert,
+    file_of,
+    layers,
+    qwen3_tts,
+    random_tensors,
+)
 from tests.cpp_check.ports import PORTS
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 
@@ -61,6 +73,36 @@ def port_seeds():
     return files
 
 
+def checkpoint_seeds(scratch):
+    """A file and its checkpoint, joined as cpp_check/src/fuzz.cpp takes them."""
+    layer = {name: (8, 32)[-len(shape) :] for name, shape in LLAMA_LAYER.items()}
+    shapes = layers("model.layers.", layer, 1) | {"model.embed_tokens.weight": (6, 32)}
+    shapes |= {"dec.weight_g": (4, 1, 1), "dec.weight_v": (4, 2, 3)}
+    model = Model(random_tensors(shapes), CONFIG | {"rope_scaling": {"rope_type": "llama3"}})
+    llama = model.save(scratch / "llama")
+    index = json.dumps({"weight_map": dict.fromkeys(shapes, "model.safetensors")})
+    (llama / "model.safetensors.index.json").write_text(index)
+    model.weights = {k: v for k, v in model.weights.items() if k.startswith("model.")}
+    unnamed = {f"t.{i}": values for i, values in enumerate(model.weights.values())}
+    unnamed |= {"stack": np.stack([unnamed["t.1"], unnamed["t.2"]]), "part": unnamed["t.3"][:4]}
+    pairs = [(convert(model, type), llama) for type in (Type.F16, Type.Q8_0, Type.Q4_0)]
+    pairs += [(file_of("new", unnamed | {"dec.weight": np.ones((4, 2, 3))}, Type.Q8_0), llama)]
+
+    config = EcapaConfig(channels=8, embedding_dim=2, attention_channels=1, se_channels=1)
+    encoder = random_weights(config)
+    pairs += [(file, scratch / "qwen") for file in qwen3_tts(scratch / "qwen", {}, layer, 4)]
+    pairs += [(File.foreign(encoder), Model(encoder).save(scratch / "encoder"))]
+    blocks = port_seeds()["every type"].tensors
+    blocks = {name: tensor for name, tensor in blocks.items() if name in Type.__members__}
+    shapes = {name: tensor.shape for name, tensor in blocks.items()}
+    pairs += [(File({}, blocks), Model(random_tensors(shapes)).save(scratch / "types"))]
+    names = ["model.safetensors", "config.json", "speech_tokenizer/model.safetensors"]
+    for file, folder in pairs:
+        paths = [folder / name for name in [*names, "model.safetensors.index.json"]]
+        contents = [path.read_bytes() if path.exists() else b"" for path in paths]
+        yield b"\n--file--\n".join([file.to_bytes(), *contents])
+
+
 def mutants(file, count, seed):
     """Mostly with damage to the header, since damage to the data takes one path only."""
     rng, original, header = random.Random(seed), file.to_bytes(), len(file.header())
@@ -86,6 +128,9 @@ def write_corpus(folder):
     folder.mkdir(exist_ok=True)
     for name, file in port_seeds().items():
         file.write(folder / name)
+    with tempfile.TemporaryDirectory() as scratch:
+        for index, seed in enumerate(checkpoint_seeds(Path(scratch))):
+            (folder / f"checkpoint-{index}").write_bytes(seed)
     narrow = {"channels": 4, "res2net_scale": 2, "n_mels": 4, "n_fft": 6, "win_size": 5}
     for config in (TINY, replace(TINY, **narrow, hop_size=2, embedding_dim=2)):
         with tempfile.TemporaryDirectory() as scratch:

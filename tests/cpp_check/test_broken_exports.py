@@ -1,6 +1,5 @@
 import zlib
 
-import numpy as np
 import pytest
 
 from tests.cpp_check.encoders import DTYPES, findings
@@ -138,12 +137,6 @@ def test_f16_tensors_in_a_file_labelled_f32_warn(small, check):
     file = File.foreign(small.weights)
     file.keys["general.file_type"] = (Value.UINT32, 0)
     assert set(findings(check(file), "warn")) == {("metadata.conflict", "general.file_type")}
-
-
-def test_another_kind_of_model_gets_one_finding(check):
-    file = File({"general.architecture": (Value.STRING, "llama")})
-    file.tensors["token_embd.weight"] = Tensor.of(np.ones((4, 4)), Type.F32)
-    assert set(findings(check(file))) == {("metadata.value", "general.architecture")}
 
 
 def test_a_file_with_no_tensors_lists_them_briefly(small, check):

@@ -186,7 +186,7 @@ def test_a_stray_tensor_under_the_encoders_prefix_fails(ported, check):
     assert set(findings(check(file))) == {("tensor.unknown", "spk_enc.mfa.norm.weight")}
 
 
-def test_a_model_without_an_encoder_gets_one_finding(ported, check):
+def test_a_model_without_an_encoder_is_scanned_and_cannot_embed(ported, check):
     talker, other_audio_model = ported("CrispASR"), ported("llama.cpp")
     talker.tensors = {k: v for k, v in talker.tensors.items() if not k.startswith("speaker.")}
     other_audio_model.tensors = {
@@ -194,7 +194,8 @@ def test_a_model_without_an_encoder_gets_one_finding(ported, check):
     }
     other_audio_model.keys["clip.audio.projector_type"] = (Value.STRING, "lfm2a")
     for file in (talker, other_audio_model):
-        report = check(file)
+        assert check(file).ok
+        report = check(file, encoder_only=True)
         (message,) = findings(report).values()
         assert "Base models" in message and report.layout is None
 

@@ -70,7 +70,7 @@ def test_what_is_no_model_at_all_gets_a_finding(tmp_path):
     (tmp_path / "folder").mkdir()
     os.mkfifo(tmp_path / "pipe")
     with open(tmp_path / "huge", "wb") as sparse:
-        sparse.truncate(2**34 + 1)
+        sparse.truncate(2**40 + 1)
     expected = {"empty": "empty", "pointer": "git lfs pull", "huge": "over the limit"}
     expected |= {"folder": "not a regular file", "pipe": "not a regular file"}
     files = json.loads(program("--json", *(tmp_path / name for name in expected), expect=1))[

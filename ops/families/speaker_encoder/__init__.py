@@ -8,10 +8,14 @@ from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
 from voxrecipe.ops.families import Family, lazy
 from voxrecipe.ops.families.formats import Format
 from voxrecipe.ops.families.scoring import Scorer
+from voxrecipe.ops.families.speaker_encoder import verifier
 from voxrecipe.ops.families.speaker_encoder.exported import ggml_problems, is_onnx, onnx_problems
-from voxrecipe.ops.families.speaker_encoder.options import EncoderVerifyOptions, GgufOptions
+from voxrecipe.ops.families.speaker_encoder.options import (
+    EncoderVerifyOptions,
+    GgufOptions,
+    GgufVerifyOptions,
+)
 from voxrecipe.ops.families.speaker_encoder.params import EncoderSize, SpeakerEncoderParams
-from voxrecipe.ops.families.speaker_encoder.verifier import verifier
 
 
 def _recognises(path: Path) -> bool:
@@ -36,8 +40,9 @@ FAMILY = Family(
             dtypes=("f16", "f32", "bf16", "q8_0"),
             result="embedding",
             export_options=GgufOptions,
-            verify_options=EncoderVerifyOptions,
-            verifier=verifier,
+            verify_options=GgufVerifyOptions,
+            verifier=verifier.gguf_verifier,
+            takes_any_checkpoint=True,
             verify_problems=ggml_problems,
         ),
         "onnx": Format(
@@ -45,7 +50,7 @@ FAMILY = Family(
             dtypes=("f32",),
             result="embedding",
             verify_options=EncoderVerifyOptions,
-            verifier=verifier,
+            verifier=verifier.onnx_verifier,
             export_problems=onnx_problems,
             verify_problems=onnx_problems,
         ),

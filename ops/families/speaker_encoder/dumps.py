@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from voxrecipe.cpp_check import Check, FileReport
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.speaker_encoder.clips import read_start
-from voxrecipe.ops.families.speaker_encoder.exported import default_threads, open_encoder
+from voxrecipe.ops.families.speaker_encoder.exported import default_threads, is_onnx, open_encoder
 from voxrecipe.ops.families.speaker_encoder.findings import conclude, finding, relative_l2
 from voxrecipe.runner.api import UserError
 
@@ -26,6 +26,9 @@ def with_dump(report: FileReport, dump: str, clip: str, strict: bool) -> FileRep
     *checks, scope = report.checks
     if any(check.status == "fail" for check in checks):
         verdict = "The dump was not compared, since the file fails"
+    elif not report.layout and not is_onnx(report.path):
+        verdict = "The dump was not compared, since the file holds no encoder"
+        checks.append(finding("warn", "dump.unused", "", verdict))
     else:
         verdict = _compare(report.path, Path(dump), clip, checks)
     ok, checks, text = conclude(checks, f"{scope.message}. {verdict}", strict)

@@ -39,3 +39,14 @@ class EncoderVerifyOptions(VerifyOptions, kw_only=True, frozen=True):
         if self.audio and not self.checkpoint and not self.dump:
             message = "audio needs the checkpoint too, from which PyTorch computes what to expect"
             yield Problem(message, "audio")
+
+
+class GgufVerifyOptions(EncoderVerifyOptions, kw_only=True, frozen=True):
+    complete: Annotated[
+        bool, param("Fail on any tensor of a GGUF or of the checkpoint that has no counterpart.")
+    ] = False
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        if self.complete and (not self.checkpoint or self.encoder_only):
+            yield Problem("complete needs the checkpoint, and every tensor read", "complete")

@@ -1,37 +1,53 @@
-"""`verify` for this family: the file's own checks, and then a dump's."""
+"""`verify` for any GGUF, and for an encoder in ONNX: the file's own checks, and then a dump's.
+
+Imports wait until they are needed: only an encoder's reference and a pickle take torch.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from contextlib import nullcontext
+from functools import partial
 
 from voxrecipe import cpp_check
-from voxrecipe.cpp_check import FileReport
-from voxrecipe.ops.families.speaker_encoder.exported import is_onnx
-from voxrecipe.ops.families.speaker_encoder.options import EncoderVerifyOptions
+from voxrecipe.cpp_check import FileReport, pickles
+from voxrecipe.ops.checkpoint import weights_in
+from voxrecipe.ops.families import lazy
+from voxrecipe.ops.families.speaker_encoder.options import EncoderVerifyOptions, GgufVerifyOptions
+from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.runner.api import Step
 
+_load_reference = lazy(f"{__package__}.reference:load_reference")
+_rewrite = lazy("voxrecipe.ops.models.tensor_files:rewrite_as_safetensors")
 
-def verifier(options: EncoderVerifyOptions, step: Step | None) -> Callable[[str], FileReport]:
-    # Imports wait until they are needed: a GGUF with its stored probe takes not even numpy.
-    settings: dict[str, Any] = {"strict": options.strict, "max_error": options.max_error}
-    reference = None
-    if options.checkpoint:
-        from voxrecipe.ops.families.speaker_encoder.reference import load_reference
 
-        reference = load_reference(options.checkpoint, options.audio, step)
+def gguf_verifier(options: GgufVerifyOptions, step: Step | None) -> Callable[[str], FileReport]:
+    name, reference = options.checkpoint, None
+    if name and any(cpp_check.verify(file, encoder_only=True).layout for file in options.models):
+        reference = _load_reference(name, options.audio, step)
+    path = locate_model(name, pickles.HUB_FILES, step=step) if name else None
+    if name and path and path.is_dir() and not weights_in(path):
+        path = locate_model(name, pickles.HUB_PICKLES, path.name, step)
+    flags = {
+        key: getattr(options, key) for key in ("complete", "strict", "max_error", "encoder_only")
+    }
+    with pickles.as_safetensors(path, _rewrite) if path else nullcontext() as checkpoint:
+        reports = cpp_check.verify_together(
+            options.models, checkpoint=checkpoint, reference=reference, **flags
+        )
+    return lambda model: _with_dump(reports[options.models.index(model)], options)
 
-    def verify(model: str) -> FileReport:
-        if is_onnx(model):
-            from voxrecipe.ops.families.speaker_encoder import onnx_checks
 
-            report = onnx_checks.verify(model, reference=reference, **settings)
-        else:
-            report = cpp_check.verify(
-                model, reference=reference, encoder_only=options.encoder_only, **settings
-            )
-        if not options.dump or not options.audio:
-            return report
-        from voxrecipe.ops.families.speaker_encoder.dumps import with_dump
+def onnx_verifier(options: EncoderVerifyOptions, step: Step | None) -> Callable[[str], FileReport]:
+    from voxrecipe.ops.families.speaker_encoder.onnx_checks import verify
 
-        return with_dump(report, options.dump, options.audio, options.strict)
+    name, strict, budget = options.checkpoint, options.strict, options.max_error
+    reference = _load_reference(name, options.audio, step) if name else None
+    check = partial(verify, reference=reference, strict=strict, max_error=budget)
+    return lambda model: _with_dump(check(model), options)
 
-    return verify
+
+def _with_dump(report: FileReport, options: EncoderVerifyOptions) -> FileReport:
+    if not options.dump or not options.audio:
+        return report
+    from voxrecipe.ops.families.speaker_encoder.dumps import with_dump
+
+    return with_dump(report, options.dump, options.audio, options.strict)

@@ -34,8 +34,8 @@ def test_verify_reports_each_file_and_fails_if_one_does(small, project):
 def test_the_wrong_checkpoint_fails_without_flooding_the_terminal(small, project):
     other = save_checkpoint(project.folder / "other", random_weights(seed=1))
     lines = project.cli("verify", small.paths["f16"], "--checkpoint", other, expect=1).stdout
-    assert "exported from other weights" in lines
-    assert len(lines.splitlines()) < 15
+    assert "FAIL checkpoint.model: 76 of the file's 76 tensors" in lines
+    assert len(lines.splitlines()) == 3
 
 
 def test_verify_compares_on_the_users_audio(small, project):

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.cpp_check.encoders import random_weights, save_checkpoint
+from tests.cpp_check.gguf_writer import File
+from tests.cpp_check.models import convert, llama
 from tests.support import SAMPLE_CORPUS, step
 from voxrecipe import cpp_check
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
@@ -32,6 +34,24 @@ def test_a_full_size_encoder_exports_and_verifies(project):
     report = json.loads(Path(checked["outputs"]["report"]).read_text())
     assert (report["version"], report["ok"], report["files"][0]["path"]) == (1, True, "model.gguf")
     assert {entry["status"] for entry in project.run().steps.values()} == {"cached"}
+
+
+def test_the_files_beside_a_model_are_proved_with_it(project):
+    whole, parts = convert(llama()), project.folder / "parts"
+    parts.mkdir()
+    head = File({}, {"output.weight": whole.tensors.pop("output.weight")})
+    model, checkpoint = whole.write(parts / "m.gguf"), llama().save(project.folder / "llama")
+    head.write(parts / "head.gguf")
+    project.write(
+        step("check", "verify", model=model, beside=parts, checkpoint=checkpoint, complete=True)
+    )
+    report = json.loads(Path(project.run().steps["check"]["outputs"]["report"]).read_text())
+    assert [file["coverage"]["proved"] for file in report["files"]] == [29, 1]
+    assert "largest error" in (project.out / "report.html").read_text(encoding="utf-8")
+
+    head.change("output.weight", lambda weight: -weight)
+    head.write(parts / "head.gguf")
+    assert "head.gguf did not pass checkpoint.values" in project.run(expect=1).stderr
 
 
 def test_a_failed_check_fails_the_step_and_reaches_the_report(small, project):

@@ -7,6 +7,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from tests.cpp_check.encoders import random_weights as random_encoder
+from tests.cpp_check.gguf_writer import File
 from tests.support import step
 from voxrecipe.ops import checkpoint
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
@@ -195,18 +197,19 @@ def test_ambiguity_is_named(tmp_path, weights):
 
 
 @pytest.mark.parametrize(
-    ("file", "content", "status", "words"),
+    ("file", "content"),
     [
-        ("voxrecipe.json", {"version": 1, "task": "vits", "model": {}}, 2, "a VITS voice"),
-        ("config.json", {"model": "vits", "max_text_len": torch.inf}, 2, "a VITS voice"),
-        ("config.json", {"architectures": ["LlamaForCausalLM"]}, 2, "a language model"),
-        ("config.json", {"model_type": "qwen3_tts"}, 1, "only the Base"),
+        ("voxrecipe.json", {"version": 1, "task": "vits", "model": {}}),
+        ("config.json", {"model": "vits", "max_text_len": torch.inf}),
+        ("config.json", {"architectures": ["LlamaForCausalLM"]}),
+        ("config.json", {"model_type": "qwen3_tts"}),
     ],
 )
-def test_other_models_are_not_taken_for_speaker_encoders(project, file, content, status, words):
+def test_other_models_are_not_taken_for_speaker_encoders(project, file, content):
+    model = File.foreign(random_encoder()).write(project.folder / "encoder.gguf")
     (folder := project.folder / "model").mkdir()
     write_json(folder / file, content)
     save_file({"decoder.weight": torch.ones(2)}, folder / "model.safetensors")
     for path in (folder, folder / "model.safetensors"):
-        project.write(step("check", "verify", model="recipe.yaml", checkpoint=path))
-        assert words in project.run(expect=status).stderr
+        project.write(step("check", "verify", model=model, checkpoint=path))
+        assert "holds no ECAPA-TDNN speaker encoder" in project.run(expect=1).stderr
