@@ -39,6 +39,7 @@ slurm: $(VENV)/.installed-dev
 	scripts/slurm-check.sh $(abspath $(BIN)/voxrecipe)
 
 soak: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.histories real
 	$(BIN)/python benchmarks/soak.py
 
 # SPEECH is transcribed speech at 22,050 Hz, such as LJSpeech. Without it, the sample corpus is used.

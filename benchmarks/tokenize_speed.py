@@ -49,7 +49,9 @@ def voxrecipe(clips, folder):
     recipe.write_text(json.dumps({"version": 1, "name": "speed", "steps": [step]}))
     [result] = run_recipe(recipe, out=folder / "out").steps
     manifest = Path(result.outputs["tokens"], "manifest.jsonl")
-    return [json.loads(line)["tokens"] for line in manifest.read_text().splitlines()]
+    return [
+        manifest.parent / json.loads(line)["tokens"] for line in manifest.read_text().splitlines()
+    ]
 
 
 def timed(method, clips):

@@ -17,6 +17,7 @@ from voxrecipe.runner.contract.files import (
     available_cores,
     file_if_part,
     file_sha256,
+    link_or_copy,
     list_files,
     replacing,
     split_part,
@@ -41,6 +42,7 @@ from voxrecipe.runner.contract.paths import (
     is_hub_id,
     is_url,
     not_found,
+    query_digest,
     require_paths,
     without_secrets,
 )
@@ -57,13 +59,15 @@ from voxrecipe.runner.contract.sections import (
     Timeline,
     thinned,
 )
-from voxrecipe.runner.contract.step import Done, Failed, Item, Memo, Step, retired_order
+from voxrecipe.runner.contract.step import RELEASED_PARAMS, Attempt, Done, Failed, Item, Memo, Step
 from voxrecipe.runner.contract.stored import decode_versioned
-from voxrecipe.runner.contract.wording import count, did_you_mean, first_few
+from voxrecipe.runner.contract.wording import changes, count, did_you_mean, first_few, show_value
 from voxrecipe.runner.plugins import Registry
 
 __all__ = [
+    "RELEASED_PARAMS",
     "STATE_FOLDER",
+    "Attempt",
     "Audio",
     "Bars",
     "Cell",
@@ -102,6 +106,7 @@ __all__ = [
     "UserError",
     "WiringError",
     "available_cores",
+    "changes",
     "count",
     "decode_versioned",
     "describe_failed_write",
@@ -111,6 +116,7 @@ __all__ = [
     "first_few",
     "is_hub_id",
     "is_url",
+    "link_or_copy",
     "list_files",
     "location",
     "map_threads",
@@ -119,9 +125,10 @@ __all__ = [
     "optional",
     "param",
     "printable",
+    "query_digest",
     "replacing",
     "require_paths",
-    "retired_order",
+    "show_value",
     "source",
     "split_part",
     "thinned",

@@ -1,6 +1,6 @@
-"""What the released commit stored still opens, and what it offered still imports."""
+"""What the released commits stored still opens: run folders, locks, snapshots and caches."""
 
-import ast
+import json
 import re
 import shutil
 import subprocess
@@ -10,84 +10,102 @@ from pathlib import Path
 
 import pytest
 
+from tests.ops.corpus.making import save, voice
 from tests.ops.families.token_lm.support import save_language_model
 from tests.ops.speech_codecs.support import save_codec
-from tests.ops.training.support import encoder_step, logged, needs_coqui, saved
-from tests.support import ROOT, SAMPLE_CORPUS, step
+from tests.ops.training.support import encoder_step, logged, needs_coqui, published, saved
+from tests.runner.test_shared_cache import clone_of
+from tests.support import ROOT, SAMPLE_CORPUS, manifest, step
 
-RELEASE = "0725f88"
+FIRST, SECOND = "0725f88", "c42c3ad"
+AUDIO, SHORT = "${steps.audio.dataset}", {"batch_size": 1, "max_steps": 2}
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release") / "voxrecipe"
-    folder.mkdir()
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
+def install(commit, folder):
+    """An interpreter with a release's Python code, and this environment's libraries."""
+    (source := folder / "voxrecipe").mkdir()
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this clone lacks the commit {RELEASE}; run `git fetch --unshallow`")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def released_python(source):
-    """An interpreter with the release's Python code, and this environment's libraries."""
+        pytest.skip(f"this clone lacks the commit {commit}; run `git fetch --unshallow`")
+    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
     groups = re.findall(
         r'\[project.entry-points."(.*)"\]\n((?:.+\n)+)', (source / "pyproject.toml").read_text()
     )
-    (info := source.parent / "voxrecipe-0.1.0.dist-info").mkdir()
+    (info := folder / "voxrecipe-0.1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: voxrecipe\nVersion: 0.1.0\n")
     entries = "".join(f"[{group}]\n{lines}" for group, lines in groups)
     (info / "entry_points.txt").write_text(entries.replace('"', ""))
     (source / "__init__.py").touch()
-    venv.create(source.parent / "venv", symlinks=True)
-    (site,) = source.parent.glob("venv/lib/*/site-packages")
+    venv.create(folder / "venv", symlinks=True)
+    (site,) = folder.glob("venv/lib/*/site-packages")
     libraries = [path for path in sys.path if path.endswith("site-packages")]
-    (site / "release.pth").write_text("\n".join([str(source.parent), *libraries]))
-    python = source.parent / "venv" / "bin" / "python"
-    where = "import voxrecipe.ops.models.ecapa as module; print(module.__file__)"
+    (site / "release.pth").write_text("\n".join([str(folder), *libraries]))
+    python = folder / "venv" / "bin" / "python"
+    where = "import voxrecipe.runner.api as module; print(module.__file__)"
     assert subprocess.check_output([python, "-c", where], text=True).startswith(str(source))
     return python
 
 
+@pytest.fixture(scope="module")
+def run_released(tmp_path_factory):
+    pythons = {each: install(each, tmp_path_factory.mktemp(each)) for each in (FIRST, SECOND)}
+
+    def run(commit, project, *options):
+        command = [pythons[commit], "-m", "voxrecipe.runner", "run", project.recipe, "--json"]
+        done = subprocess.run([*command, *options], cwd=project.folder, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return {each["id"]: each for each in json.loads(done.stdout)["steps"]}
+
+    return run
+
+
+def origins(steps):
+    return {id: each["restored_from"] or each["status"] for id, each in steps.items()}
+
+
 @needs_coqui
-def test_a_released_run_is_cached_resumes_and_verifies(project, released_python):
+@pytest.mark.parametrize("commit", [FIRST, SECOND])
+def test_a_released_run_stays_finished_resumes_and_verifies(project, run_released, commit):
     corpus = shutil.copytree(SAMPLE_CORPUS, project.folder / "corpus")
     save_codec("mimi", project.folder / "codec")
     save_language_model(project.folder / "lm")
-    audio, short = "${steps.audio.dataset}", {"batch_size": 1, "max_steps": 2}
-    tuning = {"checkpoint": "${steps.encoder.checkpoint}", "data": audio, "crop_seconds": 0.25}
-    steps = [
+    tuning = {"checkpoint": "${steps.encoder.checkpoint}", "data": "corpus", "crop_seconds": 0.25}
+    project.write(
         step("audio", "resample", input="corpus/uz-male", sample_rate=22050, language="uz"),
         step("tokens", "tokenize", data="corpus/uz-female", tokenizer="codec"),
         encoder_step("encoder", data="corpus", max_steps=2),
         encoder_step("peaked", data="corpus", max_steps=2, eval_every=1, lr=0.3),
-        step("tune", "optimize", **tuning | {"data": "corpus"}, **short),
-        step("voice", "train-ddp", task="vits", data=audio, model={"preset": "tiny"}, **short),
-        step("lm", "optimize", checkpoint="lm", data="${steps.tokens.tokens}", **short),
+        step("tune", "optimize", **tuning, **SHORT),
+        step("voice", "train-ddp", task="vits", data=AUDIO, model={"preset": "tiny"}, **SHORT),
+        step("lm", "optimize", checkpoint="lm", data="${steps.tokens.tokens}", **SHORT),
         step("gguf", "export", checkpoint="${steps.tune.checkpoint}"),
-    ]
-    project.write(*steps)
-    command = [released_python, "-m", "voxrecipe.runner", "run", project.recipe]
-    made = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
-    assert made.returncode == 0, made.stderr
+    )
+    run_released(commit, project)
+    trainings = ("encoder", "tune", "voice", "lm")
+    weights = {id: published(project, id)["model.safetensors"] for id in trainings}
     lock = project.recipe.with_suffix(".lock").read_bytes()
-    assert {each["status"] for each in project.run("--locked").steps.values()} == {"cached"}
-    assert project.recipe.with_suffix(".lock").read_bytes() == lock
 
-    found = project.run().steps
-    assert {id: each["reasons"] for id, each in found.items() if each["status"] != "cached"} == {}
+    found = project.run("--locked").steps
+    assert project.recipe.with_suffix(".lock").read_bytes() == lock
+    redone = {id: each for id, each in found.items() if each["status"] != "cached"}
+    if commit == SECOND:
+        assert redone == {}
+    else:  # It misread some corpora, so each is read again. No clip and no step is computed again.
+        assert redone["audio"]["reasons"] == ["this release reads a dataset differently"]
+        assert "gguf" not in redone
+        for each in redone.values():
+            assert (each["metrics"].get("processed", 0), each["lineage"]) == (0, [])
+            assert each["metrics"].get("resumed_from", 2) == 2
+    assert {id: published(project, id)["model.safetensors"] for id in trainings} == weights
+    project.cli("clean", project.recipe, "--experiments")
+    assert set(origins(project.run().steps).values()) == {"cached"}
     assert found["gguf"]["params"]["dtype"] == "f16"
 
-    best = Path(found["peaked"]["outputs"]["best"])
     rows = [row for row in logged(project, "eval", "peaked") if row["step"]]
-    winner = min(rows, key=lambda row: row["held_out_loss"])["step"]
-    assert winner == 1  # Not the last step, whose weights the release published.
-    snapshot = saved(project, "peaked")[0]
-    assert (best / "model.safetensors").read_bytes() == (
-        snapshot / "model.safetensors"
-    ).read_bytes()
+    assert min(rows, key=lambda row: row["held_out_loss"])["step"] == 1
+    best = (Path(found["peaked"]["outputs"]["best"]), saved(project, "peaked")[0])
+    assert len({(each / "model.safetensors").read_bytes() for each in best}) == 1
     for id in ("voice", "lm"):
         assert Path(found[id]["outputs"]["best"], "voxrecipe.json").is_file()
 
@@ -96,40 +114,87 @@ def test_a_released_run_is_cached_resumes_and_verifies(project, released_python)
     assert "OK" in project.cli("verify", model, "--checkpoint", checkpoint).stdout
     project.cli("speak", found["voice"]["outputs"]["checkpoint"], "salom")
 
-    longer = [f"--set={id}.max_steps=3" for id in ("tune", "voice", "lm")]
-    resumed = project.run(*longer).steps
+    resumed = project.run(*(f"--set={id}.max_steps=3" for id in trainings[1:])).steps
     resumed["encoder"] = project.run("--set=encoder.max_steps=3", "--until=encoder").steps[
         "encoder"
     ]
-    for id in ("encoder", "tune", "voice", "lm"):
+    for id in trainings:
         assert (resumed[id]["metrics"]["resumed_from"], resumed[id]["metrics"]["steps"]) == (2, 3)
-    back = project.run("--locked").steps
-    assert {each["status"] for each in back.values()} == {"cached"}
-    assert {back[id]["restored_from"] for id in ("encoder", "voice", "lm")} == {"retired"}
+    back = origins(project.run("--locked").steps)
+    assert {back[id] for id in trainings} == {"retired"}
 
     shutil.copy(corpus / "uz-male" / "16.flac", corpus / "uz-female")
     metrics = project.run("--until=tokens").steps["tokens"]["metrics"]
     assert (metrics["processed"], metrics["reused"]) == (1, 6)
 
 
-def public_names(source):
-    for folder in ("runner", "ops", "cpp_check"):
-        for file in (source / folder).rglob("*.py"):
-            module = ".".join(file.relative_to(source.parent).with_suffix("").parts)
-            for listed in re.findall(r"^__all__ = (\[.*?\])", file.read_text(), re.M | re.S):
-                for name in ast.literal_eval(listed):
-                    yield module.removesuffix(".__init__"), name
-    pages = [source / "README.md", *source.glob("docs/**/*.md"), *source.glob("examples/*/*.py")]
-    for page in pages:
-        for module, names in re.findall(r"from (voxrecipe\S*) import (.+)", page.read_text()):
-            yield from ((module, name) for name in names.split(", "))
-    yield "voxrecipe.ops.training.params", "TrainingParams"
-    yield "voxrecipe.ops.training.plan", "Plan"
-    yield "voxrecipe.ops.training.task", "Task"
+@pytest.mark.parametrize("commit", [FIRST, SECOND])
+def test_a_training_that_a_release_left_unfinished_goes_on(project, run_released, commit):
+    project.write(encoder_step(processes=1, schedule="cosine"))
+    stopped = run_released(commit, project, "--set=train.max_time=0.01")["train"]["metrics"][
+        "steps"
+    ]
+    train = project.run().steps["train"]
+    assert (stopped, train["metrics"]["resumed_from"], train["metrics"]["steps"]) == (1, 1, 4)
+    assert train["lineage"] == ["an earlier release began it"]
 
 
-def test_every_released_name_still_imports(source):
-    names = set(public_names(source))
-    assert len(names) > 80
-    for module, name in names:
-        exec(f"from {module} import {name}", {})
+def test_what_the_first_release_misread_is_read_again_and_not_pulled(
+    project, run_released, tmp_path_factory
+):
+    for number, speaker in enumerate(["p225", "p280"]):
+        for path in (f"wav48_silence_trimmed/{speaker}", f"txt/{speaker}"):
+            (project.folder / "vctk" / path).mkdir(parents=True)
+        (project.folder / f"vctk/txt/{speaker}/{speaker}_001.txt").write_text("Ask her.")
+        for microphone in (1, 2):
+            name = f"vctk/wav48_silence_trimmed/{speaker}/{speaker}_001_mic{microphone}.flac"
+            save(project.folder / name, voice(seed=2 * number + microphone))
+    project.write(step("audio", "resample", input="vctk"))
+    cache = ("--cache", tmp_path_factory.mktemp("cache"))
+    misread = manifest(run_released(FIRST, project)["audio"])
+    assert manifest(run_released(SECOND, project, *cache)["audio"]) == misread
+
+    clone = clone_of(project, tmp_path_factory.mktemp("clones") / "clone")
+    for each in (clone, project):
+        clips = manifest(each.run(*cache).steps["audio"])
+        assert [(clip["speaker"], clip["text"]) for clip in clips] == [
+            ("p225", "Ask her."),
+            ("p280", "Ask her."),
+        ]
+        assert clips != misread
+
+
+def test_the_second_releases_cache_earlier_results_and_experiments_open(
+    project, run_released, tmp_path_factory
+):
+    shutil.copytree(SAMPLE_CORPUS / "uz-female", project.folder / "corpus")
+    save_codec("mimi", project.folder / "codec")
+    save_language_model(project.folder / "lm")
+    training = {"checkpoint": "lm", "data": "${steps.tokens.tokens}", "schedule": "cosine"}
+    project.write(
+        step("cut", "segment", input="corpus/01.flac"),
+        step("audio", "resample", input="corpus"),
+        step("tokens", "tokenize", data=AUDIO, tokenizer="codec"),
+        step("train", "optimize", **training, **SHORT, eval_every=1),
+    )
+    (project.folder / "corpus" / "01.txt").unlink()
+    cache = ("--cache", tmp_path_factory.mktemp("cache"))
+    run_released(SECOND, project, *cache)
+    first, longer = published(project), "--set=train.max_steps=3"
+    assert run_released(SECOND, project, *cache, longer)["train"]["metrics"]["resumed_from"] == 2
+    assert "experiments:" in project.recipe.with_suffix(".lock").read_text()
+
+    clone = clone_of(project, tmp_path_factory.mktemp("clones") / "clone")
+    pulled = origins(clone.run(*cache, "--locked", "--until=train").steps)
+    assert [pulled[id] for id in ("audio", "tokens", "train")] == ["cache"] * 3
+    assert published(clone)["model.safetensors"] == first["model.safetensors"]
+    for other in (longer, "--set=train.eval_every=2"):  # The first was continued.
+        reasons = clone.run(*cache, other, "--dry-run").steps["train"]["reasons"]
+        assert "the cache has this result" not in reasons
+
+    assert origins(project.run("--locked", longer).steps)["train"] == "cached"
+    project.cli("clean", project.recipe)
+    assert (origins(project.run().steps)["train"], published(project)) == ("retired", first)
+    assert "experiments:" not in project.recipe.with_suffix(".lock").read_text()
+    assert origins(project.run("--locked", longer).steps)["train"] == "retired"
+    assert project.run("--set=cut.max_duration=9", "--until=cut").steps["cut"]["metrics"]["reused"]

@@ -65,7 +65,7 @@ class Curation(Rejects):
         if failure:
             return Outcome(metrics, error=failure)
         write_dataset(step.output("dataset"), entries, self.corpus.text_rules)
-        return Outcome(metrics, outcome.summary)
+        return Outcome(metrics, outcome.summary, libraries=outcome.libraries)
 
     def _doubtful_audio(self) -> Iterator[Audio]:
         worst = sorted(self._doubts, key=lambda doubt: -doubt[0])[:_MOST_PLAYED]

@@ -25,9 +25,13 @@ def _reads(params: EvaluateParams) -> Iterable[str]:
         yield from params.files_named_by(params.data)
 
 
-def _run(params: EvaluateParams, step: Step) -> Outcome:
+def _discard_junit(params: EvaluateParams) -> None:
     if params.junit:
         junit.discard(Path(params.junit))
+
+
+def _run(params: EvaluateParams, step: Step) -> Outcome:
+    _discard_junit(params)
     from voxrecipe.ops.evaluate.work import evaluate
     from voxrecipe.ops.models.devices import freeing_gpu_memory
 
@@ -37,7 +41,14 @@ def _run(params: EvaluateParams, step: Step) -> Outcome:
     step.show(*verdict.sections)
     step.output("report").write_bytes(verdict.to_json())
     step.track([params.junit] if params.junit else [])
-    return Outcome(scores.metrics, scores.summary, error=verdict.failure)
+    family = families.family_of(params.model, step)
+    libraries = [
+        *(family.libraries if family else ()),
+        *["jiwer", "transformers"] * ("wer" in scores.metrics),
+    ]
+    if any(str(model).endswith(".onnx") for model in (params.model, params.speaker_encoder)):
+        libraries.append("onnxruntime")
+    return Outcome(scores.metrics, scores.summary, error=verdict.failure, libraries=libraries)
 
 
 OP = Op(
@@ -50,5 +61,8 @@ OP = Op(
     variant=_variant,
     check=lambda params: params.corpus_problems(),
     reads=_reads,
-    libraries=("jiwer", "onnxruntime", *families.libraries()),
+    on_skip=_discard_junit,
+    plugins=lambda params: families.modules_of(params.model, params.speaker_encoder),
+    libraries=("numpy", "torch"),
+    headline=("*eer*", "min_dcf", "trials", "*wer", "*cer", "likeness", "sentences"),
 )

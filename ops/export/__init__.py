@@ -89,7 +89,9 @@ def _run(params: _ExportParams, step: Step) -> Outcome:
     for problem in family.formats[name].export_problems():
         return Outcome(error=f"export {problem.message}")
     outcome = family.formats[name].export(options, step)
-    return replace(outcome, chosen={"format": name, "dtype": options.dtype})
+    return replace(
+        outcome, chosen={"format": name, "dtype": options.dtype}, libraries=family.libraries
+    )
 
 
 OP = Op(
@@ -100,5 +102,7 @@ OP = Op(
     variant=_variant,
     check=_check,
     reads=lambda params: families.files_beside(params.checkpoint),
-    libraries=families.libraries(),
+    plugins=lambda params: families.modules_of(params.checkpoint),
+    libraries=("numpy", "torch"),
+    headline=("bytes", "parameters"),
 )

@@ -7,7 +7,6 @@ import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +69,15 @@ class Family:
     scorer: Scorer | None = None
     """Its own way to `evaluate`, in place of a recognizer."""
     libraries: tuple[str, ...] = ()
-    """Distributions whose versions go in the lock file."""
+    """The distributions that it uses beside numpy and torch, for the lock file."""
 
     @property
     def name(self) -> str:
         return str(self.params.__struct_config__.tag)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.params.__module__.startswith(__name__)
 
     def train(self, params: TrainingParams, checkpoint: str | None, step: Step) -> Outcome:
         from voxrecipe.ops.training.session import train
@@ -89,7 +92,7 @@ class Family:
             "task": self.name,
             "lr": params.lr or settings_of(params.optimizer).default_lr,
         }
-        return replace(outcome, chosen={**used, **outcome.chosen})
+        return replace(outcome, chosen={**used, **outcome.chosen}, libraries=self.libraries)
 
 
 FAMILIES = Registry("voxrecipe.families", Family)
@@ -100,15 +103,16 @@ def lazy(name: str) -> Callable[..., Any]:
     return lambda *arguments, **options: pkgutil.resolve_name(name)(*arguments, **options)
 
 
-@cache
 def installed() -> list[Family]:
     """Ours first, so that no plugin changes what a recipe means. `doctor` names broken ones."""
     loaded = FAMILIES.load_all(warn=lambda message: None).values()
-    return sorted(loaded, key=lambda family: not family.params.__module__.startswith(__name__))
+    return sorted(loaded, key=lambda family: not family.is_ours)
 
 
-def libraries() -> tuple[str, ...]:
-    return ("numpy", "torch", *(name for family in installed() for name in family.libraries))
+def modules_of(*models: str | None) -> list[str]:
+    """For `Op.plugins`. A model on the hub may turn out to be of any family."""
+    found = (expected_family(model) for model in models if model)
+    return [each.params.__module__ for one in found for each in ([one] if one else installed())]
 
 
 def files_beside(name: str | None) -> list[str]:

@@ -28,5 +28,5 @@ OP = Op(
     run=_run,
     check=check,
     remote_versions=_remote_versions,
-    libraries=("fsspec", "pyarrow"),
+    headline=("bytes", "clips", "files"),
 )

@@ -3,7 +3,6 @@
 import filecmp
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from voxrecipe.ops.corpus.layouts import columns, times
 from voxrecipe.ops.fetch import archives
 from voxrecipe.ops.fetch.store import Stored
 from voxrecipe.ops.fetch.unpacking import safe_name
-from voxrecipe.runner.api import UserError
+from voxrecipe.runner.api import UserError, link_or_copy
 
 _METADATA = "metadata.jsonl"
 _SHARD = re.compile(r"\d{3,}\.t(ar|gz)(\.\w+)?$")
@@ -43,7 +42,7 @@ def place(stored: list[Stored], output: Path) -> list[str]:
         for folder in set(map(paths.folder_of, ["", *names])):
             (output / folder).mkdir(parents=True, exist_ok=True)
         for name, file in zip(names, places.values(), strict=True):
-            _link(file, output / name)
+            link_or_copy(file, output / name)
         if tables:
             with (output / _METADATA).open("xb") as metadata:
                 metadata.writelines(_metadata(tables))
@@ -51,15 +50,6 @@ def place(stored: list[Stored], output: Path) -> list[str]:
         name = os.path.relpath(error.filename2 or error.filename, output)
         raise _clash(name) from error
     return names
-
-
-def _link(file: str, link: Path) -> None:
-    try:
-        os.link(file, link)
-    except FileExistsError:
-        raise
-    except OSError:
-        shutil.copyfile(file, link)
 
 
 def _arrange(stored: list[Stored]) -> _Places:

@@ -22,6 +22,7 @@ from voxrecipe.runner.api import (
     UserError,
     file_sha256,
     missing_extra,
+    query_digest,
     replacing,
 )
 
@@ -66,6 +67,8 @@ class Store:
         """`remote` is None for local files, which are unpacked from where they are."""
         self._params, self._remote, self._step = params, remote, step
         self._root = step.work / "objects"
+        # Another query may give other content of the same name, size and date.
+        self._query = query_digest(params.source) if remote and not params.sha256 else ""
         # One at a time: the disk is the limit, and each parquet file takes its share of memory.
         self._unpacking = threading.Lock()
 
@@ -114,7 +117,9 @@ class Store:
             shutil.rmtree(folder)
 
     def _folder(self, wanted: Object) -> Path:
-        key = f"{self._step.op_version}\0{self._params.audio_column}\0{wanted.identity}"
+        key = (
+            f"{self._step.op_version}\0{self._params.audio_column}\0{wanted.identity}{self._query}"
+        )
         return self._root / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
 
     def _download(

@@ -78,7 +78,9 @@ def fetch(params: FetchParams, step: Step) -> Outcome:
         f"{count(len(names), 'file')}, {clips:,} of them audio, from "
         f"{count(len(stored), 'object')} of {size / _MEGABYTE:,.1f} MB"
     )
-    return Outcome(metrics, summary + f", {reused:,} unchanged" * bool(reused))
+    libraries = ["fsspec"] * bool(remote)
+    libraries += ["pyarrow"] * any(each.record.kind == "parquet" for each in stored)
+    return Outcome(metrics, summary + f", {reused:,} unchanged" * bool(reused), libraries=libraries)
 
 
 def _local_objects(source: str, step: Step) -> list[Object]:

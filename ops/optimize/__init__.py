@@ -15,7 +15,6 @@ from voxrecipe.ops import families, training
 from voxrecipe.ops.families import FAMILIES, Family
 from voxrecipe.ops.kinds import CHECKPOINT, DATASET, TOKENS
 from voxrecipe.ops.speech_codecs.token_set import INFO_FILE
-from voxrecipe.ops.training import RESUME_STATE
 from voxrecipe.ops.training.params import LoopParams, Optimizer, TrainingParams
 from voxrecipe.runner.api import (
     Op,
@@ -49,7 +48,9 @@ def _family_fields() -> Iterable[tuple[str, Any, None]]:
     for family in _INSTALLED:
         for field in msgspec.structs.fields(family.params):
             if field.name not in (*_OwnParams.__struct_fields__, *family.fixed_by_checkpoint):
-                found.setdefault(field.name, (field.name, optional(field.type), None))
+                # Installing a plugin must not change the identity of any step.
+                kind = optional(field.type, added=not family.is_ours)
+                found.setdefault(field.name, (field.name, kind, None))
     return found.values()
 
 
@@ -133,6 +134,9 @@ OP: Op[Any] = Op(
     variant=_variant,
     check=_check,
     reads=_reads,
-    resume_state=RESUME_STATE,
-    libraries=families.libraries(),
+    resume_state=training.RESUME_STATE,
+    attempt=training.ATTEMPT,
+    headline=training.HEADLINE,
+    plugins=lambda params: families.modules_of(params.checkpoint),
+    libraries=("numpy", "torch"),
 )

@@ -21,5 +21,6 @@ OP = Op(
     run=_run,
     check=check,
     reads=lambda params: params.files_named_by(params.input),
+    headline=("clips", "failed", "hours", "speakers", "warnings"),
     libraries=("av", "num2words", "numpy", "pyloudnorm", "soundfile", "soxr"),
 )

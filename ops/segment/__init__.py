@@ -39,5 +39,6 @@ OP = Op(
     run=_run,
     check=_check,
     reads=_reads,
-    libraries=("av", "onnxruntime", "pysubs2", "silero-vad", "soundfile", "torch", "transformers"),
+    headline=("clips", "failed", "hours", "left_out_seconds", "unread_words"),
+    libraries=("av", "onnxruntime", "pysubs2", "silero-vad", "soundfile"),
 )

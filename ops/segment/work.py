@@ -55,7 +55,8 @@ def segment(params: SegmentParams, step: Step) -> Outcome:
     )
     summary += f"; {clock(left_out)} of speech left out" if left_out else ""
     summary += f"; {count(unread, 'word')} of the text not spoken" if unread else ""
-    return curation.publish(entries, Outcome(metrics, summary), params.on_error)
+    aligner = ("torch", "transformers") if any(clip.text for clip in corpus.clips) else ()
+    return curation.publish(entries, Outcome(metrics, summary, libraries=aligner), params.on_error)
 
 
 def _clips(recording: Clip, spans: Sequence[Span], root: str, curation: Curation) -> Iterator[Clip]:

@@ -18,5 +18,6 @@ OP = Op(
     run=_run,
     check=TokenizeParams.problems,
     reads=TokenizeParams.named_files,
+    headline=("failed", "frames", "unverified"),
     libraries=("soundfile", "soxr", "torch", "transformers"),
 )

@@ -43,8 +43,8 @@ def write_outcome(
         for clip, path in selected
         if (entry := update.entries.get(path))
     ]
-    write_token_set(step.output("tokens"), cache.origin.tokenizer, clips)
-    step.track(clip.tokens for clip in clips)
+    write_token_set(step.output("tokens"), cache.origin.tokenizer, clips, step.relative)
+    step.track(step.relative(clip.tokens) for clip in clips)
     if clips:
         step.show(*_usage_sections(clips, cache.origin.tokenizer))
 

@@ -24,7 +24,7 @@ from voxrecipe.runner.api import (
 class TokenizeParams(CorpusParams, kw_only=True, frozen=True):
     # Token files are named after their audio's path, so a moved corpus needs new ones.
     data: Annotated[
-        str, source("A dataset, or a corpus in any layout.", DATASET, path_matters=True)
+        str, source("A dataset, or a corpus in any layout.", DATASET, path_matters="relative")
     ]
     pairs_file: Annotated[
         str | None, source("InstructS2S pairs, if not the corpus's own `pairs.txt`.")

@@ -36,7 +36,7 @@ def tokenize(params: TokenizeParams, step: Step) -> Outcome:
     audio = {path: digest for _, path, digest in rows if digest}
 
     # A folder for each tokenizer keeps the last good output whole while another one is tried.
-    root = Path(params.output_root or step.work / "cache" / info.identity)
+    root = Path(params.output_root or step.work.resolve() / "cache" / info.identity)
     redo_file = step.work / "unfinished-redo"
     redo = _redo_id(redo_file, params.overwrite, step.forced)
     cache = TokenCache(root, Origin(op_version=step.op_version, tokenizer=info, redo=redo))

@@ -5,7 +5,6 @@ from operator import or_
 from typing import Any
 
 from voxrecipe.ops import families, training
-from voxrecipe.ops.training import RESUME_STATE
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.runner.api import Op
 
@@ -29,6 +28,9 @@ OP: Op[Any] = Op(
     variant=_variant,
     check=lambda params: params.problems(),
     reads=lambda params: params.named_files(),
-    resume_state=RESUME_STATE,
-    libraries=families.libraries(),
+    resume_state=training.RESUME_STATE,
+    attempt=training.ATTEMPT,
+    headline=training.HEADLINE,
+    plugins=lambda params: [type(params).__module__],
+    libraries=("numpy", "torch"),
 )

@@ -12,13 +12,15 @@ from voxrecipe.ops.kinds import CHECKPOINT
 from voxrecipe.ops.training import snapshots
 from voxrecipe.runner.api import Output
 
-RESUME_STATE = ("training/checkpoints", "training/start")
+RESUME_STATE = ("checkpoints", "start")
 """What a finished training needs only to train further. Its logs and metrics are small."""
+ATTEMPT = "training"
+HEADLINE = ("steps", "best_step", "held_out_examples", "*_after", "*_best")
 
 
 def _best_of_an_earlier_release(work: Path, outputs: Mapping[str, Path], target: Path) -> None:
     """That release kept the best snapshot, and did not publish it."""
-    kept = snapshots.find(work / "training" / "checkpoints")
+    kept = snapshots.find(work / "checkpoints")
     best = snapshots.best_of(kept)
     is_earlier = best and best is not kept[0] and not best.damage()
     source = best.folder if best and is_earlier else outputs["checkpoint"]

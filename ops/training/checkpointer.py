@@ -15,7 +15,7 @@ from voxrecipe.ops.training.metrics import MetricsLog
 from voxrecipe.ops.training.snapshots import Position, SnapshotRecord
 from voxrecipe.ops.training.trackers import training_id
 from voxrecipe.ops.training.updates import Stepper
-from voxrecipe.runner.api import writing
+from voxrecipe.runner.api import changes, writing
 
 
 class Checkpointer:
@@ -31,16 +31,35 @@ class Checkpointer:
         if self._snapshot:
             file = self._snapshot.folder / snapshots.STATE_FILE
             state = torch.load(file, "cpu", weights_only=True)
-            state["position"] = self._snapshot.record.position
+            state["record"] = self._snapshot.record
         self._state = self._ranks.broadcast(state, self._source)
         self._saved_step = max(steps)
 
+        record: SnapshotRecord | None = self._state.get("record")
+        self._hardware: dict[str, object] = {
+            "ranks": self._ranks.size,
+            "device": self._ranks.broadcast(self._ranks.device.type, 0),
+            "precision": stepper.precision,
+        }
+        self.lineage = list(record.lineage) if record else []
+        if record and not record.position.completes(job.params):
+            for change in changes(record.hardware or self._hardware, self._hardware):
+                self._depart(f"{change} at step {record.position.step}")
+
         # Evaluations on other data cannot be compared with the ones to come.
         self.needs_baseline = self._state.get("benchmark") != benchmark
-        if own and self.needs_baseline:
-            self._keep_former_best()
+        lacks_start = job.is_tuning and self._ranks.writes and not job.run.start.exists()
+        self.needs_start = self.needs_baseline or any(self._ranks.gather(lacks_start))
+        if record and self.needs_baseline:
+            self._depart("`best` was chosen anew, on other examples")
         rows = msgspec.json.decode(self._state.get("metrics", "[]"))
-        rows = [row for row in rows if not (self.needs_baseline and row["kind"] == "eval")]
+        # An unbroken run would not have evaluated where an earlier one ended.
+        ended = max(steps) if max(steps) % job.params.eval_every else None
+        rows = [
+            r
+            for r in rows
+            if r["kind"] != "eval" or not (self.needs_baseline or r["step"] == ended)
+        ]
         self.log = MetricsLog(job.run, self._ranks, rows, max(steps))
 
     def resume(self) -> Position:
@@ -53,8 +72,12 @@ class Checkpointer:
         self._ranks.copy_weights(self._task.model, self._source)
         for name, updater in self._stepper.updaters.items():
             updater.restore(state["parts"][name])
-        position: Position = state["position"]
+        position: Position = state["record"].position
         return position
+
+    def save_start(self) -> None:
+        if self._job.is_tuning and self._ranks.writes:
+            _write_anew(self._job.run.start, self._task.save)
 
     def save_if_best(self, position: Position) -> None:
         """Call it after each evaluation."""
@@ -62,8 +85,6 @@ class Checkpointer:
         if position.step == self._judge.best_step(self.log.rows, trained):
             self._saved_step = -1
             self.save(position)
-        elif not position.step and self._job.is_tuning and self._ranks.writes:
-            _write_anew(self._job.run.start, self._task.save)
 
     def save(self, position: Position) -> None:
         self.log.flush(position)
@@ -72,19 +93,23 @@ class Checkpointer:
         self._saved_step, job, rows = position.step, self._job, self.log.rows
         self._ranks.heartbeat()
         if self._ranks.writes:
-            score = self._judge.scores(rows).get(position.step)
+            # The evaluation at the end of a run will not count if a longer one goes on from here.
+            kept = {snapshot.step for snapshot in snapshots.find(job.run.checkpoints)}
+            kept.discard(position.step)
+            is_regular = position.step % job.params.eval_every == 0
+            best_step = self._judge.best_step(rows, kept | {position.step} if is_regular else kept)
             record = SnapshotRecord(
                 position=position,
                 identity=job.identity,
                 conditions=job.conditions,
-                score=score,
+                hardware=self._hardware,
+                lineage=self.lineage,
+                best_step=best_step,
+                score=self._judge.scores(rows).get(position.step),
                 training_id=training_id.read(job.run),
             )
             snapshots.write(job.run.checkpoints, record, self._fill)
-            kept = [snapshot.step for snapshot in snapshots.find(job.run.checkpoints)]
-            snapshots.prune(
-                job.run.checkpoints, job.params.keep_checkpoints, self._judge.best_step(rows, kept)
-            )
+            snapshots.prune(job.run.checkpoints, job.params.keep_checkpoints, best_step)
 
     def publish(self, last_step: int) -> int:
         """Write the last weights and the best, and return the best's step. The model is used up."""
@@ -93,6 +118,9 @@ class Checkpointer:
             _write_anew(job.output, self._task.publish)
             self._ranks.heartbeat()
             best_step, folder = self._best_kept(last_step)
+            scored = self._judge.scores(self.log.rows).keys() - (set() if job.is_tuning else {0})
+            if (lost := self._judge.best_step(self.log.rows, scored)) not in (None, best_step):
+                self._depart(f"the checkpoint of the best step, {lost}, was lost")
             if best_step != last_step:
                 self._task.restore(folder)
             _write_anew(job.best_output, self._task.publish)
@@ -112,17 +140,9 @@ class Checkpointer:
             steps.remove(step)
         return last_step, self._job.output
 
-    def _keep_former_best(self) -> None:
-        """Without its evaluation, it would be pruned like any other."""
-        if best := snapshots.best_of(snapshots.find(self._job.run.checkpoints)):
-            copy = self._job.run.root / f"former-best-{best.folder.name}"
-            snapshots.copy_model(best.folder, copy)
-            self._ranks.tell(
-                Warned(
-                    "the examples to evaluate on have changed, with eval_examples or their data, "
-                    f"so `best` is chosen anew. The best so far is kept in {copy}"
-                )
-            )
+    def _depart(self, how: str) -> None:
+        if not any(how in each for each in self.lineage):
+            self.lineage.append(how)
 
     def _fill(self, folder: Path) -> None:
         self._task.save(folder)

@@ -96,6 +96,7 @@ class Published(msgspec.Struct, tag=True):
     metrics: dict[str, Metric]
     description: str
     best_by: str
+    lineage: list[str]
 
 
 Event = Started | Advanced | Evaluating | Evaluated | Said | Warned | Fault | Stopped | Published
@@ -119,7 +120,7 @@ class Job:
         """The plan has its own file, since an agent has no use for a million examples."""
         with writing(self.folder):
             (self.folder / "job.pickle").write_bytes(pickle.dumps(self))
-            save_plan(plan.evaluating_at_most(self.params.eval_examples), self.folder / "plan")
+            save_plan(plan, self.folder / "plan")
 
     @staticmethod
     def load(folder: Path) -> "Job":

@@ -14,29 +14,18 @@ from voxrecipe.ops.training.evaluation import evaluate
 from voxrecipe.ops.training.job import Advanced, Job, Published, Started, Stopped, Warned
 from voxrecipe.ops.training.judging import Judge
 from voxrecipe.ops.training.loading import load_steps
-from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.ops.training.ranks import Ranks
 from voxrecipe.ops.training.snapshots import Position
 from voxrecipe.ops.training.task import Evaluation, Task
 from voxrecipe.ops.training.updates import Stepper, diverged, schedule_factor
 from voxrecipe.runner.api import UserError
 
-_MUST_AGREE = (
-    "max_steps",
-    "epochs",
-    "log_every",
-    "eval_every",
-    "eval_batch_size",
-    "eval_examples",
-    "precision",
-    "best_by",
-    "compile",
-)
+_MAY_DIFFER = ("processes", "device")
 
 
 def train(job: Job, ranks: Ranks) -> None:
     params, plan = job.params, job.load_plan()
-    _require_agreement(job, plan, ranks)
+    _require_agreement(job, ranks)
     step_size = params.batch_size * params.accumulate * ranks.size
     sampler = Sampler(plan, params.seed, step_size)
     torch.manual_seed(params.seed)
@@ -67,9 +56,11 @@ def train(job: Job, ranks: Ranks) -> None:
         log.add_evaluation(position, evaluation, judge.describe(evaluation))
         checkpoints.save_if_best(position)
 
-    if checkpoints.needs_baseline:
+    if checkpoints.needs_start:
         task.initialise(ranks.map_across_ranks)
         ranks.copy_weights(task.model, 0)  # Two devices need not compute the same bits.
+        checkpoints.save_start()
+    if checkpoints.needs_baseline:
         evaluate_at(Position())
     start = position = checkpoints.resume()
     task.step = start.step
@@ -123,13 +114,13 @@ def train(job: Job, ranks: Ranks) -> None:
     metrics, description = judge.sum_up(log.rows, evaluations[position.step], best_step)
     state_bytes = sum(updater.state_bytes for updater in stepper.updaters.values())
     metrics |= {"ranks": ranks.size, "ranks_in_sync": is_in_sync, "optimizer_bytes": state_bytes}
-    ranks.tell(Published(position.step, metrics, description, judge.best_by))
+    ranks.tell(Published(position.step, metrics, description, judge.best_by, checkpoints.lineage))
 
 
-def _require_agreement(job: Job, plan: TrainingPlan, ranks: Ranks) -> None:
+def _require_agreement(job: Job, ranks: Ranks) -> None:
     """Each node has read its own copy of the recipe and of the data."""
-    settings = job.identity | job.conditions | job.params.values(*_MUST_AGREE, "checkpoint_every")
-    if names := ranks.disagreements(settings | {"eval_data": plan.benchmark}):
+    settings = job.identity | job.conditions | job.params.values("log_every", "checkpoint_every")
+    if names := [name for name in ranks.disagreements(settings) if name not in _MAY_DIFFER]:
         raise UserError(
             f"the nodes disagree about {', '.join(names)}. "
             "Run the same recipe on the same data on every node."

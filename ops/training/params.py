@@ -95,9 +95,7 @@ class LoopParams(Params, kw_only=True, frozen=True):
         str | None,
         param("The evaluation metric that picks the output `best`. If null, the held-out loss."),
     ] = None
-    eval_every: Annotated[
-        PositiveInt, param("Steps between evaluations.", affects_result=False)
-    ] = 1000
+    eval_every: Annotated[PositiveInt, param("Steps between evaluations.")] = 1000
     eval_batch_size: Annotated[PositiveInt, param("Examples in an evaluation batch.")] = 8
     eval_examples: Annotated[
         PositiveInt | None,

@@ -91,8 +91,6 @@ class TrainingPlan:
         )
 
 
-Plan = TrainingPlan
-
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 

@@ -1,188 +1,176 @@
-"""Before a launch, leaves in the run's folder only the snapshots that it may resume from."""
+"""Before a launch, puts the snapshot to resume from into the training's own folder.
+
+Each identity of a step has such a folder. A training goes on from another's snapshot if that is
+where it would have got to itself, or else with a lineage that says how it differs.
+"""
 
 import shutil
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from voxrecipe.ops.training import snapshots
 from voxrecipe.ops.training.job import Job, RunFolder
-from voxrecipe.ops.training.params import TrainingParams
-from voxrecipe.ops.training.snapshots import Position, TrainingSnapshot
-from voxrecipe.runner.api import Step, UserError, retired_order
+from voxrecipe.ops.training.snapshots import TrainingSnapshot
+from voxrecipe.runner.api import Attempt, Step, UserError, link_or_copy, list_files, show_value
 
 CLIPS = "clips"
 """The key of a job's identity that `resume_from` alone may disregard."""
+_KEPT = "{}. The earlier checkpoints are kept in {}, until `voxrecipe clean`."
 
 
-def choose_snapshots(job: Job, step: Step) -> None:
+def choose_snapshots(job: Job, step: Step, attempts: Sequence[Attempt]) -> None:
     if step.forced:
-        _start_over(job, step, "--force was given")
+        _retire_own(job, step, "training starts over: --force was given")
         return
-    offered = _offered(job, Path(job.params.resume_from)) if job.params.resume_from else []
-    if not job.params.resume_from:  # That may name a retired folder, which must then stay.
-        _take_back_run(job, step)
-        _take_back_later_steps(job, step)
+    if all(each.folder != job.run.root for each in attempts):
+        attempts = [*attempts, Attempt(job.run.root, is_experiment=False, is_replaced=False)]
+    for each in attempts:
+        snapshots.upgrade(each.folder, job.conditions)
+    found = {each: kept for each in attempts if (kept := snapshots.find(each.folder))}
+    latest = next((each for each in found if not each.is_experiment), None)
+    usable = {
+        snapshot.folder: (snapshot, attempt)
+        for attempt, kept in found.items()
+        for snapshot in kept
+        if _may_resume(job, snapshot, attempt, snapshot is kept[0], attempt is latest)
+    }
     own = snapshots.find(job.run.checkpoints)
-    if own and (changes := _changes(own[0].identity, job.identity)):
-        _start_over(job, step, _listed(changes))
-        offered = [snapshot for snapshot in offered if snapshot.folder.exists()]
-    _adopt(job, step, offered)
+    reached = own[0].step if own and own[0].folder in usable else 0
 
-    usable = []
-    for snapshot in snapshots.find(job.run.checkpoints):
-        if _overshoots(snapshot.record.position, job.params):
-            kept = step.retire(snapshot.folder)
-            step.warn(f"step {snapshot.step} lies past the new end. Its checkpoint is now {kept}")
+    # Of two at one step, the one without a lineage.
+    ahead = [each for each, _ in usable.values() if each.step > reached and each.has_its_best]
+    ahead.sort(key=lambda each: (-each.step, len(_lineage(job, each))))
+    if source := _adopt(ahead, job, step, link_or_copy):
+        reached, attempt = source.step, usable[source.folder][1]
+        if attempt.is_replaced and source is found[attempt][0]:
+            snapshots.prune(source.folder.parent, 1, source.record.best_step)
+    if job.params.resume_from:
+        _resume_from(Path(job.params.resume_from), job, step, reached)
+    elif found and not reached:
+        attempt, (newest, *_) = next(iter(found.items()))
+        reason = f"training starts over: {_why_not(job, newest)}"
+        if own:
+            _retire_own(job, step, reason)
         else:
-            usable.append(snapshot.record)
-    if usable and (changes := _changes(usable[0].conditions, job.conditions)):
-        if is_complete(usable[0].position, job.params):
-            _start_over(job, step, _listed(changes))
-        else:
-            step.warn(f"{_listed(changes)}, and training goes on. --force would start it over.")
+            step.say(_KEPT.format(reason, attempt.folder))
 
 
-def is_complete(position: Position, params: TrainingParams) -> bool:
-    return position.step == params.max_steps or position.epoch == params.epochs
-
-
-def _overshoots(position: Position, params: TrainingParams) -> bool:
-    if params.max_steps is not None and position.step > params.max_steps:
+def _may_resume(
+    job: Job, snapshot: TrainingSnapshot, attempt: Attempt, is_newest: bool, is_latest: bool
+) -> bool:
+    position, departures = snapshot.record.position, _departures(job, snapshot)
+    if _changes(snapshot.identity, job.identity) or position.overshoots(job.params):
+        return False
+    if attempt.is_experiment and _lineage(job, snapshot):
+        return False
+    if not departures and snapshot.has_all_conditions:
         return True
-    return params.epochs is not None and (position.epoch, position.offset) > (params.epochs, 0)
+    # Only the training that was last under way goes on in other conditions, if it has steps left.
+    return is_newest and (is_latest or not departures) and not position.completes(job.params)
 
 
-def _start_over(job: Job, step: Step, reason: str) -> None:
+def _departures(job: Job, snapshot: TrainingSnapshot) -> dict[str, str]:
+    """The conditions in which the snapshot's steps were not this job's."""
+    changes = _changes(snapshot.record.conditions, job.conditions)
+    if job.params.schedule not in ("cosine", "linear"):  # Only these look at the end.
+        return {name: how for name, how in changes.items() if name not in ("max_steps", "epochs")}
+    return changes
+
+
+def _lineage(job: Job, snapshot: TrainingSnapshot) -> list[str]:
+    """That of a training which goes on from `snapshot`."""
+    changes = _changes(snapshot.identity, job.identity) | _departures(job, snapshot)
+    since = [f"{_listed(changes)} at step {snapshot.step}"] if changes else []
+    unknown = [] if snapshot.has_all_conditions else ["an earlier release began it"]
+    return [*snapshot.record.lineage, *unknown, *since]
+
+
+def _why_not(job: Job, snapshot: TrainingSnapshot) -> str:
+    changes = _changes(snapshot.identity, job.identity) or _departures(job, snapshot)
+    if not changes and snapshot.record.position.overshoots(job.params):
+        return "no checkpoint that is kept whole lies before the new end"
+    return _listed(changes) or "the checkpoints may not be what this run would write"
+
+
+def _retire_own(job: Job, step: Step, reason: str) -> None:
     if any(job.run.checkpoints.glob("*")):
-        kept = step.retire(job.run.root)
-        step.say(
-            f"training starts over: {reason}. The earlier checkpoints are kept in {kept}, "
-            "until `voxrecipe clean`."
-        )
+        step.say(_KEPT.format(reason, step.retire(job.run.root)))
 
 
-def _take_back_run(job: Job, step: Step) -> None:
-    """Going back to earlier settings goes back to their run, if it is still retired."""
-    own = next(iter(snapshots.find(job.run.checkpoints)), None)
-    for folder, earlier in _retired_runs(job, step)[:1]:
-        if own and not _changes(own.identity, job.identity):
-            is_further = own.step > earlier.step and not is_complete(
-                own.record.position, job.params
-            )
-            if _is_of(job, own) or is_further:
-                return
-        if job.run.root.exists():
-            step.retire(job.run.root)
-        folder.rename(job.run.root)
-        step.say(f"took back the earlier run with these settings, at step {earlier.step}")
-
-
-def _take_back_later_steps(job: Job, step: Step) -> None:
-    """Those that a lower `max_steps` or `epochs` had put past the end."""
-    own = snapshots.find(job.run.checkpoints)
-    if own and not _is_of(job, own[0]):
-        return
-    # A run with these settings that is still retired was given up by --force, and these with it.
-    given_up = max((retired_order(folder) for folder, _ in _retired_runs(job, step)), default=-1)
-    reached = own[0].step if own else 0
-    for folder in sorted(step.retired.glob("step-*"), key=retired_order, reverse=True):
-        for snapshot in snapshots.find(folder):
-            place = job.run.checkpoints / folder.name.rpartition("-")[0]
-            is_wanted = snapshot.step > reached and retired_order(folder) > given_up
-            fits = _is_of(job, snapshot) and not _overshoots(snapshot.record.position, job.params)
-            if is_wanted and fits and not place.exists():
-                if job.params.schedule in ("cosine", "linear"):
-                    _retire_written_since(snapshot, job, step)
-                job.run.checkpoints.mkdir(parents=True, exist_ok=True)
-                folder.rename(place)
-                step.say(f"took back the checkpoint of step {snapshot.step}")
-
-
-def _retire_written_since(later: TrainingSnapshot, job: Job, step: Step) -> None:
-    """They followed a shorter schedule, so `later`'s evaluations are not of their weights."""
-
-    def written(snapshot: TrainingSnapshot) -> float:
-        return (snapshot.folder / snapshots.RECORD_FILE).stat().st_mtime
-
-    for own in snapshots.find(job.run.checkpoints):
-        if own.step < later.step and written(own) > written(later):
-            step.retire(own.folder)
-
-
-def _retired_runs(job: Job, step: Step) -> list[tuple[Path, TrainingSnapshot]]:
-    """Those with the job's settings, the last retired first, each with its newest snapshot."""
-    folders = sorted(step.retired.glob(f"{job.run.root.name}-*"), key=retired_order, reverse=True)
-    newest = ((folder, snapshots.find(RunFolder(folder).checkpoints)[:1]) for folder in folders)
-    return [(folder, each) for folder, found in newest for each in found if _is_of(job, each)]
-
-
-def _is_of(job: Job, snapshot: TrainingSnapshot) -> bool:
-    return not (
-        _changes(snapshot.identity, job.identity)
-        or _changes(snapshot.record.conditions, job.conditions)
-    )
-
-
-def _offered(job: Job, root: Path) -> list[TrainingSnapshot]:
-    """This training's snapshots under `root`, which may also hold other steps' and retired ones."""
-    found = [
-        snapshot
-        for snapshot in snapshots.find(root)
-        if "retired" not in snapshot.folder.relative_to(root).parts
-    ]
+def _resume_from(root: Path, job: Job, step: Step, reached: int) -> None:
+    """`root` may also hold other steps' snapshots, other settings' and retired ones."""
+    found = [s for s in snapshots.find(root) if "retired" not in s.folder.relative_to(root).parts]
     if not found:
         raise UserError(
             f"resume_from: {root} holds no checkpoint to resume from (no {snapshots.RECORD_FILE}). "
             "Give a copy of the run's folder, or of the step's work folder. To start a new "
             "training from a published checkpoint, use the op optimize."
         )
-    changes = [_changes(snapshot.identity, job.identity) for snapshot in found]
-    closest = min(changes, key=lambda changed: (len(changed.keys() - {CLIPS}), len(changed)))
-    if closest.keys() - {CLIPS}:
+
+    def distance(snapshot: TrainingSnapshot) -> tuple[int, int, int]:
+        changes = _changes(snapshot.identity, job.identity)
+        return len(changes.keys() - {CLIPS}), len(changes), len(_departures(job, snapshot))
+
+    if distance(closest := min(found, key=distance))[0]:
         raise UserError(
-            f"resume_from: {root} holds another training: {_listed(closest)}. "
+            f"resume_from: {root} holds another training: "
+            f"{_listed(_changes(closest.identity, job.identity))}. "
             "Undo that, or leave out resume_from to start over."
         )
-    return [
-        snapshot for snapshot, changed in zip(found, changes, strict=True) if changed == closest
-    ]
-
-
-def _adopt(job: Job, step: Step, offered: list[TrainingSnapshot]) -> None:
-    """Copy the newest intact snapshot and the best, unless this run has come further itself."""
-    reached = max((own.step for own in snapshots.find(job.run.checkpoints)), default=0)
     ahead = [
-        snapshot
-        for snapshot in offered
-        if snapshot.step > reached and not _overshoots(snapshot.record.position, job.params)
+        each
+        for each in found
+        if distance(each) == distance(closest)
+        and each.step > reached
+        and not each.record.position.overshoots(job.params)
     ]
-    best, has_newest = snapshots.best_of(ahead), False
-    for snapshot in ahead:
-        if has_newest and snapshot is not best:
-            continue
-        if damage := snapshot.damage():
-            step.warn(f"the checkpoint {snapshot.folder} is damaged ({damage}), and is not used.")
-            continue
-        if not has_newest and snapshot.record.identity[CLIPS] != job.identity[CLIPS]:
-            step.warn(f"{snapshot.folder} was trained on other clips, and goes on with these.")
-        record = msgspec.structs.replace(snapshot.record, identity=job.identity)
-        snapshots.write(job.run.checkpoints, record, partial(_copy, snapshot))
-        has_newest = True
-    if offered and not (has_newest or reached):
+    if not (_adopt(ahead, job, step, shutil.copyfile) or reached):
         raise UserError(
-            f"resume_from: every checkpoint in {job.params.resume_from} is damaged, or lies past "
+            f"resume_from: every checkpoint in {root} is damaged, or lies past "
             "max_steps or epochs. Raise those, or leave out resume_from to start over."
         )
 
 
-def _copy(snapshot: TrainingSnapshot, folder: Path) -> None:
-    """Not `copytree`, which would copy the read-only permissions too."""
-    for name in snapshot.record.files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(snapshot.folder / name, folder / name)
+def _adopt(
+    candidates: Sequence[TrainingSnapshot],
+    job: Job,
+    step: Step,
+    put: Callable[[Path, Path], object],
+) -> TrainingSnapshot | None:
+    """Take over the first that is intact, with the best that came before it."""
+
+    def is_intact(snapshot: TrainingSnapshot) -> bool:
+        if damage := snapshot.damage():
+            step.warn(f"the checkpoint {snapshot.folder} is damaged ({damage}), and is not used.")
+        return not damage
+
+    def copy(source: Path, names: Sequence[str], target: Path) -> None:
+        for name in names:  # Not `copytree`, which would copy read-only permissions too.
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (target / name).unlink(missing_ok=True)
+            put(source / name, target / name)
+
+    def take(snapshot: TrainingSnapshot) -> None:
+        record = replace(
+            snapshot.record, identity=job.identity, conditions=job.conditions, lineage=lineage
+        )
+        names = list(snapshot.record.files)
+        snapshots.write(job.run.checkpoints, record, lambda to: copy(snapshot.folder, names, to))
+
+    if not (newest := next(filter(is_intact, candidates), None)):
+        return None
+    _retire_own(job, step, f"training goes on from step {newest.step} of {newest.folder.parent}")
+    lineage, source = _lineage(job, newest), RunFolder(newest.folder.parent.parent)
+    if lineage != newest.record.lineage:
+        step.warn(f"{lineage[-1]}, and training goes on. --force would start it over.")
+    if source.tensorboard.is_dir():
+        copy(source.tensorboard, list_files(source.tensorboard), job.run.tensorboard)
+    if (best := newest.best()) and best.step != newest.step and is_intact(best):
+        take(best)
+    take(newest)
+    return newest
 
 
 def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
@@ -193,8 +181,10 @@ def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, 
         if isinstance(before, dict) and isinstance(after, dict):
             changes |= {f"{name}.{key}": how for key, how in _changes(before, after).items()}
         elif before != after:
-            is_digest = isinstance(after, str) and after.startswith("#")
-            changes[name] = "changed" if is_digest else f"{before} -> {after}"
+            is_digest = any(str(each).startswith("#") for each in (before, after))
+            changes[name] = (
+                "changed" if is_digest else f"{show_value(before)} -> {show_value(after)}"
+            )
     return changes
 
 

@@ -18,6 +18,13 @@ from voxrecipe.ops.training.trackers.process import tracked
 from voxrecipe.ops.training.watch import Watch
 from voxrecipe.runner.api import Outcome, Step
 
+_CONDITIONS = (
+    *("max_steps", "epochs", "batch_size", "accumulate"),
+    *("processes", "nodes", "device", "precision", "compile"),
+    *("eval_every", "eval_batch_size", "best_by"),
+)
+"""They decide the result too, but a training with steps left can go on when they change."""
+
 
 def train(
     params: TrainingParams, plan: TrainingPlan, step: Step, *, is_tuning: bool = False
@@ -26,25 +33,29 @@ def train(
     fewest_ranks = params.nodes * (params.processes or 1)
     Sampler(plan, params.seed, params.batch_size * params.accumulate * fewest_ranks)
 
+    if (cap := params.eval_examples) and cap < len(plan.held_out):
+        step.say(f"evaluating on {cap:,} of {len(plan.held_out):,} held-out examples")
+    identity, plan = _identity(params, plan, step), plan.evaluating_at_most(cap)
+    data = {"data": plan.content, "evaluation data": plan.benchmark}
+
     slurm.end_earlier_job(step)
+    own, attempts = step.begin_attempt()
     shared = slurm.folder_of(step) if params.slurm else None
     with tempfile.TemporaryDirectory(prefix="voxrecipe-", dir=shared) as folder:
         job = Job(
             params=params,
             task=plan.task,
-            identity=_identity(params, plan, step),
-            conditions=params.values("batch_size", "accumulate") | {"data": plan.content},
+            identity=identity,
+            conditions=params.values(*_CONDITIONS) | data,
             folder=Path(folder),
-            run=RunFolder(step.work / "training"),
+            run=RunFolder(own),
             output=step.output("checkpoint"),
             best_output=step.output("best"),
             is_tuning=is_tuning,
         )
         with faults.reported(job):
-            resume.choose_snapshots(job, step)
+            resume.choose_snapshots(job, step, attempts)
             job.run.logs.mkdir(parents=True, exist_ok=True)
-            if (cap := params.eval_examples) and cap < len(plan.held_out):
-                step.say(f"evaluating on {cap:,} of {len(plan.held_out):,} held-out examples")
             job.save(plan)
             return tracked(job, step, lambda: _launch(job, plan, step))
 
@@ -60,6 +71,7 @@ def _launch(job: Job, plan: TrainingPlan, step: Step) -> Outcome:
 def _identity(params: TrainingParams, plan: TrainingPlan, step: Step) -> dict[str, object]:
     identity = {
         OP_VERSION: step.op_version,
+        **({"the plugin's code": f"#{step.code}"} if step.code else {}),
         "task": params.__struct_config__.tag,
         "optimizer": settings_of(params.optimizer),
         **params.values("lr", "schedule", "lr_decay", "warmup_steps", "max_grad_norm", "seed"),

@@ -9,7 +9,15 @@ from pathlib import Path
 
 import msgspec
 
-from voxrecipe.runner.api import decode_versioned, file_sha256, list_files, writing
+from voxrecipe.ops.training.params import LoopParams
+from voxrecipe.runner.api import (
+    RELEASED_PARAMS,
+    decode_versioned,
+    file_sha256,
+    list_files,
+    replacing,
+    writing,
+)
 
 FORMAT_VERSION = 1
 RECORD_FILE = "snapshot.json"
@@ -27,6 +35,14 @@ class Position(msgspec.Struct, frozen=True):
     bucket: int = 0
     """The step size that this epoch was shuffled for. It holds until the epoch ends."""
 
+    def completes(self, params: LoopParams) -> bool:
+        return self.step == params.max_steps or self.epoch == params.epochs
+
+    def overshoots(self, params: LoopParams) -> bool:
+        if params.max_steps is not None and self.step > params.max_steps:
+            return True
+        return params.epochs is not None and (self.epoch, self.offset) > (params.epochs, 0)
+
 
 class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     version: int = FORMAT_VERSION
@@ -35,6 +51,12 @@ class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The settings that must stay the same for the training to resume."""
     conditions: dict[str, object]
     """The settings that affect the result, but may change in an unfinished training."""
+    hardware: dict[str, object] = {}
+    """What `auto` and null came to: the ranks, their device and the precision."""
+    lineage: list[str] = []
+    """How the steps so far differ from an unbroken run's."""
+    best_step: int | None = None
+    """The snapshot with the best of the regular evaluations so far."""
     score: float | None = None
     """The metric `best_by`, if this step was evaluated. It is negated where higher is better."""
     training_id: str | None = None
@@ -55,6 +77,21 @@ class TrainingSnapshot:
     @property
     def identity(self) -> dict[str, object]:
         return {OP_VERSION: 1} | self.record.identity  # The first release did not record it.
+
+    @property
+    def has_all_conditions(self) -> bool:
+        return "precision" in self.record.conditions  # c42c3ad recorded only the batch and data.
+
+    @property
+    def has_its_best(self) -> bool:
+        """A later and better one may have taken the place of that."""
+        return self.record.best_step is None or self.best() is not None
+
+    def best(self) -> "TrainingSnapshot | None":
+        earlier = [each for each in find(self.folder.parent) if each.step <= self.step]
+        if self.record.best_step is None:
+            return best_of(earlier)
+        return next((each for each in earlier if each.step == self.record.best_step), None)
 
     def damage(self) -> str | None:
         for name, expected in self.record.files.items():
@@ -85,6 +122,22 @@ def find(
 def best_of(snapshots: Iterable[TrainingSnapshot]) -> TrainingSnapshot | None:
     scored = [snapshot for snapshot in snapshots if snapshot.record.score is not None]
     return min(scored, key=lambda snapshot: snapshot.record.score or 0.0, default=None)
+
+
+def upgrade(run: Path, conditions: Iterable[str]) -> None:
+    """Give the snapshots of an earlier release the conditions that their step had finished in."""
+    if not (file := run / RELEASED_PARAMS).exists():
+        return
+    params, kept = msgspec.json.decode(file.read_bytes()), find(run)
+    end = LoopParams(max_steps=params["max_steps"], epochs=params["epochs"])
+    for each in kept if kept and kept[0].record.position.completes(end) else ():
+        known = {name: params[name] for name in conditions if name in params}
+        record = msgspec.structs.replace(
+            each.record, conditions=known | each.record.conditions, lineage=params["lineage"]
+        )
+        with replacing(each.folder / RECORD_FILE) as partial:
+            partial.write_bytes(msgspec.json.format(msgspec.json.encode(record)))
+    file.unlink()
 
 
 def write(root: Path, record: SnapshotRecord, fill: Callable[[Path], object]) -> TrainingSnapshot:

@@ -155,4 +155,7 @@ class Watch:
         finished = published.step == self._last_step
         if not finished:
             summary += f"; max_time is up, so run again to reach step {self._last_step}"
-        return Outcome(metrics, summary, finished=finished, chosen={"best_by": published.best_by})
+        chosen = {"best_by": published.best_by}
+        return Outcome(
+            metrics, summary, finished=finished, chosen=chosen, lineage=published.lineage
+        )

@@ -23,5 +23,6 @@ OP = Op(
     run=_run,
     check=lambda params: params.corpus_problems(),
     reads=lambda params: params.files_named_by(params.data),
+    headline=("clips", "failed", "hours", "left_out", "median_cer", "transcribed"),
     libraries=("jiwer", "onnxruntime", "silero-vad", "torch", "transformers"),
 )

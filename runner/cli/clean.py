@@ -1,11 +1,18 @@
 """`voxrecipe clean`."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from threading import Event
 
 from voxrecipe.runner.cli import options
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, printable
 from voxrecipe.runner.report.wording import size
+
+_COSTS = {
+    "--work": "The steps stay cached, but a longer training would then start from step 0.",
+    "--experiments": "A run with another --set would then have to compute its results again.",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,36 +23,40 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="also delete the periodic checkpoints and other work of finished steps",
     )
+    parser.add_argument(
+        "--experiments", action="store_true", help="also delete the results of other --set"
+    )
 
 
 def run(args: Namespace, console: Console) -> int:
     from voxrecipe.runner.engine.claim import claimed
-    from voxrecipe.runner.engine.cleaning import find_leftovers, find_usage
-    from voxrecipe.runner.engine.layout import OutFolder
+    from voxrecipe.runner.engine.cleaning import Cleaner
     from voxrecipe.runner.recipe.overrides import from_command_line
     from voxrecipe.runner.recipe.plan import load_plan
+    from voxrecipe.runner.store.hashing import Hasher
+    from voxrecipe.runner.store.layout import OutFolder
 
     plan = load_plan(args.recipe, from_command_line(args.set), args.out, look_around=False)
     out, freed = OutFolder(plan.out), 0
+    cleaner = Cleaner(plan, Hasher(out.digests, console, Event()), args.experiments, args.work)
     if out.is_ours:
         with claimed(out.claim, console):
-            usage = find_usage(plan)
-            for step in usage:
-                held = f"{size(step.outputs)} of outputs and {size(step.work)} of work"
-                console.say(f"{step.step} holds {held}")
-            work = [each for step in usage for each in step.resume_state]
-            for leftover in [*find_leftovers(plan), *(work if args.work else ())]:
-                print(printable(f"{leftover.path}: {leftover.what}, {size(leftover.size)}"))
-                freed += leftover.size
-                if not args.dry_run:
-                    leftover.delete()
-        if work and not args.work:
-            for each in work:
-                print(printable(f"kept {each.path}: {each.what}, {size(each.size)}"))
-            print(
-                f"--work would free that {size(sum(each.size for each in work))} too. The steps "
-                "stay cached, but a longer training would then start from step 0."
-            )
+            for step, outputs, work in cleaner.usage():
+                console.say(f"{step} holds {size(outputs)} of outputs and {size(work)} of work")
+            leftovers = list(cleaner.leftovers())
+            freed = sum(each.size for each in leftovers)
+            offers = {
+                "--work": replace(cleaner, work=True),
+                "--experiments": replace(cleaner, experiments=True),
+            }
+            more = {name: sum(each.size for each in offers[name].leftovers()) for name in offers}
+            for each in leftovers:
+                print(printable(f"{each.path}: {each.what}, {size(each.size)}"))
+                for edit in () if args.dry_run else each.delete() or ():
+                    print(printable(f"kept {edit}: you had edited it"))
+        for name, total in more.items():
+            if total > freed:
+                print(f"{name} would free {size(total - freed)} more. {_COSTS[name]}")
     print(f"{'would free' if args.dry_run else 'freed'} {size(freed)}")
     return 0
 

@@ -12,7 +12,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "first",
         type=Path,
         metavar="RUN",
-        help="an output folder or a run.json, or one of its steps as RUN/STEP",
+        help="an output folder or a run.json, one of its steps as RUN/STEP, "
+        "or a recipe's lock file as PATH or REVISION:PATH",
     )
     parser.add_argument(
         "others",
@@ -20,14 +21,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="OTHER",
-        help="without any: the last two runs in RUN, or the instances of the matrix step RUN/STEP",
+        help="without any: the last two runs in RUN, the instances of the matrix step RUN/STEP, "
+        "or the lock file at HEAD and as it is now",
     )
     parser.add_argument("--json", action="store_true", help="print the differences as JSON")
 
 
 def run(args: Namespace, console: Console) -> int:
-    from voxrecipe.runner.engine.records import to_json
     from voxrecipe.runner.report.side_by_side import SideBySide, compare_paths
+    from voxrecipe.runner.store.records import to_json
 
     differences = compare_paths([args.first, *args.others])
     if args.json:
@@ -39,5 +41,5 @@ def run(args: Namespace, console: Console) -> int:
 
 
 COMMAND = Command(
-    "Compare the parameters, inputs and metrics of runs, or of steps.", add_arguments, run
+    "Compare the parameters, inputs and metrics of runs, steps or lock files.", add_arguments, run
 )

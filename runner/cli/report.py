@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from voxrecipe.runner.cli import options
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, printable
 
@@ -14,12 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     from voxrecipe.runner.engine.history import open_run
-    from voxrecipe.runner.engine.layout import OutFolder
-    from voxrecipe.runner.recipe.plan import load_plan
     from voxrecipe.runner.report.writing import write_reports
 
-    is_recipe = args.run.is_file()
-    out = OutFolder(load_plan(args.run, look_around=False).out if is_recipe else args.run)
+    out = options.out_folder(args.run)
     write_reports(out, open_run(out.path))
     print(out.summary.read_text("utf-8") if args.markdown else printable(str(out.report)))
     return 0

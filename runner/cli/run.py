@@ -14,7 +14,7 @@ from voxrecipe.runner.contract.console import Console
 from voxrecipe.runner.contract.errors import UserError
 
 if TYPE_CHECKING:
-    from voxrecipe.runner.engine.records import RunResult
+    from voxrecipe.runner.store.records import RunResult
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,11 +41,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    from voxrecipe.runner.engine.records import to_json
     from voxrecipe.runner.report.plain import dry_run_lines, result_lines
+    from voxrecipe.runner.store.records import to_json
 
     try:
-        result = _run(args, console)
+        result = _run(args)
     except UserError as error:
         if args.json:
             print(json.dumps({"ok": False, "steps": [], "error": str(error)}, indent=2))
@@ -59,7 +59,7 @@ def run(args: Namespace, console: Console) -> int:
     return 0 if result.ok else 1
 
 
-def _run(args: Namespace, console: Console) -> RunResult:
+def _run(args: Namespace) -> RunResult:
     from voxrecipe.runner.recipe.overrides import from_command_line
     from voxrecipe.runner.recipe.plan import load_plan
     from voxrecipe.runner.running import run_plan
@@ -69,12 +69,7 @@ def _run(args: Namespace, console: Console) -> RunResult:
         changes = from_command_line(args.set)
         plan = load_plan(args.recipe, changes, args.out, until=args.until, force=args.force)
         return run_plan(
-            plan,
-            console,
-            dry_run=args.dry_run,
-            locked=args.locked,
-            jobs=args.jobs,
-            cache=args.cache,
+            plan, dry_run=args.dry_run, locked=args.locked, jobs=args.jobs, cache=args.cache
         )
 
 

@@ -5,6 +5,7 @@ import heapq
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from voxrecipe.runner.contract.errors import writing
 
 STATE_FOLDER = ".voxrecipe"
 """Holds the runner's records, and marks the folder around it as written by voxrecipe."""
-
+RUN_RECORD = "run.json"
 
 Obstacle = Literal["unreadable folder", "repeated folder", "broken link", "special file"]
 
@@ -104,6 +105,16 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):  # On a read-only disk, this error would hide the first.
             partial.unlink()
+
+
+def link_or_copy(source: str | Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        raise
+    except OSError:  # Cloud drives have no links.
+        with writing(target):
+            shutil.copyfile(source, target)
 
 
 def file_sha256(path: str | Path) -> str:

@@ -1,6 +1,6 @@
 """The declaration of an op, found through the entry point group `voxrecipe.ops`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,7 +24,7 @@ class Output:
     backfill: Callable[[Path, Mapping[str, Path], Path], None] | None = None
     """For an output that a later release added: makes it for a step that is otherwise cached.
 
-    It is given the step's work folder, its other outputs, and where to create this one.
+    It is given the step's work or attempt folder, its other outputs, and where to create this one.
     """
 
 
@@ -44,6 +44,13 @@ class Outcome:
 
     They go in the report and the lock file, so leave out what depends on the machine.
     """
+    lineage: Sequence[str] = ()
+    """In words, each way in which earlier runs have set this result apart from an unbroken run's.
+
+    It goes in the record and the lock file, and keeps the result out of the shared cache.
+    """
+    libraries: Sequence[str] = ()
+    """The distributions that this run used, beside `Op.libraries`."""
 
 
 @dataclass(frozen=True)
@@ -76,21 +83,27 @@ class Op(Generic[P]):
     reads: Callable[[P], Iterable[str]] = _nothing
     """Absolute paths of files that the inputs name but do not contain, in a stable order."""
     libraries: tuple[str, ...] = ()
-    """Distributions whose versions go in the lock file, where installed."""
+    """The distributions that every run uses. Their versions go in the lock file."""
+    headline: tuple[str, ...] = ()
+    """Patterns of the metrics for the lock file. Leave out timings, and counts of reused work."""
+    plugins: Callable[[P], Iterable[str]] = _nothing
+    """Modules of other plugins that the op will run. Their source joins the step's identity."""
     variant: Callable[[P], str | None] = lambda params: None
     """Which variant of their kind the outputs will be, if that is known before anything runs.
 
     Later steps see it on their `Pending` inputs. Raise `WiringError` for an input of the wrong one.
     """
-    upgrade: Callable[[Values, Values], Values] = lambda recorded, current: recorded
-    """Rewrites the parameters that an earlier release recorded, where a default has moved."""
     remote_versions: Callable[[P], Mapping[str, str]] = lambda params: {}
     """For each input that is a URL, by parameter, a text that changes when its content does.
 
     Asked before each run. If it raises `Unreachable`, the content is taken to be unchanged.
     """
     resume_state: tuple[str, ...] = ("*",)
-    """Patterns in `Step.work` that `clean --work` may delete once the step has finished."""
+    """What `clean --work` may delete of a finished step: patterns in its work or attempt folder."""
+    on_skip: Callable[[P], object] = _nothing
+    """Called in place of `run` after a failure, to withdraw what an earlier run left outside."""
+    attempt: str | None = None
+    """For an op that uses `Step.begin_attempt`: the link in `Step.work` to the latest folder."""
 
 
 def missing_extra(module: str, extra: str, parameter: str | None = None) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """One typed declaration gives an op its JSON Schema, validation, cache key and reference docs."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any, get_args
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 
@@ -32,6 +32,9 @@ class Kind:
     """What a dry run counts when such an input changes: "3 clips new"."""
     unit_suffixes: frozenset[str] = frozenset()
     """Lower-case suffixes of the files that are units. Empty means every file."""
+    version: int = 1
+    """Raise it when the same files would be read differently. Unlike after `Op.version`, the steps
+    that take this kind then keep their clips, tokens and snapshots."""
 
 
 class Pending(str):
@@ -57,25 +60,34 @@ class Role:
     hub: bool = False
     url: bool = False
     value_matters: bool = True
+    is_relative: bool = False
+    is_added: bool = False
 
 
-def param(description: str, *, affects_result: bool = True) -> msgspec.Meta:
-    """A plain parameter. One that cannot change the result, such as `workers`, reruns nothing."""
-    return _meta(description, Role(value_matters=affects_result))
+def param(description: str, *, affects_result: bool = True, added: bool = False) -> msgspec.Meta:
+    """A plain parameter. One that cannot change the result, such as `workers`, reruns nothing.
+
+    Mark one as `added` if an earlier release lacked it and did what its default does. That default
+    is then left out of a step's identity, so that the results of that release stay good.
+    """
+    return _meta(description, Role(value_matters=affects_result, is_added=added))
 
 
 def source(
-    description: str, *kinds: Kind, hub: bool = False, url: bool = False, path_matters: bool = False
+    description: str,
+    *kinds: Kind,
+    hub: bool = False,
+    url: bool = False,
+    path_matters: bool | Literal["relative"] = False,
 ) -> msgspec.Meta:
     """An input, typed `str` or `str | None`: a step's output of one of `kinds`, or a path.
 
     The op receives an absolute path. Its content decides whether the step reruns, and its place
-    too with `path_matters`. With `hub`, an `owner/name` that is no existing path is passed as is.
-    So is a URL with `url`, and `Op.remote_versions` then says whether its content has changed.
+    too with `path_matters`. That is `"relative"` if outputs name it only by `Step.relative`.
+    With `hub`, an `owner/name` that is no existing path is passed as is. So is a URL with `url`,
+    and `Op.remote_versions` then says whether its content has changed.
     """
-    role = Role(
-        is_input=True, is_path=True, kinds=kinds, hub=hub, url=url, value_matters=path_matters
-    )
+    role = Role(True, True, kinds, hub, url, bool(path_matters), path_matters == "relative")
     return _meta(description, role)
 
 
@@ -84,10 +96,12 @@ def location(description: str, *, affects_result: bool = True) -> msgspec.Meta:
     return _meta(description, Role(is_path=True, value_matters=affects_result))
 
 
-def optional(declared: Any) -> Any:
+def optional(declared: Any, *, added: bool = False) -> Any:
     """A parameter's annotated type that also takes null, with the same limits and description."""
-    kind, *limits, description = get_args(declared)
-    return Annotated[(Annotated[(kind, *limits)] if limits else kind) | None, description]
+    kind, *limits, meta = get_args(declared)
+    if added:
+        meta = _meta(meta.description, replace(meta.extra["role"], is_added=True))
+    return Annotated[(Annotated[(kind, *limits)] if limits else kind) | None, meta]
 
 
 def _meta(description: str, role: Role) -> msgspec.Meta:

@@ -1,5 +1,6 @@
 """Paths as people write them."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -10,8 +11,14 @@ from voxrecipe.runner.contract.errors import UsageError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(://[^?\s]*\?)\S*=\S*")
+_LOGIN = re.compile(r"(?<=://)[^/?\n]*@")
+_QUERY = re.compile(r"(://[^?\n]*\?)(?!\.\.\.(\s|:|$)).+")
+_SIGNATURE = re.compile(
+    r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|key-pair-id|expires|policy|signature"
+    r"|sig|sk?[etv]|skoid|sktid|sks|spr?|sr|(access_)?token)=",
+    re.IGNORECASE,
+)
+"""The fields by which S3, GCS, CloudFront and Azure grant access. They choose no content."""
 _FILE_SUFFIXES = (".bin", ".ckpt", ".gguf", ".json", ".onnx", ".pt", ".pth", ".safetensors")
 
 
@@ -24,8 +31,18 @@ def is_url(text: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """Takes the login and the query, which may be a signature, out of each URL in `text`."""
+    """Takes out each URL's login, and its query to the end of the line: it may have spaces."""
     return _QUERY.sub(r"\1...", _LOGIN.sub("", text)) if "://" in text else text
+
+
+def query_digest(url: str) -> str:
+    """Tells `?id=1` from `?id=2`, and is empty for a query that is only a signature."""
+    address, _, query = url.partition("?")
+    if not (fields := [each for each in query.split("&") if each and not _SIGNATURE.match(each)]):
+        return ""
+    # It goes into git, and the query may be a short secret, so guessing must be slow.
+    secret, salt = os.fsencode("&".join(fields)), os.fsencode(without_secrets(address))
+    return hashlib.pbkdf2_hmac("sha256", secret, salt, 100_000).hex()[:8]
 
 
 def needs_fetching(url: str) -> str:

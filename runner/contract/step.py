@@ -12,6 +12,9 @@ from voxrecipe.runner.contract.sections import Section
 T = TypeVar("T")
 R = TypeVar("R")
 
+RELEASED_PARAMS = "released-params.json"
+"""In the folder of an attempt that c42c3ad or an earlier release began: its step's parameters."""
+
 
 class Item(msgspec.Struct, frozen=True, gc=False):
     """One file's worth of work. Paths are strings: a million `Path` objects cost seconds."""
@@ -35,6 +38,16 @@ class Done(msgspec.Struct, Generic[R], frozen=True, gc=False):
 
 class Failed(msgspec.Struct, frozen=True, gc=False):
     reason: str
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """An earlier run of a step, finished or not."""
+
+    folder: Path
+    is_experiment: bool
+    """It had a `--set` that this run lacks, so this run's result must not depend on it."""
+    is_replaced: bool
+    """It was made only for the recipe and the `--set` that this run is for."""
 
 
 class Memo(Protocol[R]):
@@ -62,6 +75,10 @@ class Step(Console, Protocol):
     @property
     def op_version(self) -> int:
         """`Op.version`. Store it with anything in `work` that a later run may reuse."""
+
+    @property
+    def code(self) -> str:
+        """A digest of the source of the step's plugins, or empty. Store it beside `op_version`."""
 
     @property
     def work(self) -> Path:
@@ -127,18 +144,24 @@ class Step(Console, Protocol):
         run.
         """
 
+    def relative(self, path: str) -> str:
+        """A resolved path, from the step's folder if it is in the run's or the recipe's folder."""
+
     def track(self, paths: Iterable[str]) -> None:
-        """Rerun this step if any of these files, which it keeps outside its outputs, changes."""
+        """Rerun this step if any of these files, which it keeps outside its outputs, changes.
 
-    def retire(self, path: Path) -> Path:
-        """Move something out of the way in `work`, to where `voxrecipe clean` may delete it.
-
-        If `path` lies directly in `work`, it comes back when the result that it belonged to does.
+        Spell each as the outputs do: absolute, or by `relative`.
         """
 
-    @property
-    def retired(self) -> Path:
-        """Holds what was retired as `NAME-N`, where the latest has the highest N."""
+    def begin_attempt(self) -> tuple[Path, list[Attempt]]:
+        """A lasting folder for this identity alone, and the earlier attempts, the latest first.
+
+        The folder is among those if this identity has run before. It stays where it is when other
+        settings are tried, so going back finds it. Set `Op.attempt` to use this.
+        """
+
+    def retire(self, path: Path) -> Path:
+        """Move something out of the way in `work`, to where `voxrecipe clean` may delete it."""
 
     def locked_revision(self, hub_id: str) -> str | None:
         """Under `--locked`, the commit of `hub_id` that the lock file names."""
@@ -148,9 +171,3 @@ class Step(Console, Protocol):
 
     def show(self, *sections: Section) -> None:
         """Add to the report at once, replacing any section of the same title."""
-
-
-def retired_order(entry: str | Path) -> int:
-    """A sort key for the entries of `Step.retired`, which puts the last retired last."""
-    number = str(entry).rpartition("-")[2]
-    return int(number) if number.isdecimal() else 0

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.errors import UserError
 from voxrecipe.runner.contract.op import Metric
-from voxrecipe.runner.contract.wording import did_you_mean, first_few
-from voxrecipe.runner.engine.records import Fingerprint, Ranking, Standing, StepRecord, StepResult
-from voxrecipe.runner.engine.staleness import FIRST_RUN, change, changes, show_value
+from voxrecipe.runner.contract.wording import change, changes, did_you_mean, first_few, show_value
+from voxrecipe.runner.engine.staleness import FIRST_RUN
 from voxrecipe.runner.recipe.choice import Choice, Criterion, Rule
+from voxrecipe.runner.store.identity import Fingerprint
+from voxrecipe.runner.store.records import Ranking, Standing, StepRecord, StepResult
 
 Results = Mapping[str, StepResult]
 

@@ -5,7 +5,7 @@ import traceback
 from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.encoding import locale_fault
 from voxrecipe.runner.contract.errors import UserError, describe_failed_write, describe_os_error
-from voxrecipe.runner.engine.layout import StepFolder
+from voxrecipe.runner.store.layout import StepFolder
 
 
 def describe_failure(error: BaseException, folder: StepFolder) -> str:

@@ -4,8 +4,8 @@ import subprocess
 from pathlib import Path
 
 from voxrecipe.runner.contract.files import replacing
-from voxrecipe.runner.engine.layout import OutFolder
-from voxrecipe.runner.engine.records import GitState
+from voxrecipe.runner.store.layout import OutFolder
+from voxrecipe.runner.store.records import GitState
 
 
 def git_state(recipe: Path) -> GitState | None:
@@ -36,11 +36,20 @@ def ignore_in_git(out: OutFolder) -> None:
             )
 
 
+def show_file(revision: str, path: Path) -> str | None:
+    return _git(path.parent, "show", "--end-of-options", f"{revision}:./{path.name}")
+
+
 def _git(folder: Path, *arguments: str) -> str | None:
     command = ["git", "--no-optional-locks", *arguments]
     try:
         return subprocess.check_output(
-            command, cwd=folder, stderr=subprocess.DEVNULL, errors="replace", timeout=10
+            command,
+            cwd=folder,
+            stderr=subprocess.DEVNULL,
+            encoding="utf-8",
+            errors="replace",
+            timeout=10,
         )
     except (OSError, subprocess.SubprocessError):
         return None

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from voxrecipe.runner.contract.errors import UsageError
 from voxrecipe.runner.contract.wording import did_you_mean
-from voxrecipe.runner.engine import records
-from voxrecipe.runner.engine.layout import OutFolder
-from voxrecipe.runner.engine.records import RunResult, StepResult
+from voxrecipe.runner.store import records
+from voxrecipe.runner.store.layout import OutFolder
+from voxrecipe.runner.store.records import RunResult, StepResult
 
 KEPT_RUNS = 100
 
@@ -30,7 +30,7 @@ def catch_up(out: OutFolder, previous: RunResult | None) -> None:
         remember(out, previous)
 
 
-def is_news(out: OutFolder, result: RunResult, previous: RunResult | None) -> bool:
+def is_worth_remembering(out: OutFolder, result: RunResult, previous: RunResult | None) -> bool:
     """False for a run that only found the results of the last one."""
 
     def standing(run: RunResult) -> list[tuple[str, bool]]:

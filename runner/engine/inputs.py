@@ -2,28 +2,24 @@
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from voxrecipe.runner.contract.console import Console
+from voxrecipe.runner.contract.console import Console, printable
 from voxrecipe.runner.contract.errors import Unreachable, UsageError
 from voxrecipe.runner.contract.files import list_files
-from voxrecipe.runner.engine import records
-from voxrecipe.runner.engine.hashing import Hasher, Snapshot
-from voxrecipe.runner.engine.layout import OutFolder
-from voxrecipe.runner.engine.outputs import WHOLE
-from voxrecipe.runner.engine.records import Fingerprint, StepRecord
+from voxrecipe.runner.contract.paths import is_url, query_digest
+from voxrecipe.runner.plugins import code_of
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.plan import Plan
-
-NAMED_FILES = "named files"
-"""Stands among a step's inputs for the files that `Op.reads` lists."""
-
-
-def digest_of(snapshot: Snapshot) -> str:
-    is_folder = snapshot.root.endswith(os.sep)
-    return f"sha256:{snapshot.digest if is_folder else snapshot.content_digest}"
+from voxrecipe.runner.recipe.settings import value_of
+from voxrecipe.runner.store import records
+from voxrecipe.runner.store.hashing import Hasher, Snapshot
+from voxrecipe.runner.store.identity import NAMED_FILES, Fingerprint, digest
+from voxrecipe.runner.store.layout import OutFolder
+from voxrecipe.runner.store.outputs import WHOLE
+from voxrecipe.runner.store.records import StepRecord
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,8 @@ class StepInputs:
     snapshots: dict[str, Snapshot]
     """By parameter. One whose maker has yet to run is absent."""
     fingerprint: Fingerprint
+    relative: Callable[[str], str]
+    """`Step.relative`."""
 
 
 class InputReader:
@@ -38,7 +36,7 @@ class InputReader:
 
     def __init__(self, plan: Plan, hasher: Hasher, console: Console) -> None:
         self._console = console
-        self._hasher, self._out = hasher, plan.out
+        self._hasher, self._out, self._recipe = hasher, plan.out, plan.recipe
         self._recipe_files = [str(path) for path in (*plan.files, plan.lock_file)]
         self._given: dict[Path, Snapshot] = {}
         self._made: dict[tuple[str, str], Snapshot] = {}
@@ -63,41 +61,72 @@ class InputReader:
         if step.paths and (named := self._named_files(step)):
             snapshots[NAMED_FILES] = self._hasher.snapshot(f"files named by {step.id}", "", named)
 
-        inputs = {name: digest_of(snapshot) for name, snapshot in snapshots.items()}
-        remote = self._remote_versions(step)
-        inputs |= remote
-        params: dict[str, object] = {}
-        places: dict[str, object] = {}
-        for setting in step.settings:
-            name, role = setting.name, setting.role
-            if role.hub and setting.value and name not in step.paths and name not in step.wired:
-                inputs[name] = f"hub:{setting.value}"
-            if name in remote:
-                params[name] = setting.value
-            elif role.value_matters:
-                (places if role.is_path else params)[name] = setting.value
+        inputs = {name: snapshot.label for name, snapshot in snapshots.items()}
+        for each in step.given:
+            if each.role.hub and each.name not in step.paths:
+                inputs[each.name] = f"hub:{each.value}"
+        inputs |= (remote := self._remote_versions(step))
+
+        relative = self._relative_to(step)
+        params, places = {}, {}
+        for each in step.settings:
+            role = each.role
+            if each.name in remote or (role.value_matters and not role.is_path):
+                if not (role.is_added and each.value == each.default):
+                    params[each.name] = each.value
+            elif role.value_matters and each.value:
+                path = str(each.value)
+                places[each.name] = relative(os.path.realpath(path)) if role.is_relative else path
+        kinds = (kind for each in step.settings if each.value for kind in each.role.kinds)
         fingerprint = Fingerprint(
             op=step.op_name,
             op_version=step.op.version,
+            code=code_of([step.op.run.__module__, *step.op.plugins(step.params)]),
             params=params,
             inputs=dict(sorted(inputs.items())),
-            places={name: place for name, place in places.items() if place is not None},
+            names={key: name for key in sorted(snapshots) if (name := _name(snapshots[key]))},
+            readers={kind.name: kind.version for kind in kinds if kind.version != 1},
+            places=places,
         )
-        return StepInputs(snapshots, fingerprint)
+        return StepInputs(snapshots, fingerprint, relative)
+
+    def _relative_to(self, step: PlannedStep) -> Callable[[str], str]:
+        """A step that writes outside its folder is tied to this machine, and keeps whole paths."""
+        own = os.path.realpath(self._out / step.id)
+        folders = [] if step.writes_outside else [own, str(self._out), str(self._recipe.parent)]
+        starts = [
+            (os.path.join(real, ""), f"{os.path.relpath(real, own)}/".removeprefix("./"))
+            for real in map(os.path.realpath, folders)
+        ]
+
+        def relative(path: str) -> str:
+            for start, way in starts:
+                if f"{path}/".startswith(start):
+                    return way + path[len(start) :]
+            return path
+
+        return relative
 
     def _remote_versions(self, step: PlannedStep) -> Mapping[str, str]:
         """Without a network, what was downloaded before still serves."""
-        if step.id not in self._remote:
-            try:
-                self._remote[step.id] = step.op.remote_versions(step.params)
-            except Unreachable as error:
-                record = records.load(OutFolder(self._out).step(step.id).record, StepRecord)
-                urls = {each.name: each.value for each in step.settings if each.role.url}
-                if record is None or not urls.items() <= record.fingerprint.params.items():
-                    raise
-                self._console.warn(f"{step.id}: {error} Going on with the earlier download.")
-                self._remote[step.id] = {name: record.fingerprint.inputs[name] for name in urls}
-        return self._remote[step.id]
+        if step.id in self._remote:
+            return self._remote[step.id]
+        urls = {each.name: each.value for each in step.given if is_url(str(each.value))}
+        queries = {name: query_digest(value_of(step.params, name)) for name in urls}
+        try:
+            versions = dict(step.op.remote_versions(step.params))
+            for name, version in versions.items():
+                if queries.get(name) and not version.startswith("sha256:"):
+                    versions[name] = f"{version}?{queries[name]}"
+        except Unreachable as error:
+            record = records.load(OutFolder(self._out).step(step.id).record, StepRecord)
+            if record is None or not urls.items() <= record.fingerprint.params.items():
+                raise
+            versions = {name: record.fingerprint.inputs[name] for name in urls}
+            if queries != {name: version.partition("?")[2] for name, version in versions.items()}:
+                raise
+            self._console.warn(f"{step.id}: {error} Going on with the earlier download.")
+        return self._remote.setdefault(step.id, versions)
 
     def _named_files(self, step: PlannedStep) -> list[str]:
         """What a step's output holds is all in its own digest, whether or not it exists yet."""
@@ -123,3 +152,11 @@ class InputReader:
         if not any(snapshot.digest_list):
             raise UsageError(f"{path} holds no readable file. Is its drive mounted?")
         return snapshot
+
+
+def _name(snapshot: Snapshot) -> str:
+    """A clip's id comes from its file's name, and subtitles and licences are found by theirs."""
+    if snapshot.root:
+        return printable(os.path.basename(snapshot.root))
+    start = len(os.path.commonpath([os.path.dirname(pick(snapshot.names)) for pick in (min, max)]))
+    return digest(ascii([name[start:] for name in snapshot.names]))[:16]

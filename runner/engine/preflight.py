@@ -5,12 +5,13 @@ import os
 from voxrecipe.runner.contract.encoding import spelling_fault
 from voxrecipe.runner.contract.errors import UsageError, UserError
 from voxrecipe.runner.contract.files import STATE_FOLDER
-from voxrecipe.runner.engine import records
 from voxrecipe.runner.engine.inputs import InputReader
-from voxrecipe.runner.engine.layout import OutFolder
 from voxrecipe.runner.engine.lock_file import Entries, LockFile
-from voxrecipe.runner.engine.records import Fingerprint, RunResult
 from voxrecipe.runner.recipe.plan import Plan
+from voxrecipe.runner.store import records
+from voxrecipe.runner.store.identity import Fingerprint
+from voxrecipe.runner.store.layout import OutFolder
+from voxrecipe.runner.store.records import RunResult
 
 
 def check_out_folder(plan: Plan) -> None:
@@ -49,7 +50,7 @@ def _recorded_run(out: OutFolder) -> RunResult | None:
 
 def check_against_lock(plan: Plan, lock: LockFile, inputs: InputReader) -> Entries:
     """Return the entries that the run is held to."""
-    if not (candidates := lock.candidates(plan.overridden)):
+    if not (candidates := lock.candidates()):
         raise UsageError(f"--locked needs {plan.lock_file}. Run once without it to write one.")
     steps = [step for step in plan.steps if step.id in plan.selected]
     now = {step.id: inputs.read(step).fingerprint for step in steps}
@@ -71,7 +72,7 @@ def _differences(plan: Plan, locked: Entries, now: dict[str, Fingerprint]) -> li
         if step.id not in locked:
             faults.append(f"  {step.id}: not in the lock file")
         else:
-            differences = locked[step.id].differences(step, now[step.id])
+            differences = locked[step.id].differences(step, now[step.id], locked)
             faults += [f"  {step.id}: {difference}" for difference in differences]
     known = {step.id for step in plan.steps}
     return faults + [f"  {each}: not in the recipe" for each in locked if each not in known]

@@ -5,34 +5,40 @@ import threading
 import time
 from dataclasses import replace
 from datetime import datetime, timezone
+from pathlib import Path
 
 from voxrecipe.runner.contract.console import Console, printable
 from voxrecipe.runner.contract.errors import UserError
-from voxrecipe.runner.engine import choosing, execution, records
-from voxrecipe.runner.engine.cache_stores import Store
+from voxrecipe.runner.contract.wording import changes
+from voxrecipe.runner.engine import choosing, execution
 from voxrecipe.runner.engine.failures import describe_failure
 from voxrecipe.runner.engine.git_state import git_state
-from voxrecipe.runner.engine.hashing import Hasher, Snapshot
-from voxrecipe.runner.engine.inputs import InputReader, StepInputs
-from voxrecipe.runner.engine.layout import OutFolder
+from voxrecipe.runner.engine.inputs import InputReader
 from voxrecipe.runner.engine.lock_file import Entries, LockedStep, LockFile
-from voxrecipe.runner.engine.outputs import OutputSlot
 from voxrecipe.runner.engine.preflight import check_against_lock
-from voxrecipe.runner.engine.records import RunResult, StepRecord, StepResult
 from voxrecipe.runner.engine.restoring import Restorer
 from voxrecipe.runner.engine.running_step import RunningStep
 from voxrecipe.runner.engine.scheduler import schedule, stop_on_signals
-from voxrecipe.runner.engine.shared_cache import SharedCache
-from voxrecipe.runner.engine.staleness import FIRST_RUN, Verdict, changes, examine
+from voxrecipe.runner.engine.staleness import FIRST_RUN, Verdict, examine
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.choice import Choice
 from voxrecipe.runner.recipe.plan import Plan
 from voxrecipe.runner.recipe.settings import with_value
+from voxrecipe.runner.store import migration, records
+from voxrecipe.runner.store.attempts import AttemptLog, Variant
+from voxrecipe.runner.store.backends import Backend
+from voxrecipe.runner.store.hashing import Hasher, Snapshot
+from voxrecipe.runner.store.layout import OutFolder, StepFolder
+from voxrecipe.runner.store.outputs import OutputSlot
+from voxrecipe.runner.store.records import RunResult, StepRecord, StepResult
+from voxrecipe.runner.store.shared_cache import SharedCache
+
+_MOVED = "To use them, put them in an input. They are now"
 
 
 class Run:
     def __init__(
-        self, plan: Plan, console: Console, *, dry: bool, locked: bool, cache: Store | None
+        self, plan: Plan, console: Console, *, dry: bool, locked: bool, cache: Backend | None
     ) -> None:
         self._plan = plan
         self._console = console
@@ -42,10 +48,12 @@ class Run:
         self._stop = threading.Event()
         self._hasher = Hasher(self._out.digests, console, self._stop, remember=not dry)
         self._inputs = InputReader(plan, self._hasher, console)
-        self._cache = SharedCache(cache, plan, self._hasher, console, self._stop) if cache else None
-        self._lock_file = LockFile(plan.lock_file)
+        self._cache = SharedCache(cache, plan, self._hasher, console) if cache else None
+        self._lock_file = LockFile(plan)
+        self._variant = Variant.of(plan)
         self._lock_entries: Entries = {}
         self._records: dict[str, StepRecord] = {}
+        self._started: set[str] = set()
         self._saving = threading.Lock()
         self._results = {step.id: _untouched(step, plan) for step in plan.steps}
         self._result = RunResult(
@@ -66,6 +74,9 @@ class Run:
             if self._locked:
                 self._lock_entries = check_against_lock(self._plan, self._lock_file, self._inputs)
             schedule(steps, self._results, self._take, jobs, self._stop)
+        for step in steps:
+            if not (self._dry or step.id in self._records or step.id in self._started):
+                step.op.on_skip(step.params)
         result = self._result
         result.interrupted = self._stop.is_set()
         result.ok = not result.interrupted and all(step.status != "failed" for step in result.steps)
@@ -79,22 +90,8 @@ class Run:
         try:
             if step.choice:
                 self._choose(step, step.choice)
-                return
-            if not self._dry:
-                for replaced in folder.replaced.glob("*"):
-                    OutputSlot(folder, replaced.name).recover()
-            step = self._with_real_inputs(step)
-            inputs = self._inputs.read(step)
-            result.inputs = dict(inputs.fingerprint.inputs)
-            verdict = examine(step, inputs, folder, self._hasher)
-            result.reasons = [printable(reason) for reason in self._reasons(step, verdict)]
-            if verdict.record is not None and not result.reasons:
-                result.status, result.reasons = "cached", []
-                if not self._dry:
-                    execution.backfill(step, folder, verdict.record, verdict.outputs, self._hasher)
-                self._accept(step, inputs, verdict.record, verdict.outputs)
-            elif not self._restore(step, inputs, verdict) and not self._dry:
-                self._redo(step, inputs, verdict)
+            else:
+                self._bring_up_to_date(self._with_real_inputs(step))
         except BaseException as error:  # This is the top of the step's thread.
             result.status = "failed"
             result.error = printable(describe_failure(error, folder))
@@ -102,6 +99,50 @@ class Run:
             self._console.say(
                 f"{step.id}: {'' if result.interrupted else 'failed: '}{result.error}"
             )
+
+    def _bring_up_to_date(self, step: PlannedStep) -> None:
+        result, folder = self._results[step.id], self._out.step(step.id)
+        if not self._dry:
+            for replaced in folder.replaced.glob("*"):
+                OutputSlot(folder, replaced.name).recover()
+        inputs = self._inputs.read(step)
+        result.inputs = dict(inputs.fingerprint.inputs)
+        verdict = examine(step, inputs, folder, self._hasher, self._plan.overridden)
+        result.reasons = [printable(reason) for reason in self._reasons(step, verdict)]
+        running = RunningStep(
+            planned=step,
+            folder=folder,
+            inputs=inputs,
+            attempts=AttemptLog(folder, self._variant),
+            old_outputs=verdict.outputs,
+            locked_revisions=entry.revisions if (entry := self._lock_entries.get(step.id)) else {},
+            forced=step.id in self._plan.forced,
+            console=self._console,
+            hasher=self._hasher,
+            stop=self._stop,
+        )
+        if not self._dry:
+            self._evict_foreign_files(running)
+            if folder.is_ours and not running.attempts.entries:
+                migration.upgrade_folder(
+                    folder, step, running.attempts, verdict.record, inputs.fingerprint
+                )
+        if verdict.record is not None and not result.reasons:
+            result.status = "cached"
+            if not self._dry:
+                execution.backfill(running, verdict.record, verdict.outputs)
+            self._accept(running, verdict.record, verdict.outputs)
+        elif not self._restore(running) and not self._dry:
+            self._redo(running)
+
+    def _evict_foreign_files(self, step: RunningStep) -> None:
+        """A file that was put into an output is in no identity, so no step may read it."""
+        for name in step.planned.wired:
+            files = step.inputs.snapshots[name]
+            slot = OutputSlot(StepFolder(Path(files.root).parent), Path(files.root).name)
+            with self._saving:
+                moved = slot.evict_foreign(files.digests)
+            step.report_edits(moved, f"{slot.path} held files that its step did not make. {_MOVED}")
 
     def _choose(self, step: PlannedStep, choice: Choice) -> None:
         """Nothing is copied: later steps read the winner's outputs where they are."""
@@ -131,7 +172,7 @@ class Run:
         result.outputs = dict(self._results[winner].outputs)
         result.metrics, result.summary = record.metrics, record.summary
         result.warnings = list(record.warnings)
-        if (entry := self._locked_entry(step)) and entry.winner != winner:
+        if (entry := self._lock_entries.get(step.id)) and entry.winner != winner:
             result.warnings.append(f"{winner} won, but the lock file has {entry.winner}")
         for warning in result.warnings:
             self._console.warn(f"{step.id}: {warning}")
@@ -151,24 +192,16 @@ class Run:
 
     def _reasons(self, step: PlannedStep, verdict: Verdict) -> list[str]:
         reasons = ["forced", *verdict.reasons] if step.id in self._plan.forced else verdict.reasons
-        if self._locked_entry(step) and verdict.record is not None:
-            return [*reasons, *changes(verdict.record.revisions, self._locked_revisions(step))]
+        if (entry := self._lock_entries.get(step.id)) and verdict.record is not None:
+            return [*reasons, *changes(verdict.record.revisions, entry.revisions)]
         return reasons
 
-    def _locked_entry(self, step: PlannedStep) -> LockedStep | None:
-        return self._lock_entries.get(step.id)
-
-    def _locked_revisions(self, step: PlannedStep) -> dict[str, str]:
-        return entry.revisions if (entry := self._locked_entry(step)) else {}
-
-    def _restore(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> bool:
+    def _restore(self, step: RunningStep) -> bool:
         """Whether a stored result stands in for running the step."""
-        if step.id in self._plan.forced:
-            return False
-        result, entry = self._results[step.id], self._locked_entry(step)
-        running = self._running(step, inputs, verdict)
-        restorer = Restorer(running, inputs, self._cache, entry.revisions if entry else None)
-        if not (located := restorer.locate(dry=self._dry)):
+        result, entry = self._results[step.id], self._lock_entries.get(step.id)
+        restorer = Restorer(step, self._cache, entry.revisions if entry else None)
+        if step.forced or not (located := restorer.locate(dry=self._dry)):
+            step.filenames = {}  # A damaged result may have named its outputs.
             return False
         origin, found = located
         source = "the cache" if origin == "cache" else "an earlier run"
@@ -176,59 +209,36 @@ class Run:
             result.reasons.append(f"{source} has this result")
             return True
         self._save_progress()
-        record, outputs = restorer.publish(origin, found)
+        record, outputs = restorer.publish(found)
         why = "" if result.reasons == [FIRST_RUN] else f" ({'; '.join(result.reasons)})"
-        self._console.say(f"{step.id}: took the result from {source}{why}")
+        step.say(f"took the result from {source}{why}")
         result.status, result.restored_from = "cached", origin
-        self._accept(step, inputs, record, outputs)
+        self._accept(step, record, outputs)
         return True
 
-    def _running(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> RunningStep:
-        return RunningStep(
-            planned=step,
-            folder=self._out.step(step.id),
-            inputs=list(inputs.snapshots.values()),
-            old_outputs=verdict.outputs,
-            locked_revisions=self._locked_revisions(step),
-            forced=step.id in self._plan.forced,
-            console=self._console,
-            hasher=self._hasher,
-            stop=self._stop,
-        )
-
-    def _redo(self, step: PlannedStep, inputs: StepInputs, verdict: Verdict) -> None:
+    def _redo(self, step: RunningStep) -> None:
         result, started = self._results[step.id], time.monotonic()
-        result.status = "running"
-        self._console.say(f"{step.id}: running {step.op_name} ({'; '.join(result.reasons)})")
+        result.status, result.warnings = "running", step.warnings
+        self._started.add(step.id)
+        step.say(f"running {step.planned.op_name} ({'; '.join(result.reasons)})")
         self._save_progress()
-        running = self._running(step, inputs, verdict)
-        result.warnings = running.warnings
         try:
-            with contextlib.closing(running):
-                outcome = execution.run_op(running, inputs)
+            with contextlib.closing(step):
+                outcome = execution.run_op(step)
                 result.metrics, result.summary = dict(outcome.metrics), printable(outcome.summary)
                 if outcome.error is not None:
                     raise UserError(outcome.error)
-                record, outputs = execution.publish(
-                    running, inputs, outcome, result.reasons, started
-                )
+                record, outputs = execution.publish(step, outcome, result.reasons, started)
         finally:
             result.seconds = round(time.monotonic() - started, 3)
         result.status = "ran"
-        self._accept(step, inputs, record, outputs)
+        self._accept(step, record, outputs)
 
-    def _accept(
-        self,
-        step: PlannedStep,
-        inputs: StepInputs,
-        record: StepRecord,
-        outputs: dict[str, Snapshot],
-    ) -> None:
+    def _accept(self, step: RunningStep, record: StepRecord, outputs: dict[str, Snapshot]) -> None:
         self._records[step.id] = record
         self._inputs.offer(step.id, {name: outputs[name] for name in record.outputs})
-        result, folder = self._results[step.id], self._out.step(step.id).path
-        filenames = records.filenames(step.op, record)
-        result.outputs = {name: str(folder / filename) for name, filename in filenames.items()}
+        result, filenames = self._results[step.id], records.filenames(step.planned.op, record)
+        result.outputs = {name: str(step.folder.path / each) for name, each in filenames.items()}
         left_null = [name for name, value in result.params.items() if value is None]
         used = record.fingerprint.params | record.chosen
         result.params |= {name: used.get(name) for name in left_null}
@@ -237,15 +247,19 @@ class Run:
             if commit := record.revisions.get(value.removeprefix("hub:")):
                 result.inputs[name] = f"{value}@{commit}"
         result.metrics, result.summary = record.metrics, record.summary
-        result.warnings = record.warnings
-        entry = self._locked_entry(step)
+        result.warnings, result.lineage = [*record.warnings, *step.edits], record.lineage
+        entry = self._lock_entries.get(step.id)
         if entry and not record.outputs.items() >= entry.outputs.items():
-            self._console.warn(f"{step.id}: its output differs from the one in the lock file")
-        for warning in result.warnings if result.status == "cached" else ():
+            why = f" That one is no unbroken run's: {'; '.join(entry.lineage)}." * bool(
+                entry.lineage
+            )
+            self._console.warn(f"{step.id}: its output differs from the one in the lock file.{why}")
+        for warning in record.warnings if result.status == "cached" else ():
             self._console.warn(f"{step.id}: {warning}")
-        if self._cache and not self._dry:
-            forced = step.id in self._plan.forced
-            self._cache.push(step, inputs, self._out.step(step.id), record, outputs, forced=forced)
+        if not self._dry:
+            step.note_attempt(finished=record.finished)
+            if self._cache and not step.planned.writes_outside:
+                self._cache.push(step, step.folder, record, outputs)
 
     def _save_progress(self) -> None:
         with self._saving:
@@ -254,9 +268,9 @@ class Run:
     def _update_lock_file(self) -> None:
         if self._locked:
             return
-        finished = {id: LockedStep.of(record) for id, record in self._records.items()}
+        steps = (step for step in self._plan.steps if step.id in self._records)
         try:
-            self._lock_file.update(list(self._results), finished, self._plan.overridden)
+            self._lock_file.update({s.id: LockedStep.of(s, self._records[s.id]) for s in steps})
         except OSError as error:
             self._console.warn(f"{self._lock_file.path} was not written: {error.strerror}")
 

@@ -4,9 +4,9 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,15 +16,17 @@ from voxrecipe.runner.contract.console import Console, Progress, printable
 from voxrecipe.runner.contract.files import available_cores, replacing, split_part
 from voxrecipe.runner.contract.pool import map_threads
 from voxrecipe.runner.contract.sections import Section
-from voxrecipe.runner.contract.step import Done, Failed, Item
-from voxrecipe.runner.engine.file_reading import stamp
-from voxrecipe.runner.engine.hashing import Hasher, Snapshot
-from voxrecipe.runner.engine.item_index import IndexedMemo, ItemIndex
-from voxrecipe.runner.engine.items import ItemRun, ItemStore
-from voxrecipe.runner.engine.layout import StepFolder
-from voxrecipe.runner.engine.outputs import OutputSlot, all_files, remove
-from voxrecipe.runner.engine.work_folder import WorkFolder
+from voxrecipe.runner.contract.step import Attempt, Done, Failed, Item
+from voxrecipe.runner.contract.wording import first_few
+from voxrecipe.runner.engine.inputs import StepInputs
 from voxrecipe.runner.recipe.binding import PlannedStep
+from voxrecipe.runner.store.attempts import AttemptLog
+from voxrecipe.runner.store.file_reading import stamp
+from voxrecipe.runner.store.hashing import Hasher, Snapshot
+from voxrecipe.runner.store.item_index import IndexedMemo, ItemIndex
+from voxrecipe.runner.store.items import ItemRun, ItemStore
+from voxrecipe.runner.store.layout import StepFolder
+from voxrecipe.runner.store.outputs import OutputSlot, all_files, remove
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -34,7 +36,8 @@ R = TypeVar("R")
 class RunningStep:
     planned: PlannedStep
     folder: StepFolder
-    inputs: list[Snapshot]
+    inputs: StepInputs
+    attempts: AttemptLog
     old_outputs: Mapping[str, Snapshot]
     locked_revisions: Mapping[str, str]
     forced: bool
@@ -43,6 +46,7 @@ class RunningStep:
     stop: threading.Event
 
     warnings: list[str] = field(default_factory=list)
+    edits: list[str] = field(default_factory=list)
     revisions: dict[str, str] = field(default_factory=dict)
     filenames: dict[str, str] = field(default_factory=dict)
     tracked: set[str] = field(default_factory=set)
@@ -59,6 +63,10 @@ class RunningStep:
     @property
     def op_version(self) -> int:
         return self.planned.op.version
+
+    @property
+    def code(self) -> str:
+        return self.inputs.fingerprint.code
 
     @property
     def work(self) -> Path:
@@ -103,7 +111,7 @@ class RunningStep:
 
     def _file_digests(self, paths: Sequence[str]) -> list[str | None]:
         found: list[str | None] = [None] * len(paths)
-        for snapshot in self.inputs:
+        for snapshot in self.inputs.snapshots.values():
             root, start, known = snapshot.root, len(snapshot.root), snapshot.digests
             found = [
                 digest or (known.get(path[start:]) if path.startswith(root) else None)
@@ -133,7 +141,7 @@ class RunningStep:
             return map_threads(work, jobs, threads, report=report, stop=self.stop, cancel=cancel)
 
     def memo(self, kind: type[R]) -> IndexedMemo[R]:
-        return IndexedMemo(self._index(), kind, [self.op_version], self.forced)
+        return IndexedMemo(self._index(), kind, self._versions(), self.forced)
 
     def _index(self) -> ItemIndex:
         self._item_index = self._item_index or ItemIndex(self.folder.item_index)
@@ -151,16 +159,16 @@ class RunningStep:
         keep: Callable[[R], bool] | None = None,
     ) -> list[Done[R] | Failed]:
         digests = self.digests([item.source for item in items])
-        recipe, store = self._recipe(settings), self._item_store(into)
+        maker = [self.planned.op_name, *self._versions(), settings]
+        recipe, store = msgspec.json.encode(maker, order="deterministic"), self._item_store(into)
         run = ItemRun(items, digests, recipe, returns, self._index(), store, keep)
         self._index().used.update(run.keys)
         with self.progress("processing", run.reuse(forced=self.forced)) as progress:
             workers = workers or available_cores()
             return run.process(work, self._is_unchanged, workers, self.stop, progress)
 
-    def _recipe(self, settings: object) -> bytes:
-        maker = [self.planned.op_name, self.planned.op.version, settings]
-        return msgspec.json.encode(maker, order="deterministic")
+    def _versions(self) -> list[object]:
+        return [self.op_version, *filter(None, [self.code])]
 
     def _item_store(self, output: str) -> ItemStore:
         if output not in self.item_stores:
@@ -176,7 +184,7 @@ class RunningStep:
     def _is_unchanged(self, path: str) -> bool:
         """Else the result of the new content would be filed under the digest of the old."""
         path, _ = split_part(path)
-        for snapshot in self.inputs:
+        for snapshot in self.inputs.snapshots.values():
             if path.startswith(snapshot.root):
                 taken = snapshot.stamps.get(path[len(snapshot.root) :])
                 if taken is not None:
@@ -207,16 +215,39 @@ class RunningStep:
     def track(self, paths: Iterable[str]) -> None:
         self.tracked.update(paths)
 
+    def relative(self, path: str) -> str:
+        return self.inputs.relative(path)
+
+    def begin_attempt(self) -> tuple[Path, list[Attempt]]:
+        identity, earlier = self.inputs.fingerprint.identity, self.attempts.earlier()
+        self.folder.attempt(identity).mkdir(parents=True, exist_ok=True)
+        self.note_attempt(finished=False)
+        return self.folder.attempt(identity), earlier
+
+    def note_attempt(self, *, finished: bool) -> None:
+        identity = self.inputs.fingerprint.identity
+        self.attempts.note(identity, finished=finished, forced=self.forced)
+        if not (name := self.planned.op.attempt):
+            return
+        link, target = self.folder.work / name, self.folder.attempt(identity)
+        if link.is_dir() and not link.is_symlink():  # A copy of the run has followed the link.
+            self.retire(link)
+        with suppress(OSError):  # Cloud drives have no links.
+            if link.resolve() != target.resolve():
+                link.unlink(missing_ok=True)
+                link.symlink_to(target.relative_to(self.folder.work))
+
     def retire(self, path: Path) -> Path:
-        return self.work_folder.retire(path)
+        self.folder.retired.mkdir(parents=True, exist_ok=True)
+        places = (self.folder.retired / f"{path.name}-{number}" for number in count(1))
+        return path.rename(next(place for place in places if not place.exists()))
 
-    @property
-    def retired(self) -> Path:
-        return self.folder.retired
-
-    @cached_property
-    def work_folder(self) -> WorkFolder:
-        return WorkFolder(self.folder)
+    def report_edits(self, places: Sequence[Path], what: str) -> None:
+        """Not kept with the result, whose next reader made no such edit."""
+        if places:
+            listed = "\n  ".join(first_few(places, see=self.folder.edits))
+            self.edits.append(printable(f"{what}:\n  {listed}"))
+            self.console.warn(f"{self.id}: {self.edits[-1]}")
 
     def locked_revision(self, hub_id: str) -> str | None:
         return self.locked_revisions.get(hub_id)

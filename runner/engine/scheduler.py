@@ -8,8 +8,8 @@ from queue import Empty, SimpleQueue
 from types import FrameType
 
 from voxrecipe.runner.contract.console import Console
-from voxrecipe.runner.engine.records import StepResult
 from voxrecipe.runner.recipe.binding import PlannedStep
+from voxrecipe.runner.store.records import StepResult
 
 
 def schedule(

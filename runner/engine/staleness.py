@@ -1,21 +1,21 @@
 """Why a step must run, in words. No reason means that it is cached."""
 
-import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+
+from msgspec.structs import replace
 
 from voxrecipe.runner.contract.parameters import Kind
 from voxrecipe.runner.contract.wording import count
-from voxrecipe.runner.engine import listing, records
-from voxrecipe.runner.engine.file_reading import UNREADABLE
-from voxrecipe.runner.engine.hashing import Hasher, Snapshot
-from voxrecipe.runner.engine.inputs import StepInputs, digest_of
-from voxrecipe.runner.engine.layout import StepFolder
-from voxrecipe.runner.engine.outputs import OutputSlot
-from voxrecipe.runner.engine.records import Fingerprint, StepRecord
+from voxrecipe.runner.engine.inputs import StepInputs
 from voxrecipe.runner.recipe.binding import PlannedStep
+from voxrecipe.runner.store import listing, migration, records
+from voxrecipe.runner.store.file_reading import UNREADABLE
+from voxrecipe.runner.store.hashing import Hasher, Snapshot
+from voxrecipe.runner.store.layout import StepFolder
+from voxrecipe.runner.store.outputs import OutputSlot, tracked_snapshot
+from voxrecipe.runner.store.records import StepRecord
 
 FIRST_RUN = "no earlier result"
 
@@ -30,7 +30,13 @@ class Verdict:
     outputs: dict[str, Snapshot]
 
 
-def examine(step: PlannedStep, inputs: StepInputs, folder: StepFolder, hasher: Hasher) -> Verdict:
+def examine(
+    step: PlannedStep,
+    inputs: StepInputs,
+    folder: StepFolder,
+    hasher: Hasher,
+    overrides: Collection[str],
+) -> Verdict:
     record = records.load(folder.record, StepRecord)
     outputs = {
         name: OutputSlot(folder, filename).snapshot(hasher)
@@ -38,19 +44,16 @@ def examine(step: PlannedStep, inputs: StepInputs, folder: StepFolder, hasher: H
     }
     if record is None:
         return Verdict([FIRST_RUN], None, outputs)
+    if record.version < records.STEP_VERSION:
+        sections = folder.sections.read_bytes() if folder.sections.exists() else b""
+        record = migration.upgraded(record, sections, step, inputs.fingerprint)
 
-    old, new = record.fingerprint, inputs.fingerprint
-    if old.op != new.op:
-        return Verdict([change("op", old.op, new.op)], record, outputs)
-    # Where a choice's output lies is not known until the choice is made.
-    unknown = (step.wired.keys() - new.inputs.keys()) & old.places.keys()
-    reasons = [
-        *changes({"op version": old.op_version}, {"op version": new.op_version}),
-        *parameter_changes(step, old.params, new.params),
-        *changes(old.places, new.places | {name: old.places[name] for name in unknown}),
-        *_input_changes(step, inputs, old.inputs, folder),
-        *_output_damage(outputs, record, to_backfill(step, record)),
-    ]
+    reasons = []
+    if not record.serves(inputs.fingerprint, overrides):
+        fallback = "its result continued an experiment" if record.lineage else "a setting changed"
+        reasons = _changes(step, inputs, record, folder) or [fallback]
+    if record.fingerprint.op == step.op_name:
+        reasons += _output_damage(outputs, record, to_backfill(step, record))
     if record.tracked and tracked_snapshot(folder, hasher).digest != record.tracked:
         reasons.append("files that it keeps outside its folder are missing or altered")
     if not record.finished:
@@ -58,47 +61,21 @@ def examine(step: PlannedStep, inputs: StepInputs, folder: StepFolder, hasher: H
     return Verdict(reasons, record, outputs)
 
 
-def is_same(step: PlannedStep, old: Fingerprint, new: Fingerprint) -> bool:
-    """Whether a result made from `old` would be cached."""
-    rest = [(each.op, each.op_version, each.inputs, each.places) for each in (old, new)]
-    return rest[0] == rest[1] and not any(parameter_changes(step, old.params, new.params))
+def _changes(
+    step: PlannedStep, inputs: StepInputs, record: StepRecord, folder: StepFolder
+) -> list[str]:
+    old, new = record.fingerprint, inputs.fingerprint
+    if old.op != new.op:
+        return [next(old.differences(new))]
+    # Where a choice's output lies is not known until the choice is made.
+    unknown = (step.wired.keys() - new.inputs.keys()) & old.places.keys()
+    new = replace(new, places=new.places | {name: old.places[name] for name in unknown})
+    return [*old.differences(new), *_input_changes(step, inputs, old.inputs, folder)]
 
 
 def to_backfill(step: PlannedStep, record: StepRecord) -> list[str]:
     declared = step.op.outputs
     return [name for name in declared if declared[name].backfill and name not in record.outputs]
-
-
-def tracked_snapshot(folder: StepFolder, hasher: Hasher) -> Snapshot:
-    (paths,) = listing.load(folder.tracked, 1)
-    return hasher.snapshot(f"files kept by {folder.path.name}", "", paths)
-
-
-def change(name: str, old: object, new: object) -> str:
-    return f"{name} {show_value(old)} -> {show_value(new)}"
-
-
-def show_value(value: object) -> str:
-    if value is None:
-        return "unset"
-    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
-
-
-def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
-    for name in dict.fromkeys([*new, *old]):
-        if old.get(name) != new.get(name):
-            yield change(name, old.get(name), new.get(name))
-
-
-def parameter_changes(
-    step: PlannedStep, old: Mapping[str, Any], new: Mapping[str, Any]
-) -> Iterator[str]:
-    """A parameter that a later release added, left at its default, is no change."""
-    old = step.op.upgrade(old, new)
-    added = {each.name for each in step.settings if each.is_default and each.name not in old}
-    was_unset = tuple(f"{name}." for name, value in old.items() if value is None)
-    ignored = {name for name in added if not name.startswith(was_unset)}
-    return changes(old, {name: value for name, value in new.items() if name not in ignored})
 
 
 def _input_changes(
@@ -152,7 +129,7 @@ def _output_damage(
     outputs: Mapping[str, Snapshot], record: StepRecord, added: list[str]
 ) -> Iterator[str]:
     for name, snapshot in outputs.items():
-        if name in added or digest_of(snapshot) == record.outputs.get(name):
+        if name in added or snapshot.label == record.outputs.get(name):
             continue
         missing = snapshot.digest_list.count(UNREADABLE)
         if missing == len(snapshot.names):

@@ -40,6 +40,17 @@ class PlannedStep:
     choice: Choice | None = None
 
     @property
+    def given(self) -> list[Setting]:
+        """The inputs that no step makes: paths, hub ids and URLs."""
+        inputs = (each for each in self.settings if each.role.is_input and each.value)
+        return [each for each in inputs if each.name not in self.wired]
+
+    @property
+    def writes_outside(self) -> bool:
+        places = (each for each in self.settings if each.role.is_path and not each.role.is_input)
+        return any(each.value and each.role.value_matters for each in places)
+
+    @property
     def needs(self) -> list[str]:
         if self.choice:
             return self.choice.needs

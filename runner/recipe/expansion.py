@@ -10,6 +10,7 @@ from itertools import product
 
 from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.op import Metric
+from voxrecipe.runner.contract.paths import without_secrets
 from voxrecipe.runner.recipe.choice import CHOOSE, named_steps
 from voxrecipe.runner.recipe.diagnostics import Faults
 from voxrecipe.runner.recipe.extending import Document
@@ -116,12 +117,14 @@ def _as_metric(node: Node) -> Metric:
     if node.value is None or isinstance(node.value, bool | int | float):
         return node.value
     if isinstance(node.value, str | Reference):
-        return printable(str(node.value))
-    return printable(json.dumps(node.plain(), ensure_ascii=False))
+        return printable(without_secrets(str(node.value)))
+    return printable(without_secrets(json.dumps(node.plain(), ensure_ascii=False)))
 
 
 def _label(value: Node, position: int) -> str:
-    return re.sub(r"[^\w-]+", "_", value.text or "").strip("_")[-40:] or str(position)
+    if (text := without_secrets(value.text or "")).endswith("?..."):
+        text += str(position)  # Two URLs may differ only in what was taken out.
+    return re.sub(r"[^\w-]+", "_", text).strip("_")[-40:] or str(position)
 
 
 def _in_order(families: Mapping[str, list[Instance]], faults: Faults) -> list[str]:

@@ -1,15 +1,21 @@
 """A recipe, checked as far as it can be before any step runs."""
 
+import hashlib
+import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.files import RUN_RECORD
 from voxrecipe.runner.contract.op import Op
-from voxrecipe.runner.contract.paths import absolute
+from voxrecipe.runner.contract.paths import absolute, without_secrets
 from voxrecipe.runner.contract.wording import did_you_mean
-from voxrecipe.runner.plugins import OPS
+from voxrecipe.runner.plugins import OPS, refresh_plugins
 from voxrecipe.runner.recipe import overrides
 from voxrecipe.runner.recipe.binding import Binder, PlannedStep
 from voxrecipe.runner.recipe.choice_binding import ChoiceBinder
@@ -30,6 +36,8 @@ class Plan:
     forced: frozenset[str]
     overridden: tuple[str, ...]
     """The names that `--set` changed."""
+    experiment: str
+    """A digest of those names and their values."""
 
     @property
     def recipe(self) -> Path:
@@ -53,7 +61,11 @@ def load_plan(
     faults = Faults()
     document = read_document(recipe.expanduser(), faults)
     changes = list(changes)
-    folder = absolute(str(out or Path("runs", document.name)), Path.cwd())
+    folder = (
+        absolute(str(out), Path.cwd()) if out else _own_folder(document.name, document.files[-1])
+    )
+    written = sorted(without_secrets(ascii((each.name, each.node.plain()))) for each in changes)
+    refresh_plugins()
 
     instances = overrides.expand_with(changes, document, faults)
     ops = {each.id: None if each.is_choice else _find_op(each, faults) for each in instances}
@@ -79,7 +91,32 @@ def load_plan(
         selected=selected,
         forced=_named(force, instances),
         overridden=tuple(sorted({change.name for change in changes})),
+        experiment=hashlib.sha256(ascii(written).encode()).hexdigest()[:12],
     )
+
+
+class _Owner(msgspec.Struct):
+    recipe: str
+    out: str
+
+
+def _own_folder(name: str, recipe: Path) -> Path:
+    """`runs/NAME`, unless another recipe of that name ran there: then `runs/NAME-uz`."""
+    shared = absolute(f"runs/{name}", Path.cwd())
+    place = recipe.parent if recipe.stem == name else recipe.with_suffix("")
+    suffix = re.sub(r"\W+", "-", os.path.relpath(place)).strip("-")[-100:] or "2"
+    own = Path(f"{shared}-{suffix}")
+    is_taken = _owner_of(shared) not in (None, recipe.resolve())
+    return own if is_taken or _owner_of(own) == recipe.resolve() else shared
+
+
+def _owner_of(folder: Path) -> Path | None:
+    """By its way from the folder, since the whole project may have been copied."""
+    try:
+        owner = msgspec.json.decode((folder / RUN_RECORD).read_bytes(), type=_Owner)
+        return absolute(os.path.relpath(owner.recipe, owner.out), folder).resolve(strict=True)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
 
 
 def _find_op(instance: Instance, all_faults: Faults) -> Op[Any] | None:

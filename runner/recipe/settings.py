@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 from typing import Any
 
 import msgspec
@@ -18,14 +19,14 @@ class Setting:
     """With dots for nested settings: `model.channels`."""
     value: object
     role: Role
-    is_default: bool
+    default: object = None
 
 
 def flatten(params: msgspec.Struct, prefix: str = "") -> Iterator[Setting]:
     declared = declaration(type(params))
     assert isinstance(declared, msgspec.inspect.StructType)
     if declared.tag_field is not None:
-        yield Setting(prefix + declared.tag_field, declared.tag, Role(), is_default=False)
+        yield Setting(prefix + declared.tag_field, declared.tag, Role())
     for field in declared.fields:
         name, value = prefix + field.encode_name, getattr(params, field.name)
         role = _role_of(field)
@@ -34,10 +35,19 @@ def flatten(params: msgspec.Struct, prefix: str = "") -> Iterator[Setting]:
         else:
             factory = field.default_factory
             default = factory() if callable(factory) else field.default
-            stored = msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
+            stored = _as_json(value)
             if role.url and stored:  # Settings go into records and reports.
                 stored = without_secrets(stored)
-            yield Setting(name, stored, role, is_default=value == default)
+            yield Setting(name, stored, role, None if field.required else _as_json(default))
+
+
+def _as_json(value: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
+
+
+def value_of(params: Any, name: str) -> Any:
+    """As the op gets it, secrets and all."""
+    return reduce(getitem, name.split("."), msgspec.to_builtins(params))
 
 
 def with_value(params: Any, name: str, value: object) -> Any:

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from voxrecipe.runner.engine.records import RunResult, StepResult
-from voxrecipe.runner.engine.staleness import change
+from voxrecipe.runner.contract.wording import change
 from voxrecipe.runner.report.wording import cell, differ, short_digest
+from voxrecipe.runner.store.records import StepResult
 
 
 class Difference(msgspec.Struct):
@@ -29,8 +29,8 @@ class Difference(msgspec.Struct):
         return line
 
 
-def compare(before: RunResult, after: RunResult) -> list[Difference]:
-    old, new = ({step.id: step for step in run.steps} for run in (before, after))
+def compare(before: Sequence[StepResult], after: Sequence[StepResult]) -> list[Difference]:
+    old, new = ({step.id: step for step in run} for run in (before, after))
     differences = []
     for step_id in {**new, **old}:
         was, now = old.get(step_id), new.get(step_id)

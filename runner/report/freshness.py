@@ -1,8 +1,9 @@
 """Whether the reports in an output folder are whole, and describe its latest run."""
 
-from voxrecipe.runner.engine import history, listing
-from voxrecipe.runner.engine.file_reading import file_digest
-from voxrecipe.runner.engine.layout import OutFolder
+from voxrecipe.runner.engine import history
+from voxrecipe.runner.store import listing
+from voxrecipe.runner.store.file_reading import file_digest
+from voxrecipe.runner.store.layout import OutFolder
 
 
 def mark_fresh(out: OutFolder) -> None:

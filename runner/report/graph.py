@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from voxrecipe.runner.engine.records import StepResult
+from voxrecipe.runner.store.records import StepResult
 
 WIDTH, HEIGHT = 156, 58
 _GAP_X, _GAP_Y = 44, 16

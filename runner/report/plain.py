@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from voxrecipe.runner.contract.console import printable
-from voxrecipe.runner.engine.layout import OutFolder
-from voxrecipe.runner.engine.records import RunResult, StepResult
 from voxrecipe.runner.report import wording
+from voxrecipe.runner.store.layout import OutFolder
+from voxrecipe.runner.store.records import RunResult, StepResult
 
 
 def dry_run_lines(result: RunResult) -> Iterator[str]:
@@ -15,13 +15,17 @@ def dry_run_lines(result: RunResult) -> Iterator[str]:
         yield f"{step.id}: {step.error or prefix + '; '.join(step.reasons) or step.status}"
 
 
-def result_lines(result: RunResult) -> Iterator[str]:
+def step_lines(result: RunResult) -> Iterator[str]:
     width = max((len(step.id) for step in result.steps), default=0)
     label_width = max([7, *(len(step.label) for step in result.steps)])
     for step in result.steps:
         took = wording.duration(step.seconds) if step.status in ("ran", "failed") else ""
         columns = (step.id.ljust(width), step.label.ljust(label_width), took.rjust(11))
         yield "  ".join([*columns, headline(step)]).rstrip()
+
+
+def result_lines(result: RunResult) -> Iterator[str]:
+    yield from step_lines(result)
     used = {need for step in result.steps for need in step.needs}
     yield ""
     for step in result.steps:

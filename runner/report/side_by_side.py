@@ -8,11 +8,12 @@ import msgspec
 
 from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.errors import UsageError
+from voxrecipe.runner.contract.wording import show_value
 from voxrecipe.runner.engine import history
-from voxrecipe.runner.engine.records import RunResult, StepResult
-from voxrecipe.runner.engine.staleness import show_value
+from voxrecipe.runner.report import locks
 from voxrecipe.runner.report.comparison import Difference, compare, parameter_differs
 from voxrecipe.runner.report.wording import cell, differ, short_digest
+from voxrecipe.runner.store.records import StepResult
 
 
 class Row(msgspec.Struct):
@@ -45,18 +46,25 @@ class SideBySide(msgspec.Struct):
 
 def compare_paths(paths: Sequence[Path]) -> list[Difference] | SideBySide:
     """Two runs are a before and an after. Anything else is a table."""
-    named = [(path, history.open_steps(path)) for path in paths]
+    if len(paths) == 1 and paths[0].suffix in locks.SUFFIXES:
+        paths = [Path(f"HEAD:{paths[0]}"), paths[0]]
+    is_lock = [path.suffix in locks.SUFFIXES for path in paths]
+    if any(is_lock) and not all(is_lock):
+        raise UsageError(
+            "a lock file holds less than a run does. Compare it with another lock file."
+        )
+    named = [(path, history.open_steps(path)) for path in paths if not any(is_lock)]
     if any(steps for _, steps in named):
         return _of_steps(named)
     opened = history.last_two(paths[0]) if len(paths) == 1 else paths
-    runs = [history.open_run(path) for path in opened]
+    runs = [locks.locked_steps(p) if any(is_lock) else history.open_run(p).steps for p in opened]
     if len(runs) == 2:
         return compare(*runs)
     return SideBySide([printable(str(path)) for path in paths], list(_of_runs(runs)))
 
 
-def _of_runs(runs: Sequence[RunResult]) -> Iterator[Row]:
-    by_id = [{step.id: step for step in run.steps} for run in runs]
+def _of_runs(runs: Sequence[Sequence[StepResult]]) -> Iterator[Row]:
+    by_id = [{step.id: step for step in run} for run in runs]
     for step_id in dict.fromkeys(step_id for steps in by_id for step_id in steps):
         yield from _rows(step_id, [steps.get(step_id) for steps in by_id])
 

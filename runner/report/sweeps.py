@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from voxrecipe.runner.contract.sections import Cell, Series
-from voxrecipe.runner.engine.records import Ranking, StepResult
-from voxrecipe.runner.engine.staleness import show_value
+from voxrecipe.runner.contract.wording import show_value
 from voxrecipe.runner.report.view import MAX_ROWS, StepView
 from voxrecipe.runner.report.wording import differ
+from voxrecipe.runner.store.records import Ranking, StepResult
 
 MAX_CURVES = 10
 """A chart has this many colours."""

@@ -48,6 +48,7 @@ class Terminal:
     """Work that is over in a moment shows no progress at all."""
 
     def __init__(self) -> None:
+        self.counters: list[_Counter] = []
         self._stream = sys.stderr
         self._lock = threading.RLock()
         self._bars: rich.progress.Progress | None = None
@@ -65,9 +66,11 @@ class Terminal:
     @contextmanager
     def progress(self, label: str, total: int, done: int = 0) -> Iterator[Progress]:
         counter = _Counter(label, total, done, self._draw if self._stream.isatty() else self._log)
+        self.counters.append(counter)
         try:
             yield counter
         finally:
+            self.counters.remove(counter)
             self._finish(counter)
 
     def _log(self, counter: _Counter) -> None:

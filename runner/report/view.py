@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.runner.contract.sections import Audio, Image, Section, Table
-from voxrecipe.runner.engine import records
-from voxrecipe.runner.engine.layout import StepFolder
-from voxrecipe.runner.engine.records import StepRecord, StepResult
 from voxrecipe.runner.engine.staleness import FIRST_RUN
+from voxrecipe.runner.store import records
+from voxrecipe.runner.store.layout import StepFolder
+from voxrecipe.runner.store.records import StepRecord, StepResult
 
 MAX_ROWS = 200
 MAX_MEDIA_BYTES = 4_000_000

@@ -1,18 +1,17 @@
 """`report.html`, one file that opens offline, and `summary.md` for a CI job's page."""
 
 from voxrecipe.runner.contract.files import replacing
-from voxrecipe.runner.contract.wording import count
-from voxrecipe.runner.engine.claim import holder
-from voxrecipe.runner.engine.layout import OutFolder
-from voxrecipe.runner.engine.records import RunResult
-from voxrecipe.runner.engine.staleness import show_value
+from voxrecipe.runner.contract.wording import count, show_value
 from voxrecipe.runner.report.chart_cache import ChartCache
 from voxrecipe.runner.report.freshness import mark_fresh
 from voxrecipe.runner.report.graph import lay_out
 from voxrecipe.runner.report.plain import headline
+from voxrecipe.runner.report.status import verdict
 from voxrecipe.runner.report.sweeps import sweeps_of
 from voxrecipe.runner.report.templating import render
 from voxrecipe.runner.report.view import view_of
+from voxrecipe.runner.store.layout import OutFolder
+from voxrecipe.runner.store.records import RunResult
 
 
 def write_reports(out: OutFolder, run: RunResult) -> None:
@@ -21,7 +20,7 @@ def write_reports(out: OutFolder, run: RunResult) -> None:
     warnings = [(step.id, _first_line(each)) for step in run.steps for each in step.warnings]
     values = {
         "run": run,
-        "verdict": _verdict(out, run),
+        "verdict": verdict(out, run),
         "warnings": warnings,
         "warning_count": count(len(warnings), "warning"),
         "steps": steps,
@@ -40,11 +39,3 @@ def write_reports(out: OutFolder, run: RunResult) -> None:
 
 def _first_line(text: str) -> str:
     return text.strip().partition("\n")[0].rstrip(":")
-
-
-def _verdict(out: OutFolder, run: RunResult) -> str:
-    if run.ok:
-        return "passed"
-    if any(step.status in ("running", "pending") for step in run.steps):
-        return "running" if holder(out.claim) else "killed"
-    return "interrupted" if run.interrupted else "failed"

@@ -6,16 +6,17 @@ import pytest
 from tests.support import ROOT, step
 from voxrecipe.runner import plugins
 
+TOYS = ROOT / "tests" / "runner" / "toys"
 ENTRY_POINTS = """
 [voxrecipe.ops]
-upper = tests.runner.toy_ops:UPPER
-join = tests.runner.toy_ops:JOIN
-fit = tests.runner.toy_ops:FIT
-grade = tests.runner.toy_ops:GRADE
-index = tests.runner.toy_ops:INDEX
-lookup = tests.runner.toy_ops:LOOKUP
-spill = tests.runner.toy_ops:SPILL
-snapshots = tests.runner.toy_training:OP
+upper = toy_ops:UPPER
+join = toy_ops:JOIN
+fit = toy_ops:FIT
+grade = toy_ops:GRADE
+index = toy_ops:INDEX
+lookup = toy_ops:LOOKUP
+spill = toy_ops:SPILL
+snapshots = toy_training:OP
 broken = no_such_package:OP
 """
 
@@ -30,7 +31,8 @@ def toy_ops(tmp_path_factory):
     (info / "entry_points.txt").write_text(ENTRY_POINTS)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(site), str(ROOT)]))
+        patch.syspath_prepend(TOYS)
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(site), str(TOYS)]))
         plugins._installed.cache_clear()
         yield
     plugins._installed.cache_clear()

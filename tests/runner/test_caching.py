@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from tests.runner.toy_ops import read_texts
+from tests.runner.toys.toy_ops import read_texts
 from tests.support import step
 from voxrecipe.runner import RecipeError, run_recipe
-from voxrecipe.runner.engine import hashing
+from voxrecipe.runner.store import hashing
 
 
 def statuses(result):
@@ -132,13 +132,11 @@ def test_neutral_and_spelled_out_default_parameters_change_nothing(project, text
     ]
 
 
-def test_parameter_added_by_a_later_release_changes_nothing(project, texts):
+def test_parameter_added_by_a_later_release_is_in_no_identity_until_it_is_set(project, texts):
     project.run()
-    record = project.out / "train" / ".voxrecipe" / "record.json"
-    assert '"title": "",' in record.read_text()
-    record.write_text(record.read_text().replace('"title": "",', ""))
-    assert why(project) == ["audio: cached", "train: cached"]
-    assert why(project, "--set", "train.title=A")[1] == "train: title unset -> A"
+    assert "footer" not in (project.out / "train" / ".voxrecipe" / "record.json").read_text()
+    assert why(project, "--set", "train.footer=.")[1] == "train: cached"
+    assert why(project, "--set", "train.footer=A")[1] == "train: footer unset -> A"
 
 
 def test_dry_run_says_why_and_writes_nothing(project, texts):
@@ -203,7 +201,7 @@ def test_damaged_indexes_are_rebuilt(project, texts, pattern):
 def test_newer_record_is_refused(project, texts):
     project.run()
     record = project.out / "audio" / ".voxrecipe" / "record.json"
-    record.write_text(record.read_text().replace('"version": 1', '"version": 2', 1))
+    record.write_text(record.read_text().replace('"version": 2', '"version": 3', 1))
     assert "Upgrade voxrecipe" in project.run(expect=1).stderr
 
 

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 import yaml
 
-from tests.runner.toy_ops import read_texts
+from tests.runner.toys.toy_ops import read_texts
 from tests.support import step
-from voxrecipe.runner.engine import earlier_results, outputs
+from voxrecipe.runner.store import earlier_results, outputs
 
 
 def lock(project):
@@ -21,15 +21,16 @@ def origins(result):
 
 def test_locked_accepts_the_recipe_and_each_experiment_and_nothing_else(project, texts):
     project.run()
-    committed = lock(project)["steps"]
+    committed = project.recipe.with_suffix(".lock").read_bytes()
     shutil.copytree(texts, project.folder / "more")
     (project.folder / "more" / "d.txt").write_text("four")
     rate, corpus = ("--set", "train.lr=0.002"), ("--set", f"corpus={project.folder}/more")
     for experiment in (rate, corpus, rate):
         project.run(*experiment)
-    assert lock(project)["steps"] == committed
-    assert [each["set"] for each in lock(project)["experiments"]] == [["corpus"], ["train.lr"]]
-    assert str(project.folder) not in str(lock(project))
+    assert project.recipe.with_suffix(".lock").read_bytes() == committed
+    own = [path.read_text() for path in project.folder.glob(".experiments/*.lock")]
+    assert len(own) == 2
+    assert str(project.folder) not in "".join(own)
 
     for accepted in ((), rate, corpus):
         assert "warning" not in project.run("--locked", *accepted, "--out", "fresh").stderr
@@ -88,27 +89,30 @@ def test_going_back_restores_every_kind_of_output(project, texts, monkeypatch, h
     assert project.run().steps["audio"]["metrics"]["processed"] == 1
 
 
-def test_the_work_comes_back_with_its_result(project):
-    project.write(step("train", "fit", family="resumable"))
+def test_the_work_of_a_result_is_found_again_with_it(project):
+    project.write(step("train", "snapshots", max_steps=2))
     for rate, origin in [(1, "ran"), (2, "ran"), (3, "ran"), (1, "retired"), (3, "retired")]:
         assert origins(project.run("--set", f"train.lr={rate}")) == [origin]
-        assert (project.out / "train" / "work" / "state").read_text().strip() == str(rate)
-        assert (project.out / "train" / "model" / "weights.txt").read_text() == str(rate)
+        (history,) = project.out.glob("train/work/training/checkpoints/*/history")
+        assert history.read_text() == (project.out / "train" / "model.txt").read_text()
+        assert history.read_text().startswith(f"2 {rate}.0")
 
 
-@pytest.mark.parametrize("what", ["*.result", "files/*", "clean", "force", "too old"])
+@pytest.mark.parametrize("what", ["steps/*", "files/*/*", "clean", "force", "too old"])
 def test_an_earlier_result_that_is_gone_or_unwanted_is_made_again(project, monkeypatch, what):
     monkeypatch.setattr(earlier_results, "KEPT_RESULTS", 1)
     project.write(step("train", "fit"))
     project.run()
-    project.run("--set", "train.lr=2")
+    for rate in [2, 3] if what == "too old" else [2]:
+        project.write(step("train", "fit", lr=rate))
+        project.run()
     for path in project.out.glob(f"train/work/retired/results/{what}"):
         path.write_text("9")
     if what == "clean":
         assert "earlier settings" in project.cli("clean", project.recipe).stdout
     elif what == "too old":
-        project.run("--set", "train.lr=3")
-        assert len(list(project.out.glob("train/work/retired/results/files/*"))) == 1
+        assert len(list(project.out.glob("train/work/retired/results/files/*/*"))) == 1
+    project.write(step("train", "fit"))
     assert origins(project.run(*["--force=train"] * (what == "force"))) == ["ran"]
     assert (project.out / "train" / "model" / "weights.txt").read_text() == "1"
 
@@ -199,7 +203,7 @@ def test_clean_offers_the_work_of_finished_steps_only(project, texts):
     (project.out / "done" / "work" / "link").hardlink_to(project.recipe)
     offer = project.cli("clean", project.recipe)
     assert "done holds 1 B of outputs and 5 kB of work" in offer.stderr
-    assert "--work would free that 5 kB" in offer.stdout
+    assert "--work would free 5 kB more" in offer.stdout
     assert project.cli("clean", project.recipe, "--work", "--dry-run").stdout.endswith("5 kB\n")
     assert project.cli("clean", project.recipe, "--work").stdout.endswith("freed 5 kB\n")
     assert [path.parts[-3] for path in project.out.glob("*/work/state")] == ["broken"]

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from tests.runner.toy_ops import read_texts
+from tests.runner.toys.toy_ops import read_texts
 from tests.support import SAMPLE_CORPUS, step
 
 
@@ -208,9 +208,9 @@ def test_users_files_are_never_written_among(project, texts, out):
     assert contents(project.folder) == before
 
 
-def test_a_users_file_in_an_output_survives_reruns(project, texts):
+def test_a_users_file_that_no_step_reads_survives_reruns(project, texts):
     project.run()
-    notes = [project.out / "audio" / "texts" / "notes.md", project.out / "train" / "pages" / ".x"]
+    notes = [project.out / "train" / "pages" / "notes.md", project.out / "audio" / "texts" / ".x"]
     for note in notes:
         note.write_text("mine")
     assert project.run().steps["audio"]["status"] == "cached"

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from voxrecipe.runner.api import UserError
-from voxrecipe.runner.engine import hashing, reader_processes
+from voxrecipe.runner.store import hashing, reader_processes
 
 
 @pytest.mark.parametrize("delay", [0, 0.001])

@@ -37,15 +37,17 @@ def test_tokens_and_a_training_are_taken_back_and_shared(project, tmp_path_facto
     assert published(project) != first[0]
     assert origins(project.run("--locked")) == ["cached", "retired"]
     assert (published(project), logged(project, "train")) == first
-    assert "training/checkpoints" in project.cli("clean", project.recipe, "--work").stdout
+    assert (
+        "/checkpoints: work of a finished" in project.cli("clean", project.recipe, "--work").stdout
+    )
     assert (origins(project.run()), logged(project, "train")) == (["cached"] * 2, first[1])
 
     clone = clone_of(project, tmp_path_factory.mktemp("clones") / "clone")
     pulled = clone.run(*shared, "--locked")
     assert origins(pulled) == ["cache", "cache"]
-    manifest = Path(pulled.steps["tokens"]["outputs"]["tokens"], "manifest.jsonl").read_text()
-    for clip in map(json.loads, manifest.splitlines()):
-        for path in map(Path, (clip["audio"], clip["tokens"])):
+    folder = Path(pulled.steps["tokens"]["outputs"]["tokens"])
+    for clip in map(json.loads, (folder / "manifest.jsonl").read_text().splitlines()):
+        for path in ((folder / clip[name]).resolve() for name in ("audio", "tokens")):
             assert path.is_file() and path.is_relative_to(clone.folder)
     shutil.copy(SAMPLE_CORPUS / "uz-male" / "16.flac", clone.folder / "corpus")
     metrics = clone.run("--until", "tokens").steps["tokens"]["metrics"]

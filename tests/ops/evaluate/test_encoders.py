@@ -224,6 +224,20 @@ def test_a_step_that_fails_leaves_no_earlier_junit(project, encoder, damaged):
     assert not report.exists()
 
 
+def test_a_step_that_is_skipped_leaves_no_earlier_junit(project, encoder):
+    shutil.copytree(encoder[0], project.folder / "checkpoint")
+    score = {"model": "${steps.gguf.model}", "data": SAMPLE_CORPUS, "junit": "scores.xml"}
+    project.write(
+        step("gguf", "export", checkpoint="checkpoint"), step("score", "evaluate", **score)
+    )
+    project.run()
+    project.run("--until=gguf")
+    assert (report := project.folder / "scores.xml").exists()
+    (project.folder / "checkpoint" / "model.safetensors").write_bytes(b"damaged")
+    assert project.run(expect=1).steps["score"]["status"] == "skipped"
+    assert not report.exists()
+
+
 @pytest.mark.parametrize(
     ("params", "message"),
     [

@@ -35,6 +35,10 @@ def test_an_installed_family_trains_on_two_ranks_resumes_and_is_scored(project, 
     run("--force", "train")
     assert published(project) == resumed
 
+    task = project.folder / "site" / "voxrecipe_keywords" / "task.py"
+    task.write_text(task.read_text() + "# Edited.\n")
+    assert "starts over: the plugin's code changed" in run().stderr
+
     checkpoint = project.out / "train" / "checkpoint"
     tune = step("tune", "optimize", checkpoint=checkpoint, data="words", held_out=0.25, max_steps=1)
     project.write(tune)

@@ -77,6 +77,31 @@ def test_a_login_or_a_signature_in_a_url_reaches_no_file_or_log(project, web, fe
     assert web.authorizations == {"Basic YW5uOmh1bnRlcjI="}
 
 
+@pytest.mark.parametrize("query", ["hunter2", "name=my corpus&key=hunter2", "a b hunter2"])
+@pytest.mark.parametrize("refusal", [None, 403])
+def test_no_kind_of_query_reaches_a_file_a_log_or_the_cache(project, web, query, refusal):
+    web.files["c.tgz"], web.refusal, url = ARCHIVE, refusal, f"{web.url}/c.tgz?{query}"
+    swept = step("all", "fetch", source="${matrix.url}") | {"matrix": {"url": [url, f"{url}3"]}}
+    project.write(step("get", "fetch", source=url), swept)
+    result = project.run("--cache=cache", expect=int(bool(refusal)))
+    written = [path for path in project.folder.rglob("*") if path != project.recipe]
+    assert not any("hunter" in str(path) for path in written)
+    assert not any(path.is_file() and b"hunter" in path.read_bytes() for path in written)
+    assert "hunter" not in result.stderr + result.stdout
+
+
+def test_another_query_is_another_source_unless_it_is_only_a_signature(project, web, fetch):
+    web.files["c.tgz"], url = ARCHIVE, f"{web.url}/c.tgz"
+    fetch(f"{url}?part=1&X-Amz-Date=1&X-Amz-Signature=a")
+    assert fetch(f"{url}?part=1&X-Amz-Date=2&X-Amz-Signature=b", "--locked").status == "cached"
+    project.write(step("get", "fetch", source=f"{url}?part=2"))
+    assert "the content of source differs" in project.run("--locked", expect=2).stderr
+    assert (fetch(f"{url}?part=2").status, len(web.downloads)) == ("ran", 2)
+    web.refusal = 503
+    assert fetch(f"{url}?part=2").status == "cached"
+    assert "does not answer" in fetch(f"{url}?part=3", expect=1).stderr
+
+
 def test_a_url_given_to_another_op_says_to_use_fetch(project):
     project.write(step("audio", "resample", input="s3://b/c?token=hunter2"))
     for command in (["validate", project.recipe], ["audit", "s3://b/c?token=hunter2"]):

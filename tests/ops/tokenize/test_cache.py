@@ -1,6 +1,7 @@
 """The folder that existing training code reads, and that other jobs share."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import soundfile
@@ -163,10 +164,11 @@ def test_overwrite_and_force_encode_again_but_resume_after_a_failure(job):
 
 def test_without_output_root_another_tokenizer_needs_no_overwrite(job):
     job.run(output_root=None)
-    first = job.manifest()[0]["tokens"]
+    folder = Path(job.step["outputs"]["tokens"])
+    first = folder / job.manifest()[0]["tokens"]
     assert job.counts(output_root=None, num_codebooks=2) == (4, 0, 0)
     assert len(torch.load(first)) == 4
-    assert len(torch.load(job.manifest()[0]["tokens"])) == 2
+    assert len(torch.load(folder / job.manifest()[0]["tokens"])) == 2
 
 
 def test_a_root_inside_the_corpus_is_not_taken_for_a_change(job):

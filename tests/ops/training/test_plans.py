@@ -53,7 +53,7 @@ def saved(tmp_path_factory):
             conditions={},
             run=RunFolder(folder),
             **dict.fromkeys(("folder", "output", "best_output"), folder),
-        ).save(plan)
+        ).save(plan.evaluating_at_most(params.get("eval_examples", 2000)))
         return Job.load(folder)
 
     return saved

@@ -279,20 +279,22 @@ def test_the_best_checkpoint_outlasts_a_change_of_the_evaluation(project, rank):
     recipe(project, "llama", **common)
     project.run()
     best = (project.out / "train" / "best" / "model.safetensors").read_bytes()
-    result = project.run("--set=train.eval_examples=2", "--set=train.max_steps=8")
-    (copy,) = work(project).glob("former-best-*")
-    assert str(copy) in "".join(result.steps["train"]["warnings"])
-    assert (copy / "model.safetensors").read_bytes() == best
+    earlier = work(project).resolve()
+    train = project.run("--set=train.eval_examples=2", "--set=train.max_steps=8").steps["train"]
+    assert train["lineage"][0] == "evaluation data changed at step 4"
+    assert best in [path.read_bytes() for path in earlier.glob("checkpoints/*/model.safetensors")]
 
 
 def test_a_longer_schedule_is_not_mixed_with_a_shorter_ones_checkpoints(project, rank):
     common = {"schedule": "cosine", "checkpoint_every": 2, "keep_checkpoints": 9}
     recipe(project, "llama", max_steps=8, **common)
-    for steps in (8, 5):
-        project.run(f"--set=train.max_steps={steps}")
+    project.run()
+    first = logged(project, "train")
+    assert project.run("--set=train.max_steps=5").steps["train"]["metrics"]["resumed_from"] == 0
     assert saved_steps(project) == [2, 4, 5]
-    assert project.run("--set=train.max_steps=10").steps["train"]["metrics"]["resumed_from"] == 8
-    assert saved_steps(project) == [2, 4, 6, 8, 10]
+    recipe(project, "llama", max_steps=10, **common)
+    assert project.run().steps["train"]["lineage"] == ["max_steps 8 -> 10 at step 8"]
+    assert logged(project, "train")[: len(first)] == first
 
 
 def test_resuming_at_the_last_step_logs_its_evaluation_once(project, rank):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from tests.ops.training.support import encoder_step, logged, wait_for, work
-from tests.ops.training.test_resume import IDENTITY, job_in, save
+from tests.ops.training.test_snapshots import IDENTITY, job_in, save
 from voxrecipe.ops.training.params import TrackerParams
 from voxrecipe.ops.training.trackers import training_id
 from voxrecipe.ops.training.trackers.process import tracked

@@ -1,4 +1,4 @@
-"""A finished step, described apart from its folder: for `retired/` and for the shared cache.
+"""A finished step, described apart from its folder: what a `ResultStore` holds.
 
 A bundle lists files by digest, and their contents are stored beside it. One from the shared cache
 was written by someone else, so every name in it is checked before it is used as a path.
@@ -12,13 +12,13 @@ from typing import Annotated
 
 import msgspec
 
-from voxrecipe.runner.engine import records
-from voxrecipe.runner.engine.hashing import Snapshot
-from voxrecipe.runner.engine.item_index import ItemIndex, Row
-from voxrecipe.runner.engine.layout import StepFolder
-from voxrecipe.runner.engine.outputs import WHOLE, slot_name
-from voxrecipe.runner.engine.records import StepRecord
 from voxrecipe.runner.recipe.binding import PlannedStep
+from voxrecipe.runner.store import records
+from voxrecipe.runner.store.hashing import Snapshot
+from voxrecipe.runner.store.item_index import ItemIndex, Row
+from voxrecipe.runner.store.layout import StepFolder
+from voxrecipe.runner.store.outputs import WHOLE, slot_name
+from voxrecipe.runner.store.records import StepRecord
 
 BUNDLE_VERSION = 1
 _CHECKSUM_BYTES = 32
@@ -48,8 +48,9 @@ class Bundle(msgspec.Struct, kw_only=True):
     """So that one changed clip still costs one clip."""
     work: list[File] = []
     """What the outputs need from the step's work folder."""
+    is_work_absolute: bool = True
+    """Whether the outputs name those files by absolute paths."""
     key: str = ""
-    """Its key in the shared cache."""
     roots: dict[str, bytes] = {}
     """The folders that absolute paths in its files start with."""
 
@@ -65,12 +66,12 @@ class Bundle(msgspec.Struct, kw_only=True):
 def bundle_of(folder: StepFolder, record: StepRecord, outputs: Mapping[str, Snapshot]) -> Bundle:
     items, sections = {}, b""
     if folder.item_index.exists():
-        with contextlib.closing(ItemIndex(folder.item_index)) as index:
+        with ItemIndex(folder.item_index) as index:
             items = index.rows
     with contextlib.suppress(FileNotFoundError):
         sections = folder.sections.read_bytes()
     files = {name: files_of(each.root, each.digests.items()) for name, each in outputs.items()}
-    return Bundle(record=record, outputs=files, sections=sections, items=items)
+    return Bundle(record=record, outputs=files, sections=sections, items=items, key=record.identity)
 
 
 def files_of(root: str, digests: Iterable[tuple[str, str]]) -> list[File]:
@@ -79,7 +80,7 @@ def files_of(root: str, digests: Iterable[tuple[str, str]]) -> list[File]:
     ]
 
 
-def decode(content: bytes) -> Bundle:
+def decode(content: bytes | bytearray) -> Bundle:
     checksum, body = content[:_CHECKSUM_BYTES], memoryview(content)[_CHECKSUM_BYTES:]
     if hashlib.sha256(body).digest() != checksum:
         raise Damaged("its checksum is wrong")
@@ -87,7 +88,7 @@ def decode(content: bytes) -> Bundle:
         bundle = msgspec.msgpack.decode(body, type=Bundle)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise Damaged(str(error)) from None
-    if bundle.version > BUNDLE_VERSION or bundle.record.version > records.RECORD_VERSION:
+    if bundle.version > BUNDLE_VERSION or bundle.record.version > records.STEP_VERSION:
         raise Damaged("a newer voxrecipe wrote it")
     return bundle
 
@@ -106,5 +107,6 @@ def check_names(bundle: Bundle, step: PlannedStep, folder: StepFolder) -> None:
             raise Damaged(f"it names the file {name!r}")
     for slot in map(slot_name, filenames):
         is_the_users = os.path.lexists(folder.path / slot) and not (folder.written / slot).exists()
-        if slot.startswith(".") or slot.casefold() == folder.work.name or is_the_users:
+        is_reserved = slot.casefold() in (folder.work.name, folder.edits.name)
+        if slot.startswith(".") or is_reserved or is_the_users:
             raise Damaged(f"its output would replace {folder.path / slot}")

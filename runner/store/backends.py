@@ -1,4 +1,4 @@
-"""Where a shared cache keeps its files. Each appears whole or not at all."""
+"""Where a `ResultStore` keeps its files. Each appears whole or not at all."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ _FORMAT_FOLDER = "voxrecipe-1"
 _ATOMIC_UPLOADS = {"s3", "gs", "abfs"}
 
 
-class Store(Protocol):
+class Backend(Protocol):
     location: str
     """Fit to be shown."""
     is_remote: bool
@@ -27,22 +27,22 @@ class Store(Protocol):
     def open(self, name: str) -> IO[bytes]:
         """Raises FileNotFoundError if it is not there."""
 
-    def put(self, source: Path, name: str) -> None: ...
+    def put(self, source: Path | bytes, name: str) -> None: ...
 
 
-def open_store(location: str) -> Store:
-    return (
-        _UrlStore(location) if "://" in location else _FolderStore(absolute(location, Path.cwd()))
-    )
+def open_cache(location: str) -> Backend:
+    if "://" in location:
+        return _UrlBackend(location)
+    if os.path.isfile(folder := absolute(location, Path.cwd())):
+        raise UsageError(f"the cache {folder} is a file. Name a folder, or a URL.")
+    return FolderBackend(folder / _FORMAT_FOLDER)
 
 
-class _FolderStore:
+class FolderBackend:
     is_remote = False
 
-    def __init__(self, folder: Path) -> None:
-        if os.path.isfile(folder):
-            raise UsageError(f"the cache {folder} is a file. Name a folder, or a URL.")
-        self.location, self._root = str(folder), folder / _FORMAT_FOLDER
+    def __init__(self, root: Path) -> None:
+        self.location, self._root = str(root.parent), root
 
     def exists(self, name: str) -> bool:
         return (self._root / name).is_file()
@@ -52,16 +52,19 @@ class _FolderStore:
             raise FileNotFoundError(name)
         return (self._root / name).open("rb")
 
-    def put(self, source: Path, name: str) -> None:
+    def put(self, source: Path | bytes, name: str) -> None:
         if not (marker := self._root / STATE_FOLDER).exists():
             marker.mkdir(parents=True, exist_ok=True)  # Then no step takes the cache for its input.
             with replacing(self._root / ".gitignore") as partial:
                 partial.write_bytes(b"*\n")
         with replacing(self._root / name) as partial:
-            shutil.copyfile(source, partial)
+            if isinstance(source, bytes):
+                partial.write_bytes(source)
+            else:
+                shutil.copyfile(source, partial)
 
 
-class _UrlStore:
+class _UrlBackend:
     is_remote = True
 
     def __init__(self, url: str) -> None:
@@ -86,17 +89,24 @@ class _UrlStore:
         file: IO[bytes] = files.open(f"{root}/{name}", "rb")
         return file
 
-    def put(self, source: Path, name: str) -> None:
+    def put(self, source: Path | bytes, name: str) -> None:
         files, root = self._connection
         target = f"{root}/{name}"
+
+        def send(place: str) -> None:
+            if isinstance(source, bytes):
+                files.pipe_file(place, source)
+            else:
+                files.put_file(str(source), place)
+
         protocols = [files.protocol] if isinstance(files.protocol, str) else files.protocol
         if _ATOMIC_UPLOADS.intersection(protocols):
-            files.put_file(str(source), target)
+            send(target)
             return
         partial = f"{target}.{secrets.token_hex(6)}.partial"
         files.makedirs(target.rpartition("/")[0], exist_ok=True)
         try:
-            files.put_file(str(source), partial)
+            send(partial)
             files.mv(partial, target)
         except BaseException:
             with contextlib.suppress(Exception):

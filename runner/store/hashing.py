@@ -4,15 +4,15 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from voxrecipe.runner.contract.console import Console
-from voxrecipe.runner.engine import listing
-from voxrecipe.runner.engine.file_reading import UNREADABLE, file_digest, stamp
-from voxrecipe.runner.engine.reader_processes import read_on_all_cores
+from voxrecipe.runner.store import listing
+from voxrecipe.runner.store.file_reading import UNREADABLE, file_digest, stamp
+from voxrecipe.runner.store.reader_processes import read_on_all_cores
 
 _CLOCK_TICK_SECONDS = 0.02
 _COARSE_CLOCK_TICK_SECONDS = 2.0
@@ -43,11 +43,13 @@ class Snapshot:
         return hashlib.sha256(listing.encode([self.names, self.digest_list])).hexdigest()
 
     @cached_property
-    def content_digest(self) -> str:
-        """Of the contents alone, in order. For one file, that is the file's own digest."""
+    def label(self) -> str:
+        """For records. Only a folder's covers its names, and one file's is its own digest."""
+        if self.root.endswith(os.sep):
+            return f"sha256:{self.digest}"
         if len(self.digest_list) == 1:
-            return self.digest_list[0]
-        return hashlib.sha256(",".join(self.digest_list).encode()).hexdigest()
+            return f"sha256:{self.digest_list[0]}"
+        return f"sha256:{hashlib.sha256(','.join(self.digest_list).encode()).hexdigest()}"
 
 
 def _is_racy(file_stamp: str, taken_ns: int) -> bool:
@@ -69,44 +71,41 @@ class Hasher:
     def _cache_file(self, scope: str) -> Path:
         return self._cache / hashlib.sha256(os.fsencode(scope)).hexdigest()[:32]
 
+    def digests(self, label: str, paths: Sequence[str]) -> list[str]:
+        """Of files that are about to move, and so are not worth remembering here."""
+        return self._read(file_digest, f"hashing {label}", paths)
+
+    def _read(self, read: Callable[[str], str], label: str, paths: Sequence[str]) -> list[str]:
+        with self._console.progress(label, len(paths)) as bar:
+            return read_on_all_cores(read, paths, lambda done: bar.advance(len(done)), self._stop)
+
     def snapshot(
-        self,
-        scope: str,
-        root: str,
-        names: Sequence[str],
-        untouched: Mapping[str, str] | None = None,
-        known: Mapping[str, str] | None = None,
+        self, scope: str, root: str, names: Sequence[str], known: Snapshot | None = None
     ) -> Snapshot:
         """Hash those of `names` that changed since the last snapshot of `scope`.
 
-        A caller that has just written some of the files can give their digests as `known`, and
-        the earlier stamps of those that it left alone as `untouched`.
+        A caller that has just published these files gives what it knows: their digests, and the
+        stamps of those that it left alone.
         """
-        cache_file = self._cache_file(scope)
-        old_names, old_stamps, old_digests = listing.load(cache_file, 3)
-        taken_ns = time.time_ns()
-        if untouched:
-            stamps = [untouched.get(name) or stamp(root + name) for name in names]
-        else:
-            with self._console.progress("looking for changes", len(names)) as progress:
-                paths = [root + name for name in names]
-                stamps = read_on_all_cores(
-                    stamp, paths, lambda done: progress.advance(len(done)), self._stop
-                )
-        if old_stamps == stamps and old_names == list(names) and not known:
-            return Snapshot(root, names, old_digests, stamps)
-
-        old = dict(zip(zip(old_names, old_stamps, strict=True), old_digests, strict=True))
-        digests = [old.get(pair, UNREADABLE) for pair in zip(names, stamps, strict=True)]
+        cache_file, taken_ns = self._cache_file(scope), time.time_ns()
         if known:
-            digests = [known.get(name, digest) for name, digest in zip(names, digests, strict=True)]
+            stamps = [known.stamps[name] or stamp(root + name) for name in names]
+            digests = list(known.digest_list)
+        else:
+            old_names, old_stamps, old_digests = listing.load(cache_file, 3)
+            stamps = self._read(stamp, "looking for changes", [root + name for name in names])
+            if old_stamps == stamps and old_names == list(names):
+                return Snapshot(root, names, old_digests, stamps)
+            old = dict(zip(zip(old_names, old_stamps, strict=True), old_digests, strict=True))
+            digests = [old.get(pair, UNREADABLE) for pair in zip(names, stamps, strict=True)]
         changed = [index for index, digest in enumerate(digests) if not digest and stamps[index]]
 
         def save() -> None:
             if self._remember:
                 # A stamp of "?" matches no file, so that one is read again next time.
                 trusted = list(stamps)
-                for index in changed:
+                moved = (at for at, old in enumerate(known.stamp_list if known else ()) if not old)
+                for index in (*changed, *moved):
                     if not digests[index] or _is_racy(stamps[index], taken_ns):
                         trusted[index] = "?"
                 listing.save(cache_file, names, trusted, digests)

@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from voxrecipe.runner.contract.errors import UserError
 from voxrecipe.runner.contract.files import available_cores
 from voxrecipe.runner.contract.pool import map_threads
-from voxrecipe.runner.engine import file_reading
+from voxrecipe.runner.store import file_reading
 
 FEWEST_FILES = 50_000
 """Fewer do not repay starting the processes."""

@@ -17,10 +17,10 @@ from voxrecipe.runner.contract.errors import ItemError, writing
 from voxrecipe.runner.contract.files import file_if_part, split_part
 from voxrecipe.runner.contract.pool import map_threads
 from voxrecipe.runner.contract.step import Done, Failed, Item
-from voxrecipe.runner.engine.file_reading import file_digest
-from voxrecipe.runner.engine.hashing import Snapshot
-from voxrecipe.runner.engine.item_index import ItemIndex, Row
-from voxrecipe.runner.engine.outputs import ItemFiles
+from voxrecipe.runner.store.file_reading import file_digest
+from voxrecipe.runner.store.hashing import Snapshot
+from voxrecipe.runner.store.item_index import ItemIndex, Row
+from voxrecipe.runner.store.outputs import ItemFiles
 
 R = TypeVar("R")
 

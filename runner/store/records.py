@@ -1,6 +1,6 @@
 """What is remembered of a step's last success, and of a whole run."""
 
-import hashlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -9,8 +9,12 @@ import msgspec
 from voxrecipe.runner.contract.files import replacing
 from voxrecipe.runner.contract.op import Metric, Op
 from voxrecipe.runner.contract.stored import decode_versioned
+from voxrecipe.runner.store.identity import Fingerprint, digest
 
-RECORD_VERSION = 1
+VERSION = 1
+STEP_VERSION = 2
+RELEASED = "released"
+"""Stands for the identity of a result in format 1, which `migration` works out when asked."""
 
 Status = Literal["ran", "cached", "failed", "skipped", "pending", "running"]
 """`running` appears in `run.json` only, while the run lasts."""
@@ -18,22 +22,6 @@ Status = Literal["ran", "cached", "failed", "skipped", "pending", "running"]
 Origin = Literal["retired", "cache"]
 
 T = TypeVar("T")
-
-
-class Fingerprint(msgspec.Struct, kw_only=True):
-    """Everything that decides a step's result."""
-
-    op: str
-    op_version: int
-    params: dict[str, Any]
-    inputs: dict[str, str]
-    """A digest, or a hub id, by parameter."""
-    places: dict[str, Any]
-    """The paths that matter as paths. They are particular to one machine."""
-
-    @property
-    def key(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
 
 
 class Standing(msgspec.Struct):
@@ -59,7 +47,7 @@ class Ranking(msgspec.Struct, kw_only=True):
 
 
 class StepRecord(msgspec.Struct, kw_only=True):
-    version: int = RECORD_VERSION
+    version: int = STEP_VERSION
     fingerprint: Fingerprint
     outputs: dict[str, str]
     tracked: str | None
@@ -76,6 +64,21 @@ class StepRecord(msgspec.Struct, kw_only=True):
     """Those that the op gave its outputs in place of the declared ones."""
     chosen: dict[str, Any] = {}
     ranking: Ranking | None = None
+    lineage: list[str] = []
+    """How earlier runs have set this result apart from an unbroken run's."""
+    overrides: list[str] = []
+    """The names that `--set` changed in the run that made it."""
+
+    @property
+    def identity(self) -> str:
+        if self.version < STEP_VERSION:
+            return RELEASED
+        return self.fingerprint.identity + (f"+{digest(self.lineage)[:8]}" if self.lineage else "")
+
+    def serves(self, wanted: Fingerprint, overrides: Collection[str]) -> bool:
+        """Whether this is the result of `wanted`. One that an experiment continued is its alone."""
+        is_theirs = self.lineage and not set(self.overrides) <= set(overrides)
+        return self.fingerprint.identity == wanted.identity and not is_theirs
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -117,6 +120,7 @@ class StepResult(msgspec.Struct, kw_only=True):
     """A signal stopped it. Its status is `failed`, as released programs expect."""
     restored_from: Origin | None = None
     """Where this run found the outputs of a `cached` step, if they were not in place."""
+    lineage: list[str] = []
 
     @property
     def label(self) -> str:
@@ -136,7 +140,7 @@ class GitState(msgspec.Struct):
 
 
 class RunResult(msgspec.Struct, kw_only=True):
-    version: int = RECORD_VERSION
+    version: int = VERSION
     ok: bool
     steps: list[StepResult]
     name: str
@@ -159,6 +163,7 @@ def save(path: Path, record: object) -> None:
 def load(path: Path, kind: type[T]) -> T | None:
     """None if the record is missing or damaged: either way, the work can be done again."""
     try:
-        return decode_versioned(path, path.read_bytes(), kind, RECORD_VERSION)
+        known = STEP_VERSION if kind is StepRecord else VERSION
+        return decode_versioned(path, path.read_bytes(), kind, known)
     except (FileNotFoundError, NotADirectoryError, UnicodeError, msgspec.DecodeError):
         return None

@@ -61,6 +61,12 @@ class ItemIndex:
         unused = self.rows.keys() - self.used
         self._write("DELETE FROM items WHERE key = ?", ((key,) for key in unused))
 
+    def __enter__(self) -> "ItemIndex":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
     def close(self) -> None:
         self._database.close()
 

@@ -58,6 +58,7 @@ class JoinParams(api.Params, kw_only=True, frozen=True):
     data: Annotated[str, api.source("What `upper` made.", TEXTS)]
     lr: Annotated[api.PositiveFloat, api.param("Has no effect but on the metric.")] = 0.001
     title: Annotated[str, api.param("The first line.")] = ""
+    footer: Annotated[str, api.param("Unused.", added=True)] = "."
     style: Annotated[Literal["none"] | Plain | Fancy, api.param("Unused.")] = "none"
     base: Annotated[str | None, api.source("Another book.", BOOK, hub=True)] = None
     copy_to: Annotated[str | None, api.location("A file kept outside the output.")] = None
@@ -171,6 +172,7 @@ FIT = api.Op(
     {"model": api.Output(MODEL, "model", "Its rate.")},
     fit,
     variant=lambda params: params.family,
+    headline=("loss", "step*"),
 )
 GRADE = api.Op(
     "Grade.",
@@ -183,17 +185,16 @@ GRADE = api.Op(
 
 
 class IndexParams(api.Params, kw_only=True, frozen=True):
-    data: Annotated[str, api.source("What `upper` made.", TEXTS, path_matters=True)]
-    filename: Annotated[str, api.param("Its suffix says whether it is JSON.")] = "index.json"
+    data: Annotated[str, api.source("What `upper` made.", TEXTS)]
 
 
 def index(params, step):
-    """Like `tokenize`: its output names, by absolute path, files in its work folder."""
+    """Its output names, by absolute path, files in its work folder."""
     kept = step.work / "cache" / "all.txt"
     kept.parent.mkdir(exist_ok=True)
     kept.write_text(" ".join(read_texts(params.data).values()))
     step.track([str(kept)])
-    step.output("index", params.filename).write_text(json.dumps([str(kept), params.data]))
+    step.output("index").write_text(json.dumps([str(kept), params.data]))
     return api.Outcome(summary=f"kept in {kept}")
 
 
