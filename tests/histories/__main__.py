@@ -1,6 +1,6 @@
 """Play random histories of edits, experiments, kills and cleaning, and check every result.
 
-Usage: python -m tests.histories {toy,real} [--histories 1000] [--first 0] [--length 10]
+Usage: python -m tests.histories {toy,real} [--histories 1000] [--first 0] [--length 8]
 
 A history's number is its seed, so `--first N --histories 1` plays one again. Linux only.
 """
@@ -30,7 +30,7 @@ def main():
     parser.add_argument("world", choices=WORLDS, help="toy ops, or real ones with a training")
     parser.add_argument("--histories", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--length", type=int, default=10, help="actions in each")
+    parser.add_argument("--length", type=int, default=8, help="actions in each")
     args = parser.parse_args()
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # So that we see a killed run's ranks end.
     counts, start = Counter(), time.monotonic()

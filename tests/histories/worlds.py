@@ -80,6 +80,7 @@ def real_world(folder):
         *(f"voxrecipe.ops.training.{part}" for part in ("loop", "session", "launch.agent")),
         *(f"voxrecipe.ops.families.speaker_encoder.{part}" for part in _ENCODER_PARTS),
         *("voxrecipe.ops.resample.convert", "voxrecipe.ops.speech_codecs.codec", "torch._dynamo"),
+        *(f"voxrecipe.ops.{each}" for each in ("export", "train_ddp", "corpus.opening")),
         *("librosa.filters", "tensorboard.summary.writer.event_file_writer"),
     )
     fork_agents()
@@ -134,7 +135,8 @@ _ENCODER_PARTS = ("prepare", "task", "export", "evaluate")
 
 
 def preload(*modules):
-    for module in (*modules, "voxrecipe.runner.running", "voxrecipe.runner.report.writing"):
+    runner = ("cli.run", "cli.clean", "running", "report.writing", "report.charts")
+    for module in (*modules, *(f"voxrecipe.runner.{each}" for each in runner)):
         importlib.import_module(module)
 
 

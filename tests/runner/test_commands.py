@@ -66,7 +66,7 @@ def test_ops_describes_every_variant(project):
 
 
 def test_pre_commit_hook(project, texts):
-    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    hook, *_ = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     _, *args = shlex.split(hook["entry"])
     project.write(step("audio", "resample", input="on/another/machine"))
     project.cli(*args, project.recipe)
