@@ -174,6 +174,18 @@ def test_a_missing_tensor_is_named_as_the_file_would(check, name):
     assert report.coverage.missing == 1
 
 
+@pytest.mark.parametrize(("part", "count"), [("vision_tower", 8), ("pooler", 1)])
+def test_any_models_whole_part_may_be_left_out(check, part, count):
+    model = llama()
+    model.weights |= random_tensors(layers(f"{part}.layers.", {"dense": (4, 4)}, count))
+    report = check(model, convert(llama()), strict=True)
+    assert (report.ok, report.coverage.absent_parts, report.coverage.missing) == (
+        True,
+        [part],
+        count,
+    )
+
+
 def test_an_unexplained_tensor_is_never_proved(check):
     file = convert(llama())
     file.tensors["extra"] = Tensor.of(np.arange(64.0), Type.F32)
@@ -431,6 +443,10 @@ class TestQwen3Tts:
         report = check(folder, mmproj, strict=True)
         assert report.ok and "Wholly absent: talker" in report.text
         assert_only(check(folder, mmproj, complete=True), {"talker": "no file"}, "checkpoint.part")
+
+    def test_the_talker_needs_an_end_token(self, check, model):
+        del model[1].keys[key := "tokenizer.ggml.eos_token_id"]
+        assert_only(check(*model[:2]), {key: "absent"}, "checkpoint.settings")
 
     def test_the_mmproj_file_needs_its_own_copy_of_the_codec_table(self, check_all, model):
         del model[2].tensors[name := "a.gen.code.out_embd.weight"]

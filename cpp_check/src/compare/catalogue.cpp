@@ -76,7 +76,9 @@ std::string Catalogue::part_of(const std::string& tensor) const {
   constexpr size_t kSmallestNetwork = 8;
   const auto module = module_sizes_.find(module_of(tensor));
   const bool is_network = !module->first.empty() && module->second >= kSmallestNetwork;
-  return is_network ? module->first : "main network";
+  // BERT's heads for pre-training are small, and an embedding model does without them.
+  const bool is_pretraining_head = module->first == "pooler" || module->first == "cls";
+  return is_network || is_pretraining_head ? module->first : "main network";
 }
 
 bool Catalogue::is_encoder_only() const { return has_part(kEncoderPart) && !has_part("talker"); }

@@ -131,6 +131,9 @@ void compare_size_keys(const GgufFile& file, const Checkpoint& checkpoint, Findi
     keys.compare("qwen3-tts.codec.eos_id", *end, "codec_eos_token_id");
     keys.compare("qwen3tts.talker.codec_eos_token_id", *end, "codec_eos_token_id");
     if (const auto text = talker["text_vocab_size"].number; text && is_llama_cpp) {
+      if (file.type_of(keys.kEndToken).empty()) {
+        findings.fail("checkpoint.settings", keys.kEndToken, "absent, so the talker will not stop");
+      }
       keys.compare(keys.kEndToken, *text + *end, "text_vocab_size + codec_eos_token_id =");
     }
   }

@@ -23,6 +23,7 @@ def gguf_verifier(options: GgufVerifyOptions, step: Step | None) -> Callable[[st
     name, reference = options.checkpoint, None
     if name and any(cpp_check.verify(file, encoder_only=True).layout for file in options.models):
         reference = _load_reference(name, options.audio, step)
+        name = None if options.encoder_only else name  # The reference is all that it needs.
     path = locate_model(name, pickles.HUB_FILES, step=step) if name else None
     if name and path and path.is_dir() and not weights_in(path):
         path = locate_model(name, pickles.HUB_PICKLES, path.name, step)
