@@ -3,11 +3,9 @@
 Usage: python benchmarks/encoder_scan.py [--gigabytes 4] [--folder WHERE_THERE_IS_ROOM]
 """
 
-import argparse
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +14,7 @@ import gguf
 import numpy as np
 from encoder_files import random_encoder
 from gguf import GGMLQuantizationType as Type
+from gguf_files import PROGRAM, finish, size_and_folder
 
 from voxrecipe.ops.families.speaker_encoder import spk_enc
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
@@ -55,10 +54,7 @@ def write_port_file(path, gigabytes, type):
     for name, tensor in random_encoder(config).state_dict().items():
         stored = tensor.half() if tensor.ndim > 1 else tensor
         writer.add_tensor(spk_enc.tensor_name(name), stored.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
 
 
 def median_seconds(*command):
@@ -75,19 +71,15 @@ def printed_by(code, *arguments):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=4)
-    parser.add_argument("--folder")
-    args = parser.parse_args()
-    program = Path(sysconfig.get_path("scripts")) / "voxrecipe-check"
+    args = size_and_folder(__doc__)
     print(
         "| talker | encoder only | whole file | `gguf`, scan alone | ratio |\n|---|---|---|---|---|"
     )
     for type in (Type.F16, Type.Q8_0):
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             write_port_file(path := Path(folder) / "talker.gguf", args.gigabytes, type)
-            encoder = median_seconds(program, "--encoder-only", path)
-            whole, theirs = median_seconds(program, path), printed_by(WITH_GGUF, path)
+            encoder = median_seconds(PROGRAM, "--encoder-only", path)
+            whole, theirs = median_seconds(PROGRAM, path), printed_by(WITH_GGUF, path)
             peaks = [printed_by(PEAK_MEMORY, path, *more) / 1000 for more in (["encoder"], [])]
         print(
             f"| {type.name} | {encoder:.2f} s, {peaks[0]:.0f} MB "

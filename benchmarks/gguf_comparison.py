@@ -3,12 +3,10 @@
 Usage: python benchmarks/gguf_comparison.py [--gigabytes 4] [--folder WHERE_THERE_IS_ROOM]
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +14,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
+from gguf_files import PROGRAM, finish, size_and_folder
 
 MATRIX = (6144, 2048)
 PER_SHARD = 100
@@ -46,10 +45,7 @@ def write_model(folder, gigabytes, type):
     for layer in layers:
         writer.add_tensor(f"blk.{layer}.ffn_up.weight", matrix, raw_dtype=type)
         index[f"model.layers.{layer}.mlp.up_proj.weight"] = f"{layer // PER_SHARD}.safetensors"
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
 
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
     for shard in set(index.values()):
@@ -77,18 +73,14 @@ def measure(*command):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=4)
-    parser.add_argument("--folder")
-    args = parser.parse_args()
-    program = Path(sysconfig.get_path("scripts")) / "voxrecipe-check"
+    args = size_and_folder(__doc__)
     print("| Type | `voxrecipe-check` | Its CPU | Its memory | Script | Its CPU | Ratio | By CPU |")
     print("|---" * 8 + "|")
     for type in (Type.F16, Type.Q8_0):
         with tempfile.TemporaryDirectory(dir=args.folder) as name:
             write_model(folder := Path(name), args.gigabytes, type)
             model = folder / "model.gguf"
-            runs = [measure(program, model, "--checkpoint", folder, "--complete") for _ in range(3)]
+            runs = [measure(PROGRAM, model, "--checkpoint", folder, "--complete") for _ in range(3)]
             wall, cpu, memory = np.median(runs, axis=0)
             their_wall, their_cpu, _ = measure(sys.executable, "-c", PLAIN, model, folder)
         print(

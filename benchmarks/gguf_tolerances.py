@@ -15,6 +15,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
+from gguf_files import finish
 from safetensors.numpy import load_file, save_file
 
 from voxrecipe.cpp_check import verify
@@ -36,10 +37,7 @@ def check(folder, tensors, type):
     writer = gguf.GGUFWriter(folder / "model.gguf", "sample")
     for name, blocks in tensors.items():
         writer.add_tensor(name, blocks, raw_dtype=type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return verify(folder / "model.gguf", checkpoint=folder).tensors
 
 
