@@ -43,7 +43,10 @@ class EncoderVerifyOptions(VerifyOptions, kw_only=True, frozen=True):
 
 class GgufVerifyOptions(EncoderVerifyOptions, kw_only=True, frozen=True):
     complete: Annotated[
-        bool, param("Fail on any tensor of a GGUF or of the checkpoint that has no counterpart.")
+        bool,
+        param(
+            "Fail on any tensor of a GGUF or of the checkpoint that has no counterpart.", added=True
+        ),
     ] = False
 
     def problems(self) -> Iterator[Problem]:
