@@ -3,7 +3,6 @@
 import errno
 import os
 import resource
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -109,6 +108,8 @@ def _write_errno(error: BaseException) -> int:
 
 def _lack_of_room(path: Path) -> int:
     """The errno that a further write would meet, or 0. torch.save and numpy drop the cause."""
+    import tempfile
+
     if _file_at_size_limit(path):
         return errno.EFBIG
     try:

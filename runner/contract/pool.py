@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+Report = Callable[[list[tuple[int, R]]], object]
 
 _REPORT_SECONDS = 0.2
 _FILE_THREADS = 32  # A network drive keeps each of them waiting for most of the time.
@@ -21,7 +22,7 @@ def map_threads(
     jobs: Sequence[T],
     threads: int | None = None,
     *,
-    report: Callable[[list[tuple[int, R]]], object] = len,
+    report: Report[R] = len,
     stop: threading.Event | None = None,
     cancel: Callable[[], object] = tuple,
 ) -> list[R]:
@@ -33,45 +34,29 @@ def map_threads(
     After an exception or `stop`, `cancel` is called. The jobs in hand are finished and reported,
     and then the exception, or KeyboardInterrupt, is raised.
     """
-    results: list[Any] = [None] * len(jobs)
-    waiting, finished = deque(range(len(jobs))), deque[tuple[int, R]]()
-    errors: list[BaseException] = []
     stop = stop or threading.Event()
-
-    def take_one() -> bool:
-        try:
-            index = waiting.popleft()
-        except IndexError:
-            return False
-        try:
-            results[index] = work(jobs[index])
-            finished.append((index, results[index]))
-        except BaseException as error:
-            errors.append(error)
-        return not errors
+    results: list[Any] = [] if threads else _map_while_quick(work, jobs, report, stop)
+    waiting, finished = deque(range(len(results), len(jobs))), deque[tuple[int, R]]()
+    results += [None] * len(waiting)
+    errors: list[BaseException] = []
 
     def serve() -> None:
-        while not (errors or stop.is_set()) and take_one():
-            pass
+        while not (errors or stop.is_set()):
+            try:
+                index = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[index] = work(jobs[index])
+                finished.append((index, results[index]))
+            except BaseException as error:
+                errors.append(error)
 
     def flush() -> None:
         if finished:
             report([finished.popleft() for _ in range(len(finished))])
 
-    reported = time.perf_counter()
-    deadline = reported + _FIRST_SLACK_SECONDS
-    while threads is None and take_one():
-        now = time.perf_counter()
-        if now > (deadline := min(deadline + _SLOW_FILE_SECONDS, now + _MOST_SLACK_SECONDS)):
-            break
-        if now > reported + _REPORT_SECONDS:
-            flush()
-            reported = now
-            if stop.is_set():  # Only here: a moment's work is not worth stopping.
-                break
-
-    flush()
-    needed = 0 if errors or stop.is_set() else min(threads or _FILE_THREADS, len(waiting))
+    needed = min(threads or _FILE_THREADS, len(waiting))
     pool = [threading.Thread(target=serve, daemon=True) for _ in range(needed)]
     for thread in pool:
         thread.start()
@@ -81,11 +66,9 @@ def map_threads(
                 thread.join(_REPORT_SECONDS)
                 flush()
     finally:
-        is_cut_short = bool(waiting)
-        waiting.clear()
-        if errors or any(thread.is_alive() for thread in pool):
+        if is_cut_short := bool(waiting or errors) or any(each.is_alive() for each in pool):
+            waiting.clear()
             cancel()
-            is_cut_short = True
         for thread in pool:
             thread.join()
     flush()
@@ -94,4 +77,24 @@ def map_threads(
         raise errors.pop()  # Left in the list, it would keep its frames alive, and their models.
     if is_cut_short:
         raise KeyboardInterrupt
+    return results
+
+
+def _map_while_quick(
+    work: Callable[[T], R], jobs: Sequence[T], report: Report[R], stop: threading.Event
+) -> list[R]:
+    results: list[R] = []
+    reported, started = 0, time.perf_counter()
+    deadline, due = started + _FIRST_SLACK_SECONDS, started + _REPORT_SECONDS
+    for job in jobs:
+        results.append(work(job))
+        if (now := time.perf_counter()) > (deadline := deadline + _SLOW_FILE_SECONDS):
+            break
+        if now > due:
+            report(list(enumerate(results[reported:], reported)))
+            reported, due = len(results), now + _REPORT_SECONDS
+            deadline = min(deadline, now + _MOST_SLACK_SECONDS)
+            if stop.is_set():  # Only here: a moment's work is not worth stopping.
+                break
+    report(list(enumerate(results[reported:], reported)))
     return results

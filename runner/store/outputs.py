@@ -113,8 +113,10 @@ class OutputSlot:
         for parent, folders, files in os.walk(self.path):
             folders[:] = [name for name in folders if name[0] != "."]
             links = [name for name in folders if os.path.islink(f"{parent}/{name}")]
-            names = (f"{parent}/{name}"[start:] for name in (*files, *links) if name[0] != ".")
-            foreign += [name for name in names if name not in ours]
+            prefix = f"{parent}/"[start:]
+            foreign += [
+                prefix + n for n in (*files, *links) if prefix + n not in ours and n[0] != "."
+            ]
         moved = self._set_aside(sorted(foreign), os.replace)
         self._delete(foreign)  # Only the folders that they leave empty are still there.
         return moved
@@ -145,7 +147,7 @@ class OutputSlot:
         new = dict(sorted({**staged, **kept, **(items.pending if items else {})}.items()))
         stale = set(old.names).difference(new)
         # Until the end, a kill may leave files of either, and none of them is an edit.
-        listing.save(self._written_digests, [*new.values(), *old.digest_list])
+        listing.save(self._written_digests, {*new.values(), *old.digest_list})
         listing.save(self._written, [*new, *stale])
         if items is not None:
             self.path.mkdir(exist_ok=True)

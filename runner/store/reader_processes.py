@@ -13,7 +13,7 @@ from queue import SimpleQueue
 
 from voxrecipe.runner.contract.errors import UserError
 from voxrecipe.runner.contract.files import available_cores
-from voxrecipe.runner.contract.pool import map_threads
+from voxrecipe.runner.contract.pool import Report, map_threads
 from voxrecipe.runner.store import file_reading
 
 FEWEST_FILES = 50_000
@@ -25,7 +25,7 @@ _FILES_AT_ONCE = 256
 def read_on_all_cores(
     read: Callable[[str], str],
     paths: Sequence[str],
-    report: Callable[[list[tuple[int, str]]], object],
+    report: Report[str],
     stop: threading.Event,
 ) -> list[str]:
     """`map_threads`, for a function of `file_reading`."""
