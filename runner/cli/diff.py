@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    from voxrecipe.runner.report.side_by_side import SideBySide, compare_paths
+    from voxrecipe.runner.report.comparison import SideBySide, compare_paths
     from voxrecipe.runner.store.records import to_json
 
     differences = compare_paths([args.first, *args.others])
