@@ -53,6 +53,9 @@ class Registry(Mapping[str, T], Generic[T]):
     def __len__(self) -> int:
         return len(list(iter(self)))
 
+    def modules_of(self, name: str) -> list[str]:
+        return [entry.module for entry in self._entries() if entry.name == name]
+
     def load_all(self, warn: Callable[[str], None]) -> dict[str, T]:
         """Those that load. `warn` hears what is wrong with each of the others."""
         loaded = {}

@@ -198,3 +198,45 @@ def test_the_second_releases_cache_earlier_results_and_experiments_open(
     assert "experiments:" not in project.recipe.with_suffix(".lock").read_text()
     assert origins(project.run("--locked", longer).steps)["train"] == "retired"
     assert project.run("--set=cut.max_duration=9", "--until=cut").steps["cut"]["metrics"]["reused"]
+
+
+def test_what_the_second_release_let_go_stale_is_made_again_before_it_is_shared(
+    project, run_released, tmp_path_factory
+):
+    (project.folder / "corpus").mkdir()
+    save(project.folder / "corpus" / "public.wav")
+    single = save(project.folder / "first.wav")
+    shared = [
+        step("get", "fetch", source="corpus"),
+        step("audio", "resample", input="${steps.get.files}"),
+    ]
+    project.write(*shared, step("one", "resample", input="first.wav"))
+    run_released(SECOND, project, "--until=get")
+    save(project.out / "get" / "files" / "private.wav", voice(seed=1))
+    assert len(manifest(run_released(SECOND, project)["audio"])) == 2
+    single.rename(project.folder / "second.wav")
+    project.write(*shared, step("one", "resample", input="second.wav"))
+
+    cache = ("--cache", tmp_path_factory.mktemp("cache"))
+    clone = clone_of(project, tmp_path_factory.mktemp("clones") / "clone")
+    for each in (project, clone):
+        steps = each.run(*cache).steps
+        assert [clip["id"] for id in ("audio", "one") for clip in manifest(steps[id])] == [
+            "public",
+            "second",
+        ]
+
+
+def test_clean_loses_nothing_that_the_second_release_made(project, run_released):
+    for name, seed in (("corpus", 0), ("mine", 1)):
+        (project.folder / name).mkdir()
+        save(project.folder / name / "a.wav", voice(seed=seed))
+    audio, mine = step("audio", "resample", input="corpus"), "--set=audio.input=mine"
+    project.write(audio, step("anothers", "resample", input="corpus"))
+    run_released(SECOND, project, mine)
+    project.write(audio)
+    project.run(mine)
+    project.run()
+    project.cli("clean", project.recipe)
+    assert origins(project.run(mine).steps) == {"audio": "retired"}
+    assert (project.out / "anothers" / "dataset" / "manifest.jsonl").exists()

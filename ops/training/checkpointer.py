@@ -42,6 +42,7 @@ class Checkpointer:
             "precision": stepper.precision,
         }
         self.lineage = list(record.lineage) if record else []
+        self.overrides = record.overrides if record else []
         if record and not record.position.completes(job.params):
             for change in changes(record.hardware or self._hardware, self._hardware):
                 self._depart(f"{change} at step {record.position.step}")
@@ -104,6 +105,7 @@ class Checkpointer:
                 conditions=job.conditions,
                 hardware=self._hardware,
                 lineage=self.lineage,
+                overrides=self.overrides,
                 best_step=best_step,
                 score=self._judge.scores(rows).get(position.step),
                 training_id=training_id.read(job.run),

@@ -97,6 +97,7 @@ class Published(msgspec.Struct, tag=True):
     description: str
     best_by: str
     lineage: list[str]
+    overrides: list[str]
 
 
 Event = Started | Advanced | Evaluating | Evaluated | Said | Warned | Fault | Stopped | Published

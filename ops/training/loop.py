@@ -114,7 +114,8 @@ def train(job: Job, ranks: Ranks) -> None:
     metrics, description = judge.sum_up(log.rows, evaluations[position.step], best_step)
     state_bytes = sum(updater.state_bytes for updater in stepper.updaters.values())
     metrics |= {"ranks": ranks.size, "ranks_in_sync": is_in_sync, "optimizer_bytes": state_bytes}
-    ranks.tell(Published(position.step, metrics, description, judge.best_by, checkpoints.lineage))
+    lineage = checkpoints.lineage, checkpoints.overrides
+    ranks.tell(Published(position.step, metrics, description, judge.best_by, *lineage))
 
 
 def _require_agreement(job: Job, ranks: Ranks) -> None:

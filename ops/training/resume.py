@@ -5,7 +5,7 @@ where it would have got to itself, or else with a lineage that says how it diffe
 """
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -25,25 +25,27 @@ def choose_snapshots(job: Job, step: Step, attempts: Sequence[Attempt]) -> None:
         _retire_own(job, step, "training starts over: --force was given")
         return
     if all(each.folder != job.run.root for each in attempts):
-        attempts = [*attempts, Attempt(job.run.root, is_experiment=False, is_replaced=False)]
+        attempts = [*attempts, Attempt(job.run.root, frozenset(), is_replaced=False)]
     for each in attempts:
         snapshots.upgrade(each.folder, job.conditions)
     found = {each: kept for each in attempts if (kept := snapshots.find(each.folder))}
-    latest = next((each for each in found if not each.is_experiment), None)
+    latest = next((each for each in found if each.overrides <= step.overrides), None)
     usable = {
         snapshot.folder: (snapshot, attempt)
         for attempt, kept in found.items()
         for snapshot in kept
-        if _may_resume(job, snapshot, attempt, snapshot is kept[0], attempt is latest)
+        if _may_resume(job, snapshot, snapshot is kept[0], attempt is latest)
+        and _overrides(job, snapshot, attempt.overrides) <= step.overrides
     }
     own = snapshots.find(job.run.checkpoints)
     reached = own[0].step if own and own[0].folder in usable else 0
 
-    # Of two at one step, the one without a lineage.
     ahead = [each for each, _ in usable.values() if each.step > reached and each.has_its_best]
+    ahead = [each for each in ahead if each.folder.parent != job.run.checkpoints]
     ahead.sort(key=lambda each: (-each.step, len(_lineage(job, each))))
-    if source := _adopt(ahead, job, step, link_or_copy):
+    if source := _first_intact(ahead, step):
         reached, attempt = source.step, usable[source.folder][1]
+        _adopt(source, _overrides(job, source, attempt.overrides), job, step, link_or_copy)
         if attempt.is_replaced and source is found[attempt][0]:
             snapshots.prune(source.folder.parent, 1, source.record.best_step)
     if job.params.resume_from:
@@ -57,13 +59,9 @@ def choose_snapshots(job: Job, step: Step, attempts: Sequence[Attempt]) -> None:
             step.say(_KEPT.format(reason, attempt.folder))
 
 
-def _may_resume(
-    job: Job, snapshot: TrainingSnapshot, attempt: Attempt, is_newest: bool, is_latest: bool
-) -> bool:
+def _may_resume(job: Job, snapshot: TrainingSnapshot, is_newest: bool, is_latest: bool) -> bool:
     position, departures = snapshot.record.position, _departures(job, snapshot)
     if _changes(snapshot.identity, job.identity) or position.overshoots(job.params):
-        return False
-    if attempt.is_experiment and _lineage(job, snapshot):
         return False
     if not departures and snapshot.has_all_conditions:
         return True
@@ -85,6 +83,12 @@ def _lineage(job: Job, snapshot: TrainingSnapshot) -> list[str]:
     since = [f"{_listed(changes)} at step {snapshot.step}"] if changes else []
     unknown = [] if snapshot.has_all_conditions else ["an earlier release began it"]
     return [*snapshot.record.lineage, *unknown, *since]
+
+
+def _overrides(job: Job, snapshot: TrainingSnapshot, own: frozenset[str]) -> frozenset[str]:
+    """The `--set` names that it depends on. `own` are those of the snapshot's run."""
+    is_exact = _lineage(job, snapshot) == snapshot.record.lineage
+    return frozenset(snapshot.record.overrides).union(() if is_exact else own)
 
 
 def _why_not(job: Job, snapshot: TrainingSnapshot) -> str:
@@ -109,6 +113,8 @@ def _resume_from(root: Path, job: Job, step: Step, reached: int) -> None:
             "training from a published checkpoint, use the op optimize."
         )
 
+    found = [each for each in found if each.folder.parent != job.run.checkpoints] or found
+
     def distance(snapshot: TrainingSnapshot) -> tuple[int, int, int]:
         changes = _changes(snapshot.identity, job.identity)
         return len(changes.keys() - {CLIPS}), len(changes), len(_departures(job, snapshot))
@@ -119,32 +125,41 @@ def _resume_from(root: Path, job: Job, step: Step, reached: int) -> None:
             f"{_listed(_changes(closest.identity, job.identity))}. "
             "Undo that, or leave out resume_from to start over."
         )
-    ahead = [
-        each
-        for each in found
-        if distance(each) == distance(closest)
-        and each.step > reached
-        and not each.record.position.overshoots(job.params)
-    ]
-    if not (_adopt(ahead, job, step, shutil.copyfile) or reached):
+    alike = [each for each in found if distance(each)[:2] == distance(closest)[:2]]
+    if len({each.identity[CLIPS] for each in alike}) > 1:
+        folders = "\n  ".join(sorted({str(each.folder.parents[1]) for each in alike}))
+        raise UserError(
+            f"resume_from: {root} holds trainings on several corpora. Give one:\n  {folders}"
+        )
+    ahead = [each for each in alike if distance(each) == distance(closest) and each.step > reached]
+    ahead = [each for each in ahead if not each.record.position.overshoots(job.params)]
+    if source := _first_intact(ahead, step):
+        # The user asks for this ancestor, so only the --set that asks for it counts.
+        overrides = step.overrides if _overrides(job, source, step.overrides) else frozenset()
+        _adopt(source, overrides, job, step, shutil.copyfile)
+    elif not reached:
         raise UserError(
             f"resume_from: every checkpoint in {root} is damaged, or lies past "
             "max_steps or epochs. Raise those, or leave out resume_from to start over."
         )
 
 
+def _first_intact(candidates: Iterable[TrainingSnapshot], step: Step) -> TrainingSnapshot | None:
+    for snapshot in candidates:
+        if not (damage := snapshot.damage()):
+            return snapshot
+        step.warn(f"the checkpoint {snapshot.folder} is damaged ({damage}), and is not used.")
+    return None
+
+
 def _adopt(
-    candidates: Sequence[TrainingSnapshot],
+    newest: TrainingSnapshot,
+    overrides: Iterable[str],
     job: Job,
     step: Step,
     put: Callable[[Path, Path], object],
-) -> TrainingSnapshot | None:
-    """Take over the first that is intact, with the best that came before it."""
-
-    def is_intact(snapshot: TrainingSnapshot) -> bool:
-        if damage := snapshot.damage():
-            step.warn(f"the checkpoint {snapshot.folder} is damaged ({damage}), and is not used.")
-        return not damage
+) -> None:
+    """Take over a snapshot, with the best that came before it."""
 
     def copy(source: Path, names: Sequence[str], target: Path) -> None:
         for name in names:  # Not `copytree`, which would copy read-only permissions too.
@@ -154,23 +169,24 @@ def _adopt(
 
     def take(snapshot: TrainingSnapshot) -> None:
         record = replace(
-            snapshot.record, identity=job.identity, conditions=job.conditions, lineage=lineage
+            snapshot.record,
+            identity=job.identity,
+            conditions=job.conditions,
+            lineage=lineage,
+            overrides=sorted(overrides),
         )
         names = list(snapshot.record.files)
         snapshots.write(job.run.checkpoints, record, lambda to: copy(snapshot.folder, names, to))
 
-    if not (newest := next(filter(is_intact, candidates), None)):
-        return None
     _retire_own(job, step, f"training goes on from step {newest.step} of {newest.folder.parent}")
     lineage, source = _lineage(job, newest), RunFolder(newest.folder.parent.parent)
     if lineage != newest.record.lineage:
         step.warn(f"{lineage[-1]}, and training goes on. --force would start it over.")
     if source.tensorboard.is_dir():
         copy(source.tensorboard, list_files(source.tensorboard), job.run.tensorboard)
-    if (best := newest.best()) and best.step != newest.step and is_intact(best):
+    if (best := newest.best()) and best.step != newest.step and _first_intact([best], step):
         take(best)
     take(newest)
-    return newest
 
 
 def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:

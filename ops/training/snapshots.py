@@ -55,6 +55,8 @@ class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What `auto` and null came to: the ranks, their device and the precision."""
     lineage: list[str] = []
     """How the steps so far differ from an unbroken run's."""
+    overrides: list[str] = []
+    """The `--set` names of the experiments in that lineage."""
     best_step: int | None = None
     """The snapshot with the best of the regular evaluations so far."""
     score: float | None = None

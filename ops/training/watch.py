@@ -157,5 +157,10 @@ class Watch:
             summary += f"; max_time is up, so run again to reach step {self._last_step}"
         chosen = {"best_by": published.best_by}
         return Outcome(
-            metrics, summary, finished=finished, chosen=chosen, lineage=published.lineage
+            metrics,
+            summary,
+            finished=finished,
+            chosen=chosen,
+            lineage=published.lineage,
+            overrides=published.overrides,
         )

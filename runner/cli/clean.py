@@ -38,7 +38,8 @@ def run(args: Namespace, console: Console) -> int:
 
     plan = load_plan(args.recipe, from_command_line(args.set), args.out, look_around=False)
     out, freed = OutFolder(plan.out), 0
-    cleaner = Cleaner(plan, Hasher(out.digests, console, Event()), args.experiments, args.work)
+    hasher = Hasher(out.digests, console, Event(), remember=False)
+    cleaner = Cleaner(plan, hasher, args.experiments, args.work)
     if out.is_ours:
         with claimed(out.claim, console):
             for step, outputs, work in cleaner.usage():

@@ -49,6 +49,8 @@ class Outcome:
 
     It goes in the record and the lock file, and keeps the result out of the shared cache.
     """
+    overrides: Sequence[str] = ()
+    """The `Attempt.overrides` of those runs. A run without them does not get this result."""
     libraries: Sequence[str] = ()
     """The distributions that this run used, beside `Op.libraries`."""
 

@@ -11,14 +11,15 @@ from voxrecipe.runner.contract.errors import UsageError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
-_LOGIN = re.compile(r"(?<=://)[^/?\n]*@")
-_QUERY = re.compile(r"(://[^?\n]*\?)(?!\.\.\.(\s|:|$)).+")
+_LOGIN = re.compile(r"(?<=://)(?:[^/?\n]*|[^/:\s]+:(?!\d+/)[^@?\s]*)@")  # A key may hold a slash.
+_QUERY = re.compile(r"(://[^?#\n]*[?#])(?!\.\.\.(\s|:|$)).+")
 _SIGNATURE = re.compile(
-    r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|key-pair-id|expires|policy|signature"
-    r"|sig|sk?[etv]|skoid|sktid|sks|spr?|sr|(access_)?token)=",
+    r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|key-pair-id|expires|policy"
+    r"|signature|(access_)?token)=",
     re.IGNORECASE,
 )
-"""The fields by which S3, GCS, CloudFront and Azure grant access. They choose no content."""
+"""The fields by which S3, GCS and CloudFront grant access. They choose no content."""
+_AZURE_SIGNATURE = re.compile(r"s[a-z]{1,4}=")
 _FILE_SUFFIXES = (".bin", ".ckpt", ".gguf", ".json", ".onnx", ".pt", ".pth", ".safetensors")
 
 
@@ -38,7 +39,8 @@ def without_secrets(text: str) -> str:
 def query_digest(url: str) -> str:
     """Tells `?id=1` from `?id=2`, and is empty for a query that is only a signature."""
     address, _, query = url.partition("?")
-    if not (fields := [each for each in query.split("&") if each and not _SIGNATURE.match(each)]):
+    signature = _AZURE_SIGNATURE if "&sig=" in f"&{query}" else _SIGNATURE
+    if not (fields := [each for each in query.split("&") if each and not signature.match(each)]):
         return ""
     # It goes into git, and the query may be a short secret, so guessing must be slow.
     secret, salt = os.fsencode("&".join(fields)), os.fsencode(without_secrets(address))

@@ -44,8 +44,8 @@ class Attempt(msgspec.Struct, frozen=True):
     """An earlier run of a step, finished or not."""
 
     folder: Path
-    is_experiment: bool
-    """It had a `--set` that this run lacks, so this run's result must not depend on it."""
+    overrides: frozenset[str]
+    """The `--set` names that it had. Only a run that has them too may depend on it."""
     is_replaced: bool
     """It was made only for the recipe and the `--set` that this run is for."""
 
@@ -83,6 +83,10 @@ class Step(Console, Protocol):
     @property
     def work(self) -> Path:
         """A lasting folder of this step's own, for what must survive a failure or a kill."""
+
+    @property
+    def overrides(self) -> frozenset[str]:
+        """The names that `--set` changed, which make this run an experiment."""
 
     @property
     def forced(self) -> bool:

@@ -71,6 +71,9 @@ class Cleaner:
             tuple(f"{s.written_id}-" for s in self.plan.steps)
         )
         others = {each.variant for each in self._kept(log)} - {log.variant}
+        record = records.load(folder.record, StepRecord)
+        if record and record.identity == records.RELEASED and not self.experiments:
+            return  # An earlier release did not record whose it is.
         if not any(is_instance or each.recipe != log.variant.recipe for each in others):
             yield from self._outputs(folder, ())
             yield from _whole(folder.work, "work of a step that is not in the recipe")
@@ -84,15 +87,13 @@ class Cleaner:
         slots, record = _slots_in_use(folder, step), records.load(folder.record, StepRecord)
         yield from self._outputs(folder, slots)
         yield from _whole(folder.staging, "unfinished output")
-        kept = {each.identity for each in self._kept(log)}
+        kept = {each.identity for each in (*self._kept(log), *log.last_like(step))}
         kept |= {record.fingerprint.identity} if record else set()
         # An earlier release did not record which results were experiments.
         for path in sorted(folder.retired.glob("*")) if log.entries or self.experiments else ():
             if path != folder.earlier_results:
                 yield from _whole(path, "work that was set aside")
-                continue
-            outputs = {name: slot.snapshot(self.hasher) for name, slot in slots.items()}
-            if unused := EarlierResults(folder).unused(kept, outputs):
+            elif unused := EarlierResults(folder).unused(kept):
                 what = "results of earlier settings"
                 yield Leftover(path, what, _size(unused), partial(_remove_all, unused))
         attempts = set(map(folder.attempt, kept))

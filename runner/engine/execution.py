@@ -64,7 +64,7 @@ def publish(
         filenames=step.filenames,
         chosen=msgspec.json.decode(msgspec.json.encode(chosen)),
         lineage=list(map(printable, outcome.lineage)),
-        overrides=list(step.attempts.variant.overrides) if outcome.lineage else [],
+        overrides=list(outcome.overrides),
     )
     return record, install(step, record, {name: _staged(step, name) for name in op.outputs})
 
@@ -116,7 +116,7 @@ def install(
             for file, digest in old.digests.items():
                 earlier.keep(old_slots[name].path / file, digest, may_move=True)
             old_slots[name].delete()
-    earlier.prune(record.identity, pinned, published)
+    earlier.prune(record.identity, pinned)
     # Only now: dropping a file's link among the earlier results changes its stamp.
     return {name: step.slot(name).snapshot(step.hasher, each) for name, each in published.items()}
 

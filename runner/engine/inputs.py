@@ -10,7 +10,7 @@ from voxrecipe.runner.contract.console import Console, printable
 from voxrecipe.runner.contract.errors import Unreachable, UsageError
 from voxrecipe.runner.contract.files import list_files
 from voxrecipe.runner.contract.paths import is_url, query_digest
-from voxrecipe.runner.plugins import code_of
+from voxrecipe.runner.plugins import OPS, code_of
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.plan import Plan
 from voxrecipe.runner.recipe.settings import value_of
@@ -65,24 +65,20 @@ class InputReader:
         for each in step.given:
             if each.role.hub and each.name not in step.paths:
                 inputs[each.name] = f"hub:{each.value}"
-        inputs |= (remote := self._remote_versions(step))
+        inputs |= self._remote_versions(step)
 
         relative = self._relative_to(step)
-        params, places = {}, {}
-        for each in step.settings:
-            role = each.role
-            if each.name in remote or (role.value_matters and not role.is_path):
-                if not (role.is_added and each.value == each.default):
-                    params[each.name] = each.value
-            elif role.value_matters and each.value:
-                path = str(each.value)
-                places[each.name] = relative(os.path.realpath(path)) if role.is_relative else path
+        places = {
+            each.name: relative(os.path.realpath(path)) if each.role.is_relative else path
+            for each in step.settings
+            if each.role.is_path and each.role.value_matters and (path := str(each.value or ""))
+        }
         kinds = (kind for each in step.settings if each.value for kind in each.role.kinds)
         fingerprint = Fingerprint(
             op=step.op_name,
             op_version=step.op.version,
-            code=code_of([step.op.run.__module__, *step.op.plugins(step.params)]),
-            params=params,
+            code=code_of([*OPS.modules_of(step.op_name), *step.op.plugins(step.params)]),
+            params=step.deciding_params,
             inputs=dict(sorted(inputs.items())),
             names={key: name for key in sorted(snapshots) if (name := _name(snapshots[key]))},
             readers={kind.name: kind.version for kind in kinds if kind.version != 1},

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from voxrecipe.runner.contract.console import printable
 from voxrecipe.runner.contract.errors import writing
-from voxrecipe.runner.contract.files import STATE_FOLDER, link_or_copy
+from voxrecipe.runner.contract.files import STATE_FOLDER
 from voxrecipe.runner.engine import execution
 from voxrecipe.runner.engine.running_step import RunningStep
 from voxrecipe.runner.store import bundle, migration, records
 from voxrecipe.runner.store.bundle import Bundle, Damaged, File
-from voxrecipe.runner.store.earlier_results import EarlierResults
+from voxrecipe.runner.store.earlier_results import EarlierResults, put_back
 from voxrecipe.runner.store.file_reading import file_digest
 from voxrecipe.runner.store.hashing import Snapshot
 from voxrecipe.runner.store.item_index import ItemIndex
@@ -124,7 +124,7 @@ class Restorer:
         def place(digest: str) -> None:
             (file, target), *twins = by_digest[digest]
             if digest in at_hand:
-                link_or_copy(at_hand[digest], target)
+                put_back(at_hand[digest], file, target)
             else:
                 store.fetch(file, target)
             if file_digest(target) != digest:

@@ -13,7 +13,7 @@ from voxrecipe.runner.contract.wording import changes
 from voxrecipe.runner.engine import choosing, execution
 from voxrecipe.runner.engine.failures import describe_failure
 from voxrecipe.runner.engine.git_state import git_state
-from voxrecipe.runner.engine.inputs import InputReader
+from voxrecipe.runner.engine.inputs import InputReader, StepInputs
 from voxrecipe.runner.engine.lock_file import Entries, LockedStep, LockFile
 from voxrecipe.runner.engine.preflight import check_against_lock
 from voxrecipe.runner.engine.restoring import Restorer
@@ -33,7 +33,7 @@ from voxrecipe.runner.store.outputs import OutputSlot
 from voxrecipe.runner.store.records import RunResult, StepRecord, StepResult
 from voxrecipe.runner.store.shared_cache import SharedCache
 
-_MOVED = "To use them, put them in an input. They are now"
+_EVICTED = "a step's output cannot take files of yours, so put them in its input. They are now"
 
 
 class Run:
@@ -107,6 +107,7 @@ class Run:
                 OutputSlot(folder, replaced.name).recover()
         inputs = self._inputs.read(step)
         result.inputs = dict(inputs.fingerprint.inputs)
+        evicted = [] if self._dry else self._evict_foreign_files(step, inputs)
         verdict = examine(step, inputs, folder, self._hasher, self._plan.overridden)
         result.reasons = [printable(reason) for reason in self._reasons(step, verdict)]
         running = RunningStep(
@@ -121,12 +122,10 @@ class Run:
             hasher=self._hasher,
             stop=self._stop,
         )
-        if not self._dry:
-            self._evict_foreign_files(running)
-            if folder.is_ours and not running.attempts.entries:
-                migration.upgrade_folder(
-                    folder, step, running.attempts, verdict.record, inputs.fingerprint
-                )
+        running.report_edits(evicted, _EVICTED)
+        if not self._dry and folder.is_ours and not running.attempts.entries:
+            now = inputs.fingerprint
+            migration.upgrade_folder(folder, step, running.attempts, verdict.record, now)
         if verdict.record is not None and not result.reasons:
             result.status = "cached"
             if not self._dry:
@@ -135,14 +134,16 @@ class Run:
         elif not self._restore(running) and not self._dry:
             self._redo(running)
 
-    def _evict_foreign_files(self, step: RunningStep) -> None:
+    def _evict_foreign_files(self, step: PlannedStep, inputs: StepInputs) -> list[Path]:
         """A file that was put into an output is in no identity, so no step may read it."""
-        for name in step.planned.wired:
-            files = step.inputs.snapshots[name]
-            slot = OutputSlot(StepFolder(Path(files.root).parent), Path(files.root).name)
+        evicted = []
+        for files in map(inputs.snapshots.__getitem__, step.wired):
+            root = Path(files.root)
             with self._saving:
-                moved = slot.evict_foreign(files.digests)
-            step.report_edits(moved, f"{slot.path} held files that its step did not make. {_MOVED}")
+                evicted += OutputSlot(StepFolder(root.parent), root.name).evict_foreign(
+                    files.digests
+                )
+        return evicted
 
     def _choose(self, step: PlannedStep, choice: Choice) -> None:
         """Nothing is copied: later steps read the winner's outputs where they are."""

@@ -69,6 +69,10 @@ class RunningStep:
         return self.inputs.fingerprint.code
 
     @property
+    def overrides(self) -> frozenset[str]:
+        return frozenset(self.attempts.variant.overrides)
+
+    @property
     def work(self) -> Path:
         self.folder.work.mkdir(exist_ok=True)
         return self.folder.work
@@ -226,7 +230,7 @@ class RunningStep:
 
     def note_attempt(self, *, finished: bool) -> None:
         identity = self.inputs.fingerprint.identity
-        self.attempts.note(identity, finished=finished, forced=self.forced)
+        self.attempts.note(identity, self.planned, finished=finished, forced=self.forced)
         if not (name := self.planned.op.attempt):
             return
         link, target = self.folder.work / name, self.folder.attempt(identity)

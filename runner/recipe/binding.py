@@ -46,6 +46,17 @@ class PlannedStep:
         return [each for each in inputs if each.name not in self.wired]
 
     @property
+    def deciding_params(self) -> dict[str, object]:
+        """Those of its identity. A URL is one of them, and a path is not."""
+        return {
+            each.name: each.value
+            for each in self.settings
+            if (each.role.url and is_url(str(each.value)))
+            or (each.role.value_matters and not each.role.is_path)
+            if not (each.role.is_added and each.value == each.default)
+        }
+
+    @property
     def writes_outside(self) -> bool:
         places = (each for each in self.settings if each.role.is_path and not each.role.is_input)
         return any(each.value and each.role.value_matters for each in places)

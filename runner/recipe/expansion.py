@@ -122,7 +122,7 @@ def _as_metric(node: Node) -> Metric:
 
 
 def _label(value: Node, position: int) -> str:
-    if (text := without_secrets(value.text or "")).endswith("?..."):
+    if (text := without_secrets(value.text or "")).endswith("..."):
         text += str(position)  # Two URLs may differ only in what was taken out.
     return re.sub(r"[^\w-]+", "_", text).strip("_")[-40:] or str(position)
 

@@ -1,9 +1,11 @@
 """A recipe, checked as far as it can be before any step runs."""
 
+import glob
 import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,28 +97,35 @@ def load_plan(
     )
 
 
-class _Owner(msgspec.Struct):
+class _LastRun(msgspec.Struct):
+    name: str
     recipe: str
     out: str
 
 
 def _own_folder(name: str, recipe: Path) -> Path:
     """`runs/NAME`, unless another recipe of that name ran there: then `runs/NAME-uz`."""
-    shared = absolute(f"runs/{name}", Path.cwd())
+    plain, real = absolute(f"runs/{name}", Path.cwd()), recipe.resolve()
     place = recipe.parent if recipe.stem == name else recipe.with_suffix("")
     suffix = re.sub(r"\W+", "-", os.path.relpath(place)).strip("-")[-100:] or "2"
-    own = Path(f"{shared}-{suffix}")
-    is_taken = _owner_of(shared) not in (None, recipe.resolve())
-    return own if is_taken or _owner_of(own) == recipe.resolve() else shared
+    own = Path(f"{plain}-{suffix}")
+    if _last_recipe(own, name) == real:
+        return own
+    # A folder whose recipe is gone is this one's, from before it was renamed.
+    for folder in (plain, *sorted(plain.parent.glob(f"{glob.escape(plain.name)}-*"))):
+        last = _last_recipe(folder, name)
+        if folder == plain if last is None else last == real or not last.exists():
+            return folder
+    return own
 
 
-def _owner_of(folder: Path) -> Path | None:
+def _last_recipe(folder: Path, name: str) -> Path | None:
     """By its way from the folder, since the whole project may have been copied."""
-    try:
-        owner = msgspec.json.decode((folder / RUN_RECORD).read_bytes(), type=_Owner)
-        return absolute(os.path.relpath(owner.recipe, owner.out), folder).resolve(strict=True)
-    except (OSError, ValueError, msgspec.DecodeError):
-        return None
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        last = msgspec.json.decode((folder / RUN_RECORD).read_bytes(), type=_LastRun)
+        if last.name == name:
+            return absolute(os.path.relpath(last.recipe, last.out), folder).resolve()
+    return None
 
 
 def _find_op(instance: Instance, all_faults: Faults) -> Op[Any] | None:

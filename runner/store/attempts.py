@@ -5,7 +5,9 @@ import os
 import msgspec
 
 from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.contract.paths import absolute
 from voxrecipe.runner.contract.step import Attempt
+from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.plan import Plan
 from voxrecipe.runner.store import records
 from voxrecipe.runner.store.identity import digest
@@ -51,6 +53,8 @@ class Entry(msgspec.Struct, frozen=True):
     variant: Variant
     finished: bool
     forced: bool = False
+    params: str = ""
+    """A digest, by which `clean` knows the attempt of a recipe that was changed back."""
 
 
 class _Log(msgspec.Struct):
@@ -69,17 +73,23 @@ class AttemptLog:
     def _adopted(self, entry: Entry) -> Entry:
         """The entries of a recipe that is no longer there are this one's, under its old name."""
         recipe = entry.variant.recipe
-        if recipe != self.variant.recipe and not (self._folder.path.parent / recipe).exists():
+        if (
+            recipe != self.variant.recipe
+            and not absolute(recipe, self._folder.path.parent).exists()
+        ):
             variant = msgspec.structs.replace(entry.variant, recipe=self.variant.recipe)
             return msgspec.structs.replace(entry, variant=variant)
         return entry
 
-    def note(self, identity: str, *, finished: bool, forced: bool = False) -> None:
+    def note(
+        self, identity: str, step: PlannedStep, *, finished: bool, forced: bool = False
+    ) -> None:
         # A step that an experiment does not touch stays its base's, or it would pin old results.
         bases = (each for each in self.latest() if each.variant.is_base_of(self.variant))
         variant = next((each.variant for each in bases if each.identity == identity), self.variant)
         same = [e for e in self.entries if e.identity == identity and variant.is_base_of(e.variant)]
-        entry = Entry(identity, variant, finished, forced or any(each.forced for each in same))
+        forced = forced or any(each.forced for each in same)
+        entry = Entry(identity, variant, finished, forced, digest(step.deciding_params)[:16])
         if self.entries[-1:] != [entry]:
             self.save([*(each for each in self.entries if each not in same), entry])
 
@@ -97,17 +107,27 @@ class AttemptLog:
         successes = {each.variant: each for each in self.entries if each.finished}
         return [e for e in self.entries if e in (last[e.variant], successes.get(e.variant))]
 
+    def last_like(self, step: PlannedStep) -> list[Entry]:
+        """The last that had this step's parameters, if any had."""
+        params = digest(step.deciding_params)[:16]
+        return [e for e in self.entries if (e.params, e.variant) == (params, self.variant)][-1:]
+
     def earlier(self) -> list[Attempt]:
         """The latest first, back to the last that `--force` started over."""
         attempts: dict[str, Attempt] = {}
+        ours = set(self.variant.overrides)
         for entry in reversed(self.entries):
             variants = {each.variant for each in self.entries if each.identity == entry.identity}
+            needed = (self._overrides(each) for each in variants)
+            overrides = min(needed, key=lambda names: (not names <= ours, len(names)))
             attempt = Attempt(
-                folder=self._folder.attempt(entry.identity),
-                is_experiment=not any(each.is_base_of(self.variant) for each in variants),
-                is_replaced=variants == {self.variant},
+                self._folder.attempt(entry.identity), overrides, variants == {self.variant}
             )
             attempts.setdefault(entry.identity, attempt)
-            if entry.forced and not attempt.is_experiment:
+            if entry.forced and overrides <= ours:
                 break
         return list(attempts.values())
+
+    def _overrides(self, variant: Variant) -> frozenset[str]:
+        """Another recipe counts as a `--set` that no run has."""
+        return frozenset({*variant.overrides, variant.recipe} - {self.variant.recipe})

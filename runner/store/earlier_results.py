@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -16,10 +17,11 @@ from voxrecipe.runner.store.results import ResultStore, place_of
 
 KEPT_RESULTS = 5
 """Beside the latest of each variant."""
+_MOST_COPIED_BYTES = 1 << 14
 
 
 class EarlierResults(ResultStore):
-    """A file that the step's current outputs hold too is not stored a second time."""
+    """Files come here as they leave an output. A clip that stays there is not stored twice."""
 
     def __init__(self, folder: StepFolder) -> None:
         self.root = folder.earlier_results
@@ -27,12 +29,13 @@ class EarlierResults(ResultStore):
 
     def candidates(self, identity: str, outputs: Mapping[str, Snapshot]) -> Iterator[Bundle]:
         """The whole ones that may be of `identity`, an unbroken run's first."""
+        held = {digest for snapshot in outputs.values() for digest in snapshot.digest_list}
         for key in sorted(key for key in self._keys() if key.startswith((identity, RELEASED))):
-            if (found := self.read(key)) and _digests_of(found) - _held(outputs) <= self._stored():
+            if (found := self.read(key)) and _digests_of(found) - held <= self._stored():
                 yield found
 
     def fetch(self, file: File, target: Path) -> None:
-        link_or_copy(self.root / place_of(file.digest), target)
+        put_back(self.root / place_of(file.digest), file, target)
 
     def keep(self, path: Path, digest: str, *, may_move: bool) -> None:
         """Take a file that leaves an output. One that cannot be saved only costs an old result."""
@@ -42,9 +45,7 @@ class EarlierResults(ResultStore):
                 place.unlink(missing_ok=True)
                 (os.replace if may_move else link_or_copy)(path, place)
 
-    def unused(
-        self, pinned: Collection[str], outputs: Mapping[str, Snapshot], spare: int = 0
-    ) -> list[Path]:
+    def unused(self, pinned: Collection[str], spare: int = 0) -> list[Path]:
         """What may go, if the results of the `pinned` identities and `spare` more are to stay."""
         keys = self._keys()
         unpinned = [key for key in keys if key.partition("+")[0] not in pinned][spare:]
@@ -54,12 +55,12 @@ class EarlierResults(ResultStore):
                 wanted |= _digests_of(found) if (found := self.read(key)) else set()
         if len(unpinned) == len(keys):
             return [self.root]
-        files = map(place_of, self._stored() - (wanted - _held(outputs)))
+        files = map(place_of, self._stored() - wanted)
         return [self.root / name for name in (*(f"steps/{key}" for key in unpinned), *files)]
 
-    def prune(self, current: str, pinned: Collection[str], outputs: Mapping[str, Snapshot]) -> None:
+    def prune(self, current: str, pinned: Collection[str]) -> None:
         (self.root / "steps" / current).unlink(missing_ok=True)
-        for path in self.unused(pinned, outputs, KEPT_RESULTS):
+        for path in self.unused(pinned, KEPT_RESULTS):
             remove(path)
 
     def _keys(self) -> list[str]:
@@ -71,9 +72,11 @@ class EarlierResults(ResultStore):
         return {name for _, _, names in os.walk(self.root / "files") for name in names}
 
 
+def put_back(source: Path, file: File, target: Path) -> None:
+    """People edit the small files of text, and through a link that would spoil the stored one."""
+    is_clip_or_weights = file.size > _MOST_COPIED_BYTES
+    (link_or_copy if is_clip_or_weights else shutil.copyfile)(source, target)
+
+
 def _digests_of(result: Bundle) -> set[str]:
     return {file.digest for file in result.files}
-
-
-def _held(outputs: Mapping[str, Snapshot]) -> set[str]:
-    return {digest for snapshot in outputs.values() for digest in snapshot.digest_list}

@@ -6,7 +6,7 @@ This file alone may name ops and their parameters: it describes releases, which 
 import hashlib
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace as with_fields
 from pathlib import Path
@@ -57,21 +57,33 @@ def upgraded(
     was_resumed = "eval_every" in params and bool(record.metrics.get("resumed_from"))
     if "eval_every" in params and not was_resumed:
         params["eval_every"] = _eval_every(sections, params["eval_every"])
-    # The first release, which lacked `microphone`, misread VCTK, MLS and other corpora.
-    reads_corpus = any(kind and kind.name == "dataset" for _, kind in step.paths.values())
-    may_have_misread = reads_corpus and "microphone" in now.params.keys() - old.params.keys()
     is_in_place = old.places == _absolute_places(step, now)
     fingerprint = replace(
         old,
         code=now.code,
         params=params,
         names=now.names,
-        readers={"dataset": 0} if may_have_misread else {},
+        readers=dict.fromkeys(_doubtful_inputs(old, step, now), 0),
         places=now.places if is_in_place else old.places,
     )
     lineage = ["an earlier release resumed it"] * was_resumed
     nulled = {name: was for name, was in old.params.items() if was and params[name] is None}
     return replace(record, fingerprint=fingerprint, lineage=lineage, chosen=record.chosen | nulled)
+
+
+def _doubtful_inputs(old: Fingerprint, step: PlannedStep, now: Fingerprint) -> Iterator[str]:
+    """The kinds of input that the step must read again, as it may have read something else."""
+    corpora = {name for name, (_, kind) in step.paths.items() if kind and kind.name == "dataset"}
+    # The first release, which lacked `microphone`, misread VCTK, MLS and other corpora.
+    is_first_release = "microphone" in now.params.keys() - old.params.keys()
+    # Clips are named after a single file, which may have had another name.
+    has_single_file = corpora & now.names.keys() and not step.op.attempt
+    if corpora and (is_first_release or has_single_file):
+        yield "dataset"
+    # A file that the user put into an output was read as the step's own.
+    outputs = (Path(str(each.value)) for each in step.settings if each.name in step.wired)
+    if any(StepFolder(above).edits.exists() for path in outputs for above in path.parents[:2]):
+        yield "step's output"
 
 
 def _eval_every(sections: bytes, wanted: int) -> int:
@@ -133,12 +145,10 @@ def upgrade_folder(
     Nothing says which of the other results were experiments, so each is kept as a variant.
     """
     is_finished = bool(record and record.finished)
-    identity = now.identity if record and is_finished and record.serves(now, ()) else RELEASED
-    entries = []
-
-    def note(key: str, finished: bool = True) -> None:
-        inputs = key if key.startswith(RELEASED) else ""
-        entries.append(Entry(key, Variant(log.variant.recipe, (), inputs), finished))
+    is_current = bool(record and is_finished and record.serves(now, ()))
+    identity = now.identity if is_current else RELEASED
+    if record and record.version > 1:  # Only the log was lost.
+        identity = record.fingerprint.identity
 
     def move(source: Path, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -149,13 +159,9 @@ def upgrade_folder(
         move(path, store / place_of(path.name))
     for path in sorted(store.glob("*.result")):
         move(path, store / "steps" / f"{RELEASED}-r{int(path.stem)}")
-    for path in sorted(store.glob(f"steps/{RELEASED}-*")):
-        note(path.name)
     if name := step.op.attempt:
         for path in folder.retired.glob("*-*"):
             move(path, folder.attempt(f"{RELEASED}-{path.name.rpartition('-')[2]:0>4}"))
-        for path in sorted(folder.attempts.glob(f"{RELEASED}-*")):
-            note(path.name)
         if os.path.isdir(current := folder.work / name) and not current.is_symlink():
             if record and is_finished:
                 params = record.fingerprint.params | {"lineage": record.lineage}
@@ -163,9 +169,20 @@ def upgrade_folder(
             move(current, folder.attempt(identity))
     if (memo := folder.work / "memo.jsonl").exists():
         _import_memo(memo, folder)
-    if record or folder.attempt(identity).exists():
-        note(identity, finished=is_finished or not name)
+
+    def entry(key: str, finished: bool = True) -> Entry:
+        return Entry(key, Variant(log.variant.recipe, (), key), finished)
+
+    keys = [path.name.partition("+")[0] for path in sorted(store.glob("steps/[!.]*"))]
+    keys += [
+        path.name for path in sorted(folder.attempts.glob("*")) if path != folder.attempt(identity)
+    ]
+    entries = list(map(entry, keys))
+    if not is_current and (record or folder.attempt(identity).exists()):
+        entries.append(entry(identity, is_finished or not name))
     log.save(entries)
+    if is_current:
+        log.note(identity, step, finished=True)
 
 
 def _import_memo(memo: Path, folder: StepFolder) -> None:

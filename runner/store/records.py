@@ -67,7 +67,7 @@ class StepRecord(msgspec.Struct, kw_only=True):
     lineage: list[str] = []
     """How earlier runs have set this result apart from an unbroken run's."""
     overrides: list[str] = []
-    """The names that `--set` changed in the run that made it."""
+    """The `--set` names of the experiments in that lineage."""
 
     @property
     def identity(self) -> str:
@@ -76,9 +76,9 @@ class StepRecord(msgspec.Struct, kw_only=True):
         return self.fingerprint.identity + (f"+{digest(self.lineage)[:8]}" if self.lineage else "")
 
     def serves(self, wanted: Fingerprint, overrides: Collection[str]) -> bool:
-        """Whether this is the result of `wanted`. One that an experiment continued is its alone."""
-        is_theirs = self.lineage and not set(self.overrides) <= set(overrides)
-        return self.fingerprint.identity == wanted.identity and not is_theirs
+        """Whether this is the result of `wanted`, and descends from no other experiment."""
+        is_allowed = set(self.overrides).issubset(overrides)
+        return is_allowed and self.fingerprint.identity == wanted.identity
 
     @property
     def defaults(self) -> dict[str, Any]:

@@ -105,12 +105,26 @@ def test_a_short_trial_is_no_ancestor_of_the_long_run(train, other, usual):
     assert train.model == other.model
 
 
-def test_what_an_experiment_continued_is_not_the_recipes_result(train):
+def test_what_goes_on_from_an_experiment_is_not_the_recipes_result(train):
+    train.edit(schedule="cosine", max_steps=12)(max_steps=4, lr=2)
+    assert train(lr=2, max_steps=12) == 4
+    assert (train.edit(lr=2)(), train.step["status"], train.step["lineage"]) == (0, "ran", [])
+    assert "its result continued an experiment" in train.said
+
+
+def test_a_longer_end_that_was_tried_and_then_written_down_is_not_trained_twice(train):
     train.edit(schedule="cosine", max_steps=4)()
     assert train(max_steps=12) == 4
-    train.edit(lr=2)()
-    assert train.edit(lr=1, max_steps=12)() == 0
-    assert (train.step["status"], train.step["lineage"]) == ("ran", [])
+    train.edit(max_steps=12)()
+    assert (train.step["status"], len(train.step["lineage"])) == ("cached", 1)
+
+
+def test_clean_keeps_the_checkpoints_of_a_recipe_that_was_changed_back(train, project):
+    train.die(8)
+    train.edit(lr=10).die(0)
+    project.write(step("train", "snapshots"))
+    project.cli("clean", project.recipe)
+    assert train.edit(lr=1)() == 8
 
 
 def test_a_shorter_cosine_starts_over(train):
@@ -190,6 +204,15 @@ def test_resume_from_other_clips_is_a_lineage_and_is_not_shared(train, other, tm
     assert train.edit(clips="b", resume_from=other.project.out)("--cache", cache) == 6
     assert train.step["lineage"] == ["clips changed at step 6"]
     assert not list(cache.iterdir())
+
+
+def test_resume_from_does_not_guess_between_two_corpora(train, project):
+    train(clips="other")
+    train.die(4)
+    mine = (train.work / "training").resolve()
+    project.write(step("train", "snapshots", clips="fewer", resume_from=project.out / "train"))
+    assert str(mine) in project.run(expect=1).stderr
+    assert train.edit(clips="fewer", resume_from=mine)() == 4
 
 
 def test_resume_from_never_starts_over_in_silence(train, other, project):

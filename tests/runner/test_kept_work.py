@@ -54,6 +54,26 @@ def test_clean_with_experiments_keeps_only_the_recipes_own(project):
     assert project.run("--set=train.lr=2").steps["train"]["metrics"]["from"] == 0
 
 
+@pytest.mark.parametrize("goes_back", [False, True])
+def test_spoiling_an_experiments_output_leaves_the_recipes_result_whole(project, texts, goes_back):
+    runs = [[], ["--set=train.lr=2"]]  # Their outputs are alike.
+    for options in runs * (1 + goes_back):
+        project.run(*options)
+    (project.out / "train" / "book.txt").write_text("spoilt")
+    shutil.rmtree(project.out / "train" / "pages")
+    assert origins(project.run()) == ["cached", "retired"]
+    assert (project.out / "train" / "book.txt").read_text() == "ONE TWO THREE"
+
+
+def test_clean_loses_nothing_once_its_log_is_damaged(project):
+    project.write(step("train", "snapshots"))
+    project.run()
+    project.run("--set=train.lr=2")
+    (project.out / "train" / ".voxrecipe" / "attempts.json").write_text("damaged")
+    project.run("--set=train.lr=3")
+    assert clean(project).endswith("freed 0 B\n")
+
+
 def test_no_number_of_experiments_displaces_the_recipes_result(project):
     project.write(step("train", "fit"))
     project.run()
@@ -144,11 +164,17 @@ def test_two_recipes_of_one_name_get_a_folder_each(project, languages):
         languages("clean", f"{each}/recipe.yaml", "--work", "--experiments")
     for each in ("en", "uz"):
         assert origins(languages("run", f"{each}/recipe.yaml")) == ["cached", "cached"]
+    (project.folder / "uz").rename(project.folder / "uzbek")
+    assert languages("run", "uzbek/recipe.yaml").json["out"] == outs[1]
+    (project.folder / "uzbek").rename(project.folder / "uz")
+    languages("run", "uz/recipe.yaml")
     shutil.rmtree(project.folder / "en")
     assert languages("run", "uz/recipe.yaml").json["out"] == outs[1]
 
 
 def test_two_recipes_that_are_given_one_folder_keep_their_results(project, languages):
+    (project.folder / "far" / "away").mkdir(parents=True)
+    (project.folder / "both").symlink_to("far/away")
     for each in ("en", "uz"):
         languages("run", f"{each}/recipe.yaml", "--out=both")
     languages("clean", "uz/recipe.yaml", "--out=both", "--experiments")

@@ -9,6 +9,7 @@ from tests.support import step
 from voxrecipe.runner import plugins, run_recipe
 
 OP = """
+from functools import partial
 from voxrecipe.runner import api
 from greeting_words import WORD
 
@@ -22,7 +23,8 @@ def run(params, step):
     step.output("text").write_text(known.get(key, WORD))
     return api.Outcome()
 
-OP = api.Op("Greet.", Params, {"text": api.Output(api.Kind("text"), "text.txt", "It.")}, run)
+OP = api.Op("Greet.", Params, {"text": api.Output(api.Kind("text"), "text.txt", "It.")},
+    partial(run))
 """
 
 

@@ -9,6 +9,7 @@ import yaml
 from tests.ops.fetch import servers
 from tests.ops.fetch.packing import tar, wav, written_text
 from tests.support import step
+from voxrecipe.runner.api import query_digest, without_secrets
 
 FILES = {"ann/a.wav": wav(0), "bob/b.wav": wav(1)}
 ARCHIVE = tar(FILES, "gz")
@@ -77,10 +78,12 @@ def test_a_login_or_a_signature_in_a_url_reaches_no_file_or_log(project, web, fe
     assert web.authorizations == {"Basic YW5uOmh1bnRlcjI="}
 
 
-@pytest.mark.parametrize("query", ["hunter2", "name=my corpus&key=hunter2", "a b hunter2"])
+@pytest.mark.parametrize(
+    "query", ["?hunter2", "?name=my corpus&key=hunter2", "?a b hunter2", "#hunter2"]
+)
 @pytest.mark.parametrize("refusal", [None, 403])
 def test_no_kind_of_query_reaches_a_file_a_log_or_the_cache(project, web, query, refusal):
-    web.files["c.tgz"], web.refusal, url = ARCHIVE, refusal, f"{web.url}/c.tgz?{query}"
+    web.files["c.tgz"], web.refusal, url = ARCHIVE, refusal, f"{web.url}/c.tgz{query}"
     swept = step("all", "fetch", source="${matrix.url}") | {"matrix": {"url": [url, f"{url}3"]}}
     project.write(step("get", "fetch", source=url), swept)
     result = project.run("--cache=cache", expect=int(bool(refusal)))
@@ -100,6 +103,24 @@ def test_another_query_is_another_source_unless_it_is_only_a_signature(project, 
     web.refusal = 503
     assert fetch(f"{url}?part=2").status == "cached"
     assert "does not answer" in fetch(f"{url}?part=3", expect=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://KEY:ab/cd+e@bucket/c.tar", "s3://bucket/c.tar"),
+        ("https://ann:pass word@host/c.tar", "https://host/c.tar"),
+        ("https://host:8080/models/a@v2/c.tar", "https://host:8080/models/a@v2/c.tar"),
+        ("hf://datasets/ann/speech@main/c.tar", "hf://datasets/ann/speech@main/c.tar"),
+    ],
+)
+def test_a_login_is_told_from_a_revision(url, shown):
+    assert without_secrets(url) == shown
+
+
+def test_azures_short_fields_are_a_signature_only_beside_one():
+    assert query_digest("https://h/c?sv=1&sr=b&sp=r&sig=x") == ""
+    assert query_digest("https://h/c?sr=16000") not in ("", query_digest("https://h/c?sr=8000"))
 
 
 def test_a_url_given_to_another_op_says_to_use_fetch(project):

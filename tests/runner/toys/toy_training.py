@@ -42,6 +42,7 @@ def count(params, step):
     job.run.logs.mkdir(parents=True, exist_ok=True)
     kept = snapshots.find(job.run.checkpoints)
     start, lineage = (kept[0].step, kept[0].record.lineage) if kept else (0, [])
+    overrides = kept[0].record.overrides if kept else []
     history = (kept[0].folder / "history").read_text() if kept else ""
     end = params.max_steps if params.dies_at is None else params.dies_at
     for number in range(start + 2, end + 1, 2):
@@ -52,11 +53,12 @@ def count(params, step):
             identity=job.identity,
             conditions=job.conditions,
             lineage=lineage,
+            overrides=overrides,
         )
         snapshots.write(job.run.checkpoints, record, partial(write_history, history))
     step.output("model").write_text(history)
     error = None if params.dies_at is None else "it died"
-    return api.Outcome({"from": start}, error=error, lineage=lineage)
+    return api.Outcome({"from": start}, error=error, lineage=lineage, overrides=overrides)
 
 
 def write_history(history, folder):
