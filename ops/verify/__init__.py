@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -137,7 +138,10 @@ def _run(params: _VerifyParams, step: Step) -> Outcome:
         beside = Path(params.beside)
         models += sorted(beside.glob(f"*{model.suffix}")) if beside.is_dir() else [beside]
     reports = list(verify_files(params, [*dict.fromkeys(map(str, models))], step))
-    return outcome_of(reports, find_format(params.model)[1].result, step)
+    outcome = outcome_of(reports, find_format(params.model)[1].result, step)
+    is_run_in_torch = params.checkpoint and any(report.layers for report in reports)
+    used = {"onnxruntime": model.suffix.lower() == ".onnx", "torch": is_run_in_torch}
+    return replace(outcome, libraries=[name for name, is_used in used.items() if is_used])
 
 
 OP = Op(
@@ -149,5 +153,6 @@ OP = Op(
     variant=_variant,
     check=_check,
     reads=_reads,
-    libraries=("onnxruntime", "torch"),
+    plugins=lambda params: [find_format(params.model)[0].params.__module__],
+    headline=("ok", "failures", "warnings", "*_error"),
 )

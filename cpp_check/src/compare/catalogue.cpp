@@ -91,6 +91,11 @@ bool Catalogue::is_dispensable(const std::string& tensor) const {
   const Source& source = checkpoint_.tensors.at(tensor);
   if (ends_with(tensor, ".bias") && source.shape.size() == 4) return true;  // A causal mask.
 
+  // Our own checkpoints of an encoder hold these for training alone.
+  for (const char* own : {"head.weight", "speed_head.weight", "centre", "centred_bias"}) {
+    if (tensor == own && is_encoder_only()) return true;
+  }
+
   // Qwen3-TTS's codec uses each quantiser one way only, and 16 of its encoder's 32 codebooks.
   const std::string_view name = outside_folder(tensor);
   if (starts_with(name, "decoder.quantizer.rvq_")) return ends_with(name, ".input_proj.weight");

@@ -8,6 +8,7 @@ import pytest
 from tests.cpp_check.encoders import random_weights, save_checkpoint
 from tests.cpp_check.gguf_writer import File
 from tests.cpp_check.models import convert, llama
+from tests.ops.training.support import encoder_step
 from tests.support import SAMPLE_CORPUS, step
 from voxrecipe import cpp_check
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
@@ -34,6 +35,20 @@ def test_a_full_size_encoder_exports_and_verifies(project):
     report = json.loads(Path(checked["outputs"]["report"]).read_text())
     assert (report["version"], report["ok"], report["files"][0]["path"]) == (1, True, "model.gguf")
     assert {entry["status"] for entry in project.run().steps.values()} == {"cached"}
+
+
+@pytest.mark.slow
+def test_the_export_of_our_own_training_lacks_nothing(project):
+    trained = "${steps.train.checkpoint}"
+    project.write(
+        encoder_step(max_steps=1, processes=1),
+        step("gguf", "export", checkpoint=trained),
+        step("check", "verify", model="${steps.gguf.model}", checkpoint=trained, complete=True),
+    )
+    assert "0 wrong, 0 unexplained, 0 missing" in project.run().steps["check"]["summary"]
+    lock = project.recipe.with_suffix(".lock").read_text()
+    assert "embedding_error" in lock
+    assert "onnxruntime" not in lock
 
 
 def test_the_files_beside_a_model_are_proved_with_it(project):
