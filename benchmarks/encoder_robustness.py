@@ -15,7 +15,7 @@ import torch
 import yaml
 
 from voxrecipe.ops.corpus import audio, read_corpus
-from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
+from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
 from voxrecipe.ops.families.speaker_encoder.scores import equal_error_rate, pair_scores
 from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 from voxrecipe.runner import run_recipe

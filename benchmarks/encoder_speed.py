@@ -27,7 +27,7 @@ from voxrecipe.cpp_check import Encoder, build_info
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.speaker_encoder.clips import clips_in
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
-from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
+from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
 from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder
 
 CONFIG = EcapaConfig()

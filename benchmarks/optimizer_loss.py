@@ -26,7 +26,8 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from voxrecipe.ops.corpus import audio, read_corpus
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
-from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn, MelFrontEnd
+from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
+from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
 from voxrecipe.ops.optim.factory import build_optimizer
 from voxrecipe.ops.optim.hybrid import state_bytes
 from voxrecipe.ops.optim.settings import AuroraAdafactorSettings

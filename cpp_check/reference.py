@@ -31,3 +31,5 @@ class Reference:
     fmin: float
     fmax: float
     dilations: Sequence[int]
+    architecture: str = "qwen3-tts"
+    features: str = "qwen3-tts"

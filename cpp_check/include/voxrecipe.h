@@ -1,5 +1,6 @@
-// Check any GGUF file against the checkpoint that it was converted from. Check and run a Qwen3-TTS
-// speaker encoder (ECAPA-TDNN) stored as GGUF: by itself, or inside the file of a port.
+// Check any GGUF file against the checkpoint that it was converted from. Check and run the
+// ECAPA-TDNN speaker encoder of Qwen3-TTS, SpeechBrain or WeSpeaker: by itself, or in a port's
+// file.
 //
 //   voxrecipe::Checked model = voxrecipe::check_file("encoder.gguf");
 //   if (!model.encoder) return complain(voxrecipe::to_text(model.report));
@@ -59,8 +60,8 @@ struct Report {
   Evidence evidence = Evidence::none;
   std::vector<Check> checks;
   std::vector<LayerError> layers;
-  // "voxrecipe", "llama.cpp", "spk_enc", "CrispASR", "codec.cpp" or "audio.cpp". Empty if the file
-  // shows no encoder.
+  // "voxrecipe", "llama.cpp", "spk_enc", "CrispASR", "codec.cpp", "audio.cpp" or
+  // "voice-detect.cpp". Empty if the file shows no encoder.
   std::string layout = {};
   std::optional<Coverage> coverage = {};  // With a checkpoint.
   std::vector<TensorError> tensors = {};  // From the largest error down.
@@ -78,7 +79,9 @@ std::string to_text(const Report& report);
 struct Settings {
   int64_t sample_rate = 0, n_fft = 0, hop_size = 0, win_size = 0;
   float fmin = 0, fmax = 0;
-  std::vector<int64_t> dilations;  // Of blocks.0, each later block, and mfa.
+  std::vector<int64_t> dilations;          // Of blocks.0, each later block, and mfa.
+  std::string architecture = "qwen3-tts";  // Or "speechbrain" or "wespeaker".
+  std::string features = "qwen3-tts";      // Or one of those, "3d-speaker" or "sherpa-onnx".
 };
 
 struct Array {

@@ -42,6 +42,7 @@ class Witness {
   int64_t bias() const { return bias_ ? ggml_nelements(bias_) : 0; }
   int64_t out() const { return weight_ ? weight_->ne[flat() ? 1 : 2] : 0; }
   int64_t in() const { return weight_ && !flat() ? weight_->ne[1] : 0; }
+  int64_t columns() const { return out() ? ggml_nelements(weight_) / out() : 0; }
   int64_t kernel(int64_t in) const {
     const int64_t taps = !weight_ ? 0 : flat() ? weight_->ne[0] / in : weight_->ne[0];
     return taps % 2 == 1 ? taps : 0;
@@ -68,7 +69,8 @@ class Inference {
     const int64_t channels = settle("channels", widths, "the blocks' tensors");
 
     Vote depths(3, bounds::kBlocks);
-    depths.add(last_block_present()).add(mfa.bias() / channels);
+    const bool has_norms = weights_.layout().norm.has_value();
+    depths.add(last_block_present()).add((has_norms ? mfa.columns() : mfa.bias()) / channels);
     model_.blocks = settle("n_blocks", depths, "the tensors", 3);
     model_.n_mels = settle("n_mels", Vote(128, bounds::kMels).add(first.in()),
                            "the inputs of " + weights_.name_of("blocks.0.conv.weight"), 128);
@@ -82,6 +84,12 @@ class Inference {
 
     const int64_t joined = channels * model_.blocks;
     const Witness query(weights_, "asp.tdnn.conv"), scores(weights_, "asp.conv");
+    const int64_t pooled =
+        !has_norms
+            ? joined
+            : settle("mfa_channels",
+                     Vote(joined, bounds::kWidth).add(mfa.out()).add(mfa.bias()).add(scores.bias()),
+                     "the pooling's tensors");
     const int64_t attention =
         settle("attention_channels",
                Vote(128, bounds::kWidth).add(query.out()).add(query.bias()).add(scores.in()),
@@ -93,11 +101,13 @@ class Inference {
                               dilations.front()};
     model_.res2net_scale = res2net_scale(channels);
     for (int64_t n = 1; n <= model_.blocks; ++n) add_block(n, channels);
-    convs["mfa.conv"] = {joined, joined, Vote(1, bounds::kKernel).add(mfa.kernel(joined)).winner(),
+    convs["mfa.conv"] = {pooled, joined, Vote(1, bounds::kKernel).add(mfa.kernel(joined)).winner(),
                          dilations.back()};
-    convs["asp.tdnn.conv"] = {attention, 3 * joined};
-    convs["asp.conv"] = {joined, attention};
-    convs["fc"] = {embedding, 2 * joined};
+    const bool lacks_context = model_.is_wespeakers() && query.columns() == pooled;
+    convs["asp.tdnn.conv"] = {attention, lacks_context ? pooled : 3 * pooled};
+    convs["asp.conv"] = {pooled, attention};
+    convs["fc"] = {embedding, 2 * pooled};
+    if (has_norms) add_norms();
     check_per_layer("widths", &Conv::out, bounds::kWidth);
     check_per_layer("kernel_sizes", &Conv::kernel, bounds::kKernel);
     return model_;
@@ -106,6 +116,20 @@ class Inference {
  private:
   Witness in_block(int64_t n, const char* module) const {
     return {weights_, block_name(n) + "." + module};
+  }
+
+  void add_norms() {
+    for (const auto& [module, conv] : model_.convs) {
+      const bool in_blocks = starts_with(module, "blocks.") && ends_with(module, ".conv");
+      const bool is_late_unit = module == "mfa.conv" || module == "asp.tdnn.conv";
+      if (in_blocks || (is_late_unit && !model_.is_wespeakers())) {
+        model_.norms[norm_name(module)] = conv.out;
+      }
+    }
+    const Conv& fc = model_.convs.at("fc");
+    model_.norms["asp_bn"] = fc.in;
+    if (model_.is_wespeakers() && Witness(weights_, "fc_bn").present())
+      model_.norms["fc_bn"] = fc.out;
   }
 
   int64_t last_block_present() const {
@@ -227,6 +251,7 @@ void check_shape(const Weights::Entry& entry, std::vector<int64_t> shape, const 
   if (shape.size() == 3) {
     const std::vector<int64_t> flat = {shape[0], shape[1] * shape[2]};
     const bool as_linear = entry.role == "fc.weight" && found.size() < 3 && shape[0] > 1;
+    if (layout.flat_pointwise && shape[2] == 1 && has_shape(tensor, flat)) return;
     if (layout.flat_kernels && (as_linear || ggml_is_quantized(tensor.type))) {
       shape = flat;
     } else if (!layout.flat_kernels && has_shape(tensor, flat) && !has_shape(tensor, shape)) {
@@ -247,6 +272,10 @@ void check_tensors(const Weights& weights, const Architecture& model, Findings& 
     expected[module + ".weight"] = {conv.out, conv.in, conv.kernel};
     expected[module + ".bias"] = {conv.out};
   }
+  for (const auto& [module, channels] : model.norms) {
+    for (const char* part : kNormParts) expected[module + part] = {channels};
+  }
+  const size_t count = expected.size();
   const Layout& layout = weights.layout();
   for (const Weights::Entry& entry : weights.entries()) {
     if (const auto shape = expected.extract(entry.role)) {
@@ -261,7 +290,7 @@ void check_tensors(const Weights& weights, const Architecture& model, Findings& 
   for (const auto& [role, shape] : expected) {
     findings.fail("tensor.missing", weights.name_of(role), "absent; expected ", listed(shape));
   }
-  findings.otherwise_pass("tensor.missing", "all ", 2 * model.convs.size(), " tensors are there");
+  findings.otherwise_pass("tensor.missing", "all ", count, " tensors are there");
   findings.otherwise_pass("tensor.shape", "the shapes agree with each other");
 }
 
@@ -273,11 +302,18 @@ std::string branch_name(int64_t block, int64_t branch) {
   return block_name(block) + ".res2net_block.blocks." + std::to_string(branch) + ".conv";
 }
 
-bool is_bias(std::string_view role) { return role.substr(role.rfind('.') + 1) == "bias"; }
+std::string norm_name(const std::string& conv) {
+  return ends_with(conv, ".conv") ? conv.substr(0, conv.rfind('.')) + ".norm" : conv + "_bn";
+}
+
+bool is_per_channel(std::string_view role) {
+  return ends_with(role, ".bias") || role.find(".norm.") != role.npos ||
+         role.find("_bn.") != role.npos;
+}
 
 const Conv* Architecture::conv_of_weight(std::string_view role) const {
   const auto found = convs.find(std::string(role.substr(0, role.rfind('.'))));
-  return found == convs.end() || is_bias(role) ? nullptr : &found->second;
+  return found == convs.end() || is_per_channel(role) ? nullptr : &found->second;
 }
 
 std::vector<std::string> Architecture::layer_names() const {

@@ -29,7 +29,8 @@ Reference to_reference(py::handle from) {
   Reference reference{
       {integer("sample_rate"), integer("n_fft"), integer("hop_size"), integer("win_size"),
        from.attr("fmin").cast<float>(), from.attr("fmax").cast<float>(),
-       from.attr("dilations").cast<std::vector<int64_t>>()},
+       from.attr("dilations").cast<std::vector<int64_t>>(),
+       from.attr("architecture").cast<std::string>(), from.attr("features").cast<std::string>()},
       to_arrays(from.attr("tensors")),
       from.attr("sha256").cast<std::string>(),
       {}};

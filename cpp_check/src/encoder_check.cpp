@@ -66,7 +66,10 @@ std::string EncoderCheck::describe_layout(const Weights& weights, const Metadata
   if (weights.layout().is_ours()) return "";
   std::string assumed;
   for (const std::string& setting : metadata.assumed) {
-    assumed += (assumed.empty() ? ", with Qwen3-TTS's " : ", ") + setting;
+    assumed += (!assumed.empty()        ? ", "
+                : weights.layout().norm ? ", with the usual "
+                                        : ", with Qwen3-TTS's ") +
+               setting;
   }
   const std::string found =
       cat("the encoder's ", weights.entries().size(), " tensors in the ", report_.layout, " layout",
@@ -85,6 +88,9 @@ void EncoderCheck::compare_with_origin(const Weights& weights, const Metadata& m
       findings_.warn("checkpoint.source", "voxrecipe.source.sha256",
                      "the file was exported from other weights than this checkpoint's");
     }
+  }
+  if (!options_.reference && !weights.layout().doubt.empty()) {
+    findings_.warn("layout.front_end", "", weights.layout().doubt);
   }
   if (record) {
     // Where the checkpoint has named the causes, the record would only name them again.

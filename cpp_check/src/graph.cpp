@@ -39,11 +39,12 @@ inline void interleave(const float* const* rows, int64_t count, int64_t length,
 struct Moments {
   explicit Moments(int64_t channels) : weight(channels), sum(channels), squares(channels) {}
 
-  void write(float* means, float* deviations) const {
+  void write(float* means, float* deviations, const Graph::Deviation& how) const {
     for (size_t c = 0; c < sum.size(); ++c) {
       const double mean = sum[c] / weight[c], variance = squares[c] / weight[c] - mean * mean;
       means[c] = static_cast<float>(mean);
-      deviations[c] = static_cast<float>(std::sqrt(std::max(variance, 1e-12)));
+      deviations[c] =
+          static_cast<float>(std::sqrt(std::max(variance * how.factor + how.added, how.least)));
     }
   }
 
@@ -112,13 +113,15 @@ Tensor Graph::concat(std::vector<Tensor> parts) {
   });
 }
 
-Tensor Graph::unfold(Tensor x, int64_t kernel, int64_t dilation) {
+Tensor Graph::unfold(Tensor x, int64_t kernel, int64_t dilation, bool reflects) {
   const int64_t channels = x->ne[0], frames = x->ne[1];
+  const std::vector<float> zeros(channels);
   return by_frames(channels * kernel, frames, {x}, [=](Tensor y, int64_t begin, int64_t end) {
     const float* taps[bounds::kKernel];
     for (int64_t t = begin; t < end; ++t) {
       for (int64_t k = 0; k < kernel; ++k) {
-        taps[k] = frame(x, reflected(t + (k - kernel / 2) * dilation, frames));
+        const int64_t wanted = t + (k - kernel / 2) * dilation, found = reflected(wanted, frames);
+        taps[k] = reflects || found == wanted ? frame(x, found) : zeros.data();
       }
       // The loop vectorises only where the compiler knows the kernel's size.
       if (kernel == 3) {
@@ -128,6 +131,31 @@ Tensor Graph::unfold(Tensor x, int64_t kernel, int64_t dilation) {
       } else {
         interleave(taps, kernel, channels, frame(y, t));
       }
+    }
+  });
+}
+
+Tensor Graph::centre(Tensor x, float range) {
+  const int64_t channels = x->ne[0], frames = x->ne[1];
+  const auto kernel = [=](Tensor y, int64_t begin, int64_t end) {
+    const float floor = *std::max_element(frame(x, 0), frame(x, frames)) - range;
+    std::vector<double> sums(channels);
+    for (int64_t t = 0; t < frames; ++t) {
+      for (int64_t c = begin; c < end; ++c)
+        sums[c] += frame(y, t)[c] = std::max(frame(x, t)[c], floor);
+    }
+    for (int64_t t = 0; t < frames; ++t) {
+      for (int64_t c = begin; c < end; ++c) frame(y, t)[c] -= static_cast<float>(sums[c] / frames);
+    }
+  };
+  return node(channels, frames, {x}, {channels, kernel});
+}
+
+Tensor Graph::scale_shift(Tensor x, std::vector<float> scales, std::vector<float> shifts) {
+  return in_place(x, {}, [=](Tensor y, int64_t begin, int64_t end) {
+    for (int64_t t = begin; t < end; ++t) {
+      float* row = frame(y, t);
+      for (int64_t c = 0; c < y->ne[0]; ++c) row[c] = row[c] * scales[c] + shifts[c];
     }
   });
 }
@@ -166,9 +194,9 @@ Tensor Graph::scale_add(Tensor x, Tensor channel_scales, Tensor residual) {
   });
 }
 
-Tensor Graph::mean(Tensor x) { return slice(mean_and_std(x), 0, x->ne[0]); }
+Tensor Graph::mean(Tensor x) { return slice(mean_and_std(x, {}), 0, x->ne[0]); }
 
-Tensor Graph::mean_and_std(Tensor x) {
+Tensor Graph::mean_and_std(Tensor x, Deviation deviation) {
   const int64_t channels = x->ne[0], frames = x->ne[1];
   const auto kernel = [=](Tensor y, int64_t begin, int64_t end) {
     Moments moments(end - begin);
@@ -181,12 +209,12 @@ Tensor Graph::mean_and_std(Tensor x) {
         moments.squares[c] += value * value;
       }
     }
-    moments.write(frame(y, 0) + begin, frame(y, 0) + channels + begin);
+    moments.write(frame(y, 0) + begin, frame(y, 0) + channels + begin, deviation);
   };
   return node(2 * channels, 1, {x}, {channels, kernel});
 }
 
-Tensor Graph::softmax_weighted_mean_and_std(Tensor x, Tensor logits) {
+Tensor Graph::softmax_weighted_mean_and_std(Tensor x, Tensor logits, Deviation deviation) {
   const int64_t channels = x->ne[0], frames = x->ne[1];
   const auto kernel = [=](Tensor y, int64_t begin, int64_t end) {
     std::vector<float> peak(end - begin, -INFINITY);
@@ -204,7 +232,7 @@ Tensor Graph::softmax_weighted_mean_and_std(Tensor x, Tensor logits) {
         moments.squares[c] += weight * value * value;
       }
     }
-    moments.write(frame(y, 0) + begin, frame(y, 0) + channels + begin);
+    moments.write(frame(y, 0) + begin, frame(y, 0) + channels + begin, deviation);
   };
   return node(2 * channels, 1, {x, logits}, {channels, kernel});
 }

@@ -19,6 +19,11 @@ class Graph {
   // Computes the part [begin, end) of a node's work. Each thread gets one part.
   using Kernel = std::function<void(Tensor result, int64_t begin, int64_t end)>;
 
+  // The root of (variance * factor + added), or of `least` if that is more.
+  struct Deviation {
+    double least = 1e-12, factor = 1, added = 0;
+  };
+
   explicit Graph(size_t most_nodes);
 
   ggml_context* context() const { return context_.get(); }
@@ -34,18 +39,22 @@ class Graph {
   Tensor concat(std::vector<Tensor> parts);
 
   // Gathers each frame's neighbours, in the [in, kernel] order of a PyTorch weight's row.
-  // Reflect padding: zero padding still scores cosine 0.9997, and is 2% off.
-  Tensor unfold(Tensor x, int64_t kernel, int64_t dilation);
+  // It pads by reflection or with zeros. The wrong one still scores cosine 0.9997, and is 2% off.
+  Tensor unfold(Tensor x, int64_t kernel, int64_t dilation, bool reflects);
+
+  // Raises what lies more than `range` under the peak, and removes each channel's mean over time.
+  Tensor centre(Tensor x, float range);
 
   // These overwrite x.
   Tensor bias_relu(Tensor x, Tensor bias);
+  Tensor scale_shift(Tensor x, std::vector<float> scales, std::vector<float> shifts);
   Tensor tanh(Tensor x);
   Tensor scale_add(Tensor x, Tensor channel_scales, Tensor residual);
 
   // Over time. The latter two give the means, then the standard deviations.
   Tensor mean(Tensor x);
-  Tensor mean_and_std(Tensor x);
-  Tensor softmax_weighted_mean_and_std(Tensor x, Tensor logits);
+  Tensor mean_and_std(Tensor x, Deviation deviation);
+  Tensor softmax_weighted_mean_and_std(Tensor x, Tensor logits, Deviation deviation);
 
  private:
   struct Task {

@@ -5,7 +5,6 @@
 namespace voxrecipe {
 namespace {
 
-constexpr char kArchitecture[] = "qwen3-tts-speaker-encoder";
 constexpr bool kRequired = true, kOptional = false;
 
 constexpr std::array<const char*, 10> kPyTorch = {"blocks.0.conv",
@@ -19,12 +18,15 @@ constexpr std::array<const char*, 10> kPyTorch = {"blocks.0.conv",
                                                   "asp.conv",
                                                   "fc"};
 
-Layout ours() {
+const Settings kSpeechBrain = {16000, 400, 160, 400, 0, 8000, {}, "speechbrain", "speechbrain"};
+
+Layout ours(const std::string& architecture) {
   Layout layout;
+  layout.key_prefix = architecture + ".";
+  const auto our_key = [&](const char* name) { return layout.key_prefix + name; };
   layout.name = "voxrecipe";
   layout.modules = kPyTorch;
-  layout.markers = {{"general.architecture", "str", kArchitecture},
-                    {our_key("architecture"), "str", "ecapa_tdnn"}};
+  layout.markers = {{"general.architecture", "str", architecture}};
   for (const char* size : {"n_mels", "channels", "n_blocks", "embedding_dim", "sample_rate",
                            "n_fft", "hop_size", "win_size"}) {
     layout.keys.push_back({size, our_key(size), kRequired});
@@ -35,6 +37,89 @@ Layout ours() {
                                          {"dilations", our_key("dilations"), kOptional, "arr"}});
   layout.narrow_bias = Layout::NarrowBias::unusual;
   layout.flat_kernels = true;
+  return layout;
+}
+
+Layout ours_for_qwen() {
+  Layout layout = ours("qwen3-tts-speaker-encoder");
+  layout.markers.push_back({layout.key_prefix + "architecture", "str", "ecapa_tdnn"});
+  return layout;
+}
+
+Layout ours_with_norms() {
+  Layout layout = ours("ecapa-tdnn");
+  layout.norm = ".norm";
+  layout.usual = kSpeechBrain;
+  for (const char* choice : {"architecture", "features"}) {
+    layout.keys.push_back({choice, layout.key_prefix + choice, kRequired, "str"});
+  }
+  return layout;
+}
+
+Layout voice_detect_cpp() {
+  Layout layout;
+  layout.name = "voice-detect.cpp";
+  layout.reserved = "blocks.";
+  layout.modules = {"blocks.0.conv.conv",
+                    "blocks.N.tdnn1.conv.conv",
+                    "blocks.N.res2net_block.blocks.J.conv.conv",
+                    "blocks.N.tdnn2.conv.conv",
+                    "blocks.N.se_block.conv1.conv",
+                    "blocks.N.se_block.conv2.conv",
+                    "mfa.conv.conv",
+                    "asp.tdnn.conv.conv",
+                    "asp.conv.conv",
+                    "fc.conv"};
+  layout.norm = ".norm.norm";
+  layout.pooled_norm = ".norm";
+  const std::string fbank = "voicedetect.fbank.", ecapa = "voicedetect.ecapa.";
+  layout.markers = {{"voicedetect.arch", "str", "ecapa_tdnn"},
+                    {fbank + "window", "str", "povey", kOptional},
+                    {fbank + "preemph", "f32", "0.97", kOptional},
+                    {fbank + "use_energy", "bool", "false", kOptional},
+                    {fbank + "cmn", "bool", "true", kOptional}};
+  // Its n_blocks counts the first layer too, and its attention_channels is the pooled width.
+  layout.keys = {{"embedding_dim", "voicedetect.embedding_dim"},
+                 {"sample_rate", fbank + "sample_rate"},
+                 {"n_mels", fbank + "n_mels", kRequired},
+                 {"n_fft", fbank + "n_fft"},
+                 {"win_size", fbank + "win_length"},
+                 {"hop_size", fbank + "hop_length"},
+                 {"fmin", fbank + "low_freq", kOptional, "f32"},
+                 {"fmax", fbank + "high_freq", kOptional, "f32"},
+                 {"channels", ecapa + "channels"},
+                 {"se_channels", ecapa + "se_channels"},
+                 {"res2net_scale", ecapa + "res2net_scale"}};
+  layout.usual = {16000, 512, 160, 400, 20, 8000, {}, "speechbrain", "3d-speaker"};
+  layout.doubt =
+      "it states Kaldi's features in natural logarithms, but SpeechBrain's weights, which its "
+      "converter takes, learnt on decibels, 4.34 times as large. Give the checkpoint to settle it";
+  layout.flat_pointwise = true;
+  return layout;
+}
+
+// SpeechBrain's language identifier. Its classifier is the rest of the model.
+Layout crisp_asr_languages() {
+  Layout layout;
+  layout.name = "CrispASR";
+  layout.prefix = layout.reserved = "emb.";
+  layout.modules = kPyTorch;
+  layout.modules[4] = "blocks.N.se_block.conv1.conv";
+  layout.modules[5] = "blocks.N.se_block.conv2.conv";
+  layout.modules[9] = "fc.conv";
+  layout.norm = ".bn";
+  layout.pooled_norm = ".norm";
+  layout.keys = {{"n_mels", "ecapa.n_mels", kRequired},
+                 {"n_fft", "ecapa.n_fft"},
+                 {"channels", "ecapa.channels_0"},
+                 {"mfa_channels", "ecapa.channels_mfa"},
+                 {"attention_channels", "ecapa.attention_channels"},
+                 {"embedding_dim", "ecapa.lin_neurons"},
+                 {"n_blocks", "ecapa.n_se_res2net_blocks"},
+                 {"res2net_scale", "ecapa.res2net_scale"}};
+  layout.usual = kSpeechBrain;
+  layout.flat_pointwise = true;
+  layout.filter_bank = "mel_filterbank";
   return layout;
 }
 
@@ -137,6 +222,12 @@ std::string numbered(std::string module, int64_t block, int64_t branch) {
 }
 
 Layout indexed(Layout layout) {
+  const auto add_norm = [&](const std::string& role, const std::string& name) {
+    if (!layout.norm) return;
+    for (const char* part : kNormParts)
+      layout.name_by_role[role + part] = layout.prefix + name + part;
+  };
+  for (const char* role : {"asp_bn", "fc_bn"}) add_norm(role, role + layout.pooled_norm);
   for (size_t m = 0; m < kPyTorch.size(); ++m) {
     const std::string role = kPyTorch[m];
     const int64_t blocks = role.find('N') == role.npos ? 1 : bounds::kBlocks;
@@ -147,6 +238,8 @@ Layout indexed(Layout layout) {
           layout.name_by_role[numbered(role, n, j) + part] =
               layout.prefix + numbered(layout.modules[m], n, j) + part;
         }
+        const std::string unit = numbered(role.substr(0, role.rfind('.')), n, j);
+        add_norm(unit + ".norm", unit + layout.norm.value_or(""));
       }
     }
   }
@@ -157,12 +250,13 @@ Layout indexed(Layout layout) {
 }  // namespace
 
 const std::vector<Layout>& layouts() {
-  static const std::vector<Layout> all = {indexed(ours()),      indexed(llama_cpp()),
-                                          indexed(spk_enc()),   indexed(crisp_asr()),
-                                          indexed(codec_cpp()), indexed(audio_cpp())};
+  static const std::vector<Layout> all = {
+      indexed(ours_for_qwen()), indexed(ours_with_norms()),  indexed(llama_cpp()),
+      indexed(spk_enc()),       indexed(crisp_asr()),        indexed(codec_cpp()),
+      indexed(audio_cpp()),     indexed(voice_detect_cpp()), indexed(crisp_asr_languages())};
   return all;
 }
 
-std::string our_key(const std::string& name) { return kArchitecture + ("." + name); }
+bool is_role(const std::string& name) { return layouts()[1].name_by_role.count(name) > 0; }
 
 }  // namespace voxrecipe

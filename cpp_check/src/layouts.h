@@ -1,4 +1,4 @@
-// How each port of Qwen3-TTS spells the encoder's tensors and keys, and what its reader insists on.
+// How each port spells the encoder's tensors and keys, and what its reader insists on.
 //
 // Elsewhere a tensor is known by its role, which is its name in PyTorch: "mfa.conv.weight".
 #pragma once
@@ -7,6 +7,8 @@
 #include <map>
 #include <string>
 #include <vector>
+
+#include "voxrecipe.h"
 
 namespace voxrecipe {
 
@@ -31,12 +33,20 @@ struct Layout {
   std::string prefix;
   // After the prefix, in the order of PyTorch's. N stands for the block and J for the branch.
   std::array<const char*, 10> modules;
+  // What follows a unit's name in that of its batch norm, and the pooling's, as a suffix of
+  // "asp_bn".
+  std::optional<std::string> norm;
+  std::string pooled_norm;
   // A tensor whose name starts so belongs to the encoder. The others are the rest of the model.
   std::string reserved;
   std::vector<Marker> markers;  // The first says what kind of model this is.
   std::vector<Key> keys;
+  std::string key_prefix;                                   // Only our own layouts have one.
+  Settings usual = {24000, 1024, 256, 1024, 0, 12000, {}};  // What its reader has built in.
+  std::string doubt;  // About its front end, where no checkpoint settles it.
   NarrowBias narrow_bias = NarrowBias::aborts;
-  bool flat_kernels = false;  // Whether its reader takes a kernel as [out, in * kernel].
+  bool flat_kernels = false;    // Whether its reader takes a kernel as [out, in * kernel].
+  bool flat_pointwise = false;  // Whether it takes a kernel of 1 as [out, in], in any type.
 
   // Keys that list every tensor's full name, rank and shape, where the port has them.
   std::string names_key, ranks_key, shapes_key;
@@ -46,13 +56,15 @@ struct Layout {
   // Worked out from the above, for every tensor that an encoder within the limits can have.
   std::map<std::string, std::string> name_by_role, role_by_name;
 
-  bool is_ours() const { return reserved.empty(); }
+  bool is_ours() const { return !key_prefix.empty(); }
 };
 
-// Ours is the first.
+constexpr const char* kNormParts[] = {".weight", ".bias", ".running_mean", ".running_var"};
+
+// Ours are the first two: for Qwen3-TTS's encoder, and for those with batch norms.
 const std::vector<Layout>& layouts();
 
-// The full name of a key of our layout.
-std::string our_key(const std::string& name);
+// Whether any encoder has a tensor with this role.
+bool is_role(const std::string& name);
 
 }  // namespace voxrecipe

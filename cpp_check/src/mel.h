@@ -1,4 +1,4 @@
-// Qwen3-TTS's log-mel spectrogram: reflect padding, a periodic Hann window, Slaney's filters.
+// The log-mel spectrograms of Qwen3-TTS, of SpeechBrain and of Kaldi, before any mean is removed.
 #pragma once
 
 #include "fft.h"
@@ -11,13 +11,21 @@ inline int64_t reflected(int64_t position, int64_t size) {
   return position < 0 ? -position : position < size ? position : 2 * (size - 1) - position;
 }
 
+inline bool is_kaldi(const Settings& settings) {
+  return settings.features != "qwen3-tts" && settings.features != "speechbrain";
+}
+
+std::string describe_features(const Settings& settings);
+
 class MelFrontEnd {
  public:
   static constexpr int64_t kFramesPerBatch = 2 * Fft::kLanes;
 
   MelFrontEnd(const Settings& settings, int64_t n_mels);
 
-  int64_t frames_in(int64_t samples) const { return (samples + 2 * padding_ - n_fft_) / hop_ + 1; }
+  int64_t frames_in(int64_t samples) const {
+    return (samples + before_ + after_ - frame_size_) / hop_ + 1;
+  }
   // The fewest samples that give at least this many frames.
   int64_t samples_for(int64_t frames) const;
 
@@ -34,7 +42,16 @@ class MelFrontEnd {
     std::vector<float> weights;
   };
 
-  int64_t n_fft_, win_size_, hop_, padding_;
+  enum class Kind { qwen, speechbrain, kaldi };
+
+  float sample_at(const float* pcm, int64_t samples, int64_t position) const;
+  void taper(const float* frame, std::vector<double>& tapered) const;
+  float logarithm(float energy) const;
+
+  Kind kind_;
+  int64_t n_fft_, win_size_, hop_, frame_size_;
+  int64_t before_ = 0, after_ = 0;  // Samples added at a clip's ends.
+  double sample_scale_;
   Fft fft_;
   std::vector<double> window_;
   std::vector<Filter> filters_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "bounds.h"
+#include "mel.h"
 
 namespace voxrecipe {
 namespace {
@@ -23,6 +24,7 @@ class KeyReader {
   bool expect(const Layout::Marker& marker, const char* advice = "") {
     if (!readable(marker.name, marker.type, marker.required, advice)) return false;
     const std::string value = marker.type == "str"       ? *file_.text(marker.name)
+                              : marker.type == "f32"     ? cat(*file_.f32(marker.name))
                               : *file_.flag(marker.name) ? "true"
                                                          : "false";
     if (value != marker.value) {
@@ -30,6 +32,18 @@ class KeyReader {
                      marker.value, "\"", advice);
     }
     return value == marker.value;
+  }
+
+  // The first of the `known` values where unusable.
+  std::string choice(const Layout::Key& key, const std::vector<std::string>& known) {
+    if (!readable(key.name, key.type, key.required)) return known.front();
+    const std::string value = *file_.text(key.name);
+    if (std::count(known.begin(), known.end(), value)) return value;
+    std::string expected;
+    for (const std::string& each : known) expected += (expected.empty() ? "" : ", ") + each;
+    findings_.fail("metadata.value", key.name, "\"", escaped(value), "\", expected one of ",
+                   expected);
+    return known.front();
   }
 
   // 0 where unusable.
@@ -69,7 +83,7 @@ class KeyReader {
 
 bool has_encoders_tensors(const GgufFile& file, const Weights& weights) {
   return weights.layout().is_ours()
-             ? file.has_key_under(our_key("")) || weights.tensor("mfa.conv.weight")
+             ? file.has_key_under(weights.layout().key_prefix) || weights.tensor("mfa.conv.weight")
              : weights.tensor("asp.tdnn.conv.weight") != nullptr;
 }
 
@@ -92,13 +106,18 @@ bool check_markers(const GgufFile& file, const Weights& weights, KeyReader& read
 
 void read_keys(const GgufFile& file, const Layout& layout, KeyReader& reader, Metadata& metadata) {
   Settings& settings = metadata.settings;
-  settings.fmax = 12000;
+  settings = layout.usual;
   for (const Layout::Key& key : layout.keys) {
     const bool present = !file.type_of(key.name).empty();
     if (!present && !key.required) continue;
     metadata.keys.emplace(key.setting, key.name);
     if (key.type == "arr") {
       if (!present) reader.readable(key.name, "arr[u32]", key.required);
+    } else if (key.setting == "architecture") {
+      settings.architecture = reader.choice(key, {"speechbrain", "wespeaker"});
+    } else if (key.setting == "features") {
+      settings.features =
+          reader.choice(key, {"speechbrain", "wespeaker", "3d-speaker", "sherpa-onnx"});
     } else if (key.setting == "fmin" || key.setting == "fmax") {
       (key.setting == "fmin" ? settings.fmin : settings.fmax) = reader.hertz(key);
     } else if (const int64_t size = reader.size(key)) {
@@ -155,12 +174,13 @@ void check_agreement(const Metadata& metadata, const Layout& layout, Findings& f
 }
 
 // Our optional keys that describe how the tensors are stored.
-void check_storage_keys(const GgufFile& file, KeyReader& reader, Findings& findings) {
+void check_storage_keys(const GgufFile& file, const std::string& prefix, KeyReader& reader,
+                        Findings& findings) {
   const auto first_where = [&](auto test) -> const ggml_tensor* {
     const auto found = std::find_if(file.tensors().begin(), file.tensors().end(), test);
     return found == file.tensors().end() ? nullptr : *found;
   };
-  const std::string layout = our_key("quantized_layout");
+  const std::string layout = prefix + "quantized_layout";
   if (!file.type_of(layout).empty()) {
     reader.expect({layout, "str", "out,in*kernel"});
   } else if (first_where([](auto* tensor) { return ggml_is_quantized(tensor->type); })) {
@@ -199,17 +219,19 @@ std::optional<Metadata> read_metadata(const GgufFile& file, const Weights& weigh
   Metadata metadata;
   read_keys(file, layout, reader, metadata);
   Settings& settings = metadata.settings;
-  settings.sample_rate = settle(metadata, "sample_rate", 24000, findings);
-  settings.n_fft = settle(metadata, "n_fft", 1024, findings);
-  settings.hop_size = settle(metadata, "hop_size", 256, findings);
-  settings.win_size = settle(metadata, "win_size", 1024, findings);
+  settings.sample_rate = settle(metadata, "sample_rate", settings.sample_rate, findings);
+  settings.n_fft = settle(metadata, "n_fft", settings.n_fft, findings);
+  settings.hop_size = settle(metadata, "hop_size", settings.hop_size, findings);
+  settings.win_size = settle(metadata, "win_size", settings.win_size, findings);
+  // Kaldi's word for the Nyquist frequency.
+  if (is_kaldi(settings) && settings.fmax == 0) settings.fmax = settings.sample_rate / 2.f;
   for (const char* setting :
        {"sample_rate", "n_fft", "hop_size", "win_size", "fmin", "fmax", "dilations"}) {
     if (!metadata.keys.count(setting)) metadata.assumed.push_back(setting);
   }
 
   check_agreement(metadata, layout, findings);
-  if (layout.is_ours()) check_storage_keys(file, reader, findings);
+  if (layout.is_ours()) check_storage_keys(file, layout.key_prefix, reader, findings);
   return metadata;
 }
 

@@ -1,4 +1,4 @@
-// The settings that a file's keys state, and Qwen3-TTS's where its layout leaves them out.
+// The settings that a file's keys state, and its reader's where its layout leaves them out.
 #pragma once
 
 #include "weights.h"
@@ -16,7 +16,7 @@ struct Metadata {
   Settings settings;  // One is 0 or NaN where its key is unusable, which has then been reported.
   std::multimap<std::string, Stated> stated;  // The usable whole numbers, by setting.
   std::map<std::string, std::string> keys;    // Those that the file has, by setting.
-  std::vector<std::string> assumed;           // The settings that took Qwen3-TTS's values.
+  std::vector<std::string> assumed;           // The settings that took the layout's usual values.
 
   // What a finding about a setting names: its key, or the setting itself if it is a constant.
   std::string subject(const Layout& layout, const std::string& setting) const;

@@ -7,6 +7,7 @@
 
 #include "bounds.h"
 #include "graph.h"
+#include "values.h"
 
 namespace voxrecipe {
 namespace {
@@ -27,26 +28,52 @@ class Ecapa {
 
   Outputs build(Tensor mel) {
     Outputs outputs{{"mel", mel}};
-    Tensor x = outputs["blocks.0"] = tdnn("blocks.0.conv", mel);
+    Tensor x = outputs["blocks.0"] = tdnn("blocks.0.conv", normalised(mel));
     std::vector<Tensor> blocks;
     for (int64_t n = 1; n <= model_.blocks; ++n) {
       blocks.push_back(x = outputs[block_name(n)] = se_res2net_block(n, x));
     }
     x = outputs["mfa"] = tdnn("mfa.conv", graph_.concat(blocks));
-    x = outputs["asp"] = attentive_pooling(x);
-    outputs["embedding"] = linear("fc", x);
+    x = outputs["asp"] = norm("asp_bn", attentive_pooling(x));
+    outputs["embedding"] = norm("fc_bn", linear("fc", x));
     return outputs;
   }
 
  private:
+  Tensor normalised(Tensor mel) {
+    const std::string& features = model_.settings.features;
+    if (features == "qwen3-tts") return mel;
+    return graph_.centre(mel, features == "speechbrain" ? 80 : INFINITY);
+  }
+
+  const std::vector<float>* substitute_for(const std::string& name) const {
+    if (!how_.substitutes || !how_.substitutes->count(name)) return nullptr;
+    const std::vector<float>& values = how_.substitutes->at(name).values;
+    const bool fits = static_cast<int64_t>(values.size()) == ggml_nelements(weights_.tensor(name));
+    return fits ? &values : nullptr;
+  }
+
+  // It follows a ReLU, so it cannot be folded into the convolution.
+  Tensor norm(const std::string& module, Tensor x) {
+    if (!model_.norms.count(module)) return x;
+    const auto part = [&](const char* name) {
+      const std::vector<float>* given = substitute_for(module + name);
+      return given ? *given : values_of(*weights_.tensor(module + name));
+    };
+    std::vector<float> scales = part(".weight"), shifts = part(".bias");
+    const std::vector<float> means = part(".running_mean"), variances = part(".running_var");
+    for (size_t c = 0; c < scales.size(); ++c) {
+      scales[c] /= std::sqrt(variances[c] + 1e-5f);
+      shifts[c] -= means[c] * scales[c];
+    }
+    return graph_.scale_shift(x, std::move(scales), std::move(shifts));
+  }
+
   Tensor matrix(const std::string& name, int64_t columns, int64_t rows, bool in_f32) {
-    if (how_.substitutes && how_.substitutes->count(name)) {
-      const std::vector<float>& values = how_.substitutes->at(name).values;
-      if (static_cast<int64_t>(values.size()) == columns * rows) {
-        const Tensor substitute = ggml_new_tensor_2d(context_, GGML_TYPE_F32, columns, rows);
-        substitute->data = const_cast<float*>(values.data());
-        return substitute;
-      }
+    if (const std::vector<float>* values = substitute_for(name)) {
+      const Tensor substitute = ggml_new_tensor_2d(context_, GGML_TYPE_F32, columns, rows);
+      substitute->data = const_cast<float*>(values->data());
+      return substitute;
     }
     const Tensor stored = ggml_reshape_2d(context_, weights_.tensor(name), columns, rows);
     return in_f32 && stored->type != GGML_TYPE_F32 ? ggml_cast(context_, stored, GGML_TYPE_F32)
@@ -77,17 +104,21 @@ class Ecapa {
 
   Tensor tdnn(const std::string& module, Tensor x) {
     const Conv& conv = model_.convs.at(module);
-    if (conv.kernel > 1) x = graph_.unfold(x, conv.kernel, conv.dilation);
-    return graph_.bias_relu(product(module, weight(module), x), bias(module));
+    if (conv.kernel > 1) x = graph_.unfold(x, conv.kernel, conv.dilation, !model_.is_wespeakers());
+    return norm(norm_name(module),
+                graph_.bias_relu(product(module, weight(module), x), bias(module)));
   }
 
   Tensor res2net(int64_t n, Tensor x) {
     const int64_t width = x->ne[0] / model_.res2net_scale;
-    std::vector<Tensor> parts = {graph_.slice(x, 0, width)};
-    for (int64_t i = 1; i < model_.res2net_scale; ++i) {
-      Tensor part = graph_.slice(x, i * width, width);
-      if (i > 1) part = ggml_add(context_, parts.back(), part);
-      parts.push_back(tdnn(branch_name(n, i - 1), part));
+    std::vector<Tensor> parts;
+    for (int64_t i = 0; i < model_.res2net_scale; ++i)
+      parts.push_back(graph_.slice(x, i * width, width));
+    // One part passes untouched: WeSpeaker's last, and the others' first.
+    for (int64_t branch = 0; branch + 1 < model_.res2net_scale; ++branch) {
+      const int64_t i = model_.is_wespeakers() ? branch : branch + 1;
+      const Tensor part = branch > 0 ? ggml_add(context_, parts[i - 1], parts[i]) : parts[i];
+      parts[i] = tdnn(branch_name(n, branch), part);
     }
     return graph_.concat(parts);
   }
@@ -103,15 +134,27 @@ class Ecapa {
   Tensor attentive_pooling(Tensor x) {
     const int64_t channels = x->ne[0];
     const Tensor query = weight("asp.tdnn.conv");
-    // The mean and std are the same in every frame, so their product joins the bias.
-    const Tensor global =
-        ggml_mul_mat(context_, graph_.slice(query, channels, 2 * channels), graph_.mean_and_std(x));
+    const double frames = static_cast<double>(x->ne[1]);
+    Graph::Deviation of_context, of_pooling;
+    if (model_.is_wespeakers()) {
+      of_context = {0, frames / (frames - 1), 1e-7};
+      of_pooling.least = 1e-7;
+    }
+    Tensor offset = bias("asp.tdnn.conv");
+    if (query->ne[0] > channels) {
+      // The mean and std are the same in every frame, so their product joins the bias.
+      const Tensor context = graph_.mean_and_std(x, of_context);
+      offset = ggml_add(
+          context_, ggml_mul_mat(context_, graph_.slice(query, channels, 2 * channels), context),
+          offset);
+    }
     const Tensor local = product("asp.tdnn.conv", graph_.slice(query, 0, channels), x);
-    const Tensor hidden =
-        graph_.tanh(graph_.bias_relu(local, ggml_add(context_, global, bias("asp.tdnn.conv"))));
+    const Tensor hidden = graph_.tanh(model_.is_wespeakers()
+                                          ? ggml_add(context_, local, offset)
+                                          : norm("asp.tdnn.norm", graph_.bias_relu(local, offset)));
     // The softmax over time cancels asp.conv.bias.
     const Tensor logits = product("asp.conv", weight("asp.conv"), hidden);
-    return graph_.softmax_weighted_mean_and_std(x, logits);
+    return graph_.softmax_weighted_mean_and_std(x, logits, of_pooling);
   }
 
   Graph& graph_;
@@ -150,7 +193,7 @@ size_t Network::min_samples() const {
 size_t Network::max_samples() const { return front_end_.samples_for(bounds::kFrames); }
 
 ggml_type Network::precision() const {
-  for (const ggml_type type : {GGML_TYPE_Q8_0, GGML_TYPE_BF16, GGML_TYPE_F16}) {
+  for (const ggml_type type : {GGML_TYPE_Q4_0, GGML_TYPE_Q8_0, GGML_TYPE_BF16, GGML_TYPE_F16}) {
     for (const Weights::Entry& entry : weights_.entries()) {
       if (entry.tensor->type == type) return type;
     }

@@ -6,6 +6,7 @@
 
 #include "compare/diagnosis.h"
 #include "crc32.h"
+#include "mel.h"
 #include "values.h"
 
 namespace voxrecipe {
@@ -15,7 +16,8 @@ using Values = std::vector<float>;
 
 // The first compared layer that a tensor acts on.
 std::string layer_of(const std::string& role) {
-  if (starts_with(role, "fc.")) return "embedding";
+  if (starts_with(role, "fc")) return "embedding";
+  if (starts_with(role, "asp")) return "asp";
   const size_t skipped = starts_with(role, "blocks.") ? sizeof "blocks." : 0;
   return role.substr(0, role.find('.', skipped));
 }
@@ -54,6 +56,15 @@ struct Origin {
   void compare_settings(const char* id, const Architecture& model, const Settings& wanted) const {
     const Settings& found = model.settings;
     const auto key = [&](const char* name) { return metadata.subject(weights.layout(), name); };
+    if (found.architecture != wanted.architecture) {
+      return findings.fail(id, key("architecture"), found.architecture, ", but ", source, " has ",
+                           escaped(wanted.architecture));
+    }
+    if (found.features != wanted.features) {
+      causes.emplace("mel", "another front end");
+      return findings.fail(id, key("features"), "the file states ", describe_features(found),
+                           ", but the weights learnt on ", describe_features(wanted));
+    }
     const auto compare = [&](const char* name, auto value, auto expected) {
       // An unusable key reads as 0 or NaN, and has a finding already.
       const bool unusable = std::is_integral_v<decltype(value)> ? value == 0 : std::isnan(value);

@@ -57,8 +57,8 @@ void compare_tensor(const GgufFile& file, const std::string& name, const Array& 
   const float peak = *std::max_element(expected.values.begin(), expected.values.end());
   const auto close = [&](float a, float b) { return std::fabs(a - b) <= 1e-3f * peak; };
   if (!std::equal(values.begin(), values.end(), expected.values.begin(), close)) {
-    findings.fail("layout.front_end", name, "is not what the mel settings give: Slaney's filters ",
-                  "and a periodic Hann window. The port computes its mel with this tensor");
+    findings.fail("layout.front_end", name,
+                  "is not what the mel settings give. The port computes its mel with this tensor");
   }
 }
 
@@ -80,7 +80,8 @@ void check_stored_front_end(const GgufFile& file, const Network& network, Findin
   const Layout& layout = network.weights().layout();
   if (layout.filter_bank.empty()) return;
   compare_tensor(file, layout.filter_bank, network.front_end().filter_bank(), findings);
-  compare_tensor(file, layout.window, network.front_end().window(), findings);
+  if (!layout.window.empty())
+    compare_tensor(file, layout.window, network.front_end().window(), findings);
   findings.otherwise_pass("layout.front_end", "the stored filters and window fit the settings");
 }
 

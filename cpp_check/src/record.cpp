@@ -70,6 +70,9 @@ std::optional<Record> read_record(const GgufFile& file, const Architecture& mode
   }
   const auto settings = unpack_settings(file.floats(kSettingsKey).value_or(std::vector<float>{}));
   if (require(settings.has_value(), kSettingsKey)) record.settings = *settings;
+  // The record has no word for these two. Were one wrong, the probe would show it.
+  record.settings.architecture = model.settings.architecture;
+  record.settings.features = model.settings.features;
 
   const std::vector<float> audio = numbers(kProbeAudioKey);
   const auto probe_under = [&](const std::string& prefix) {

@@ -14,7 +14,7 @@ namespace {
 
 bool is_supported(ggml_type type) {
   return type == GGML_TYPE_F32 || type == GGML_TYPE_F16 || type == GGML_TYPE_BF16 ||
-         type == GGML_TYPE_Q8_0;
+         type == GGML_TYPE_Q8_0 || type == GGML_TYPE_Q4_0;
 }
 
 void decode(const ggml_tensor& tensor, int64_t first, int64_t count, float* values) {
@@ -55,10 +55,10 @@ void check_type(const Weights::Entry& entry, const Layout& layout, Findings& fin
   using NarrowBias = Layout::NarrowBias;
   const ggml_tensor& tensor = *entry.tensor;
   const char* type = ggml_type_name(tensor.type);
-  if (!is_supported(tensor.type)) {
+  if (!is_supported(tensor.type) || (tensor.type == GGML_TYPE_Q4_0 && !layout.flat_pointwise)) {
     return findings.fail("tensor.type", tensor.name, type, ", expected f32, f16, bf16 or q8_0");
   }
-  if (!is_bias(entry.role) || tensor.type == GGML_TYPE_F32) return;
+  if (!is_per_channel(entry.role) || tensor.type == GGML_TYPE_F32) return;
   const std::string fault =
       cat(tensor.type == GGML_TYPE_F16 ? "F16" : type, " bias, expected F32. ");
   if (layout.narrow_bias == NarrowBias::aborts) {
@@ -89,6 +89,13 @@ void check_numbers(const ggml_tensor& tensor, bool bias, Findings& findings) {
   }
 }
 
+void check_variances(const ggml_tensor& tensor, Findings& findings) {
+  const std::vector<float> values = values_of(tensor);
+  if (std::any_of(values.begin(), values.end(), [](float value) { return value < 0; })) {
+    findings.fail("tensor.finite", tensor.name, "holds a negative variance, whose root is NaN");
+  }
+}
+
 }  // namespace
 
 bool is_readable(const ggml_tensor& tensor) { return tensor.data && is_supported(tensor.type); }
@@ -104,7 +111,8 @@ void check_values(const Weights& weights, Findings& findings) {
   for (const Weights::Entry& entry : weights.entries()) {
     check_type(entry, weights.layout(), findings);
     if (!is_readable(*entry.tensor)) continue;
-    check_numbers(*entry.tensor, is_bias(entry.role), findings);
+    check_numbers(*entry.tensor, is_per_channel(entry.role), findings);
+    if (ends_with(entry.role, ".running_var")) check_variances(*entry.tensor, findings);
     ++scanned;
   }
   findings.otherwise_pass("tensor.type", "ggml computes with every tensor's type");

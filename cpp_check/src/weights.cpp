@@ -46,8 +46,9 @@ Weights::Weights(const GgufFile& file, Findings& findings)
 
     const auto known = layout_->role_by_name.find(name);
     const bool has_role = known != layout_->role_by_name.end();
-    const bool front_end = name == layout_->filter_bank || name == layout_->window;
-    if (!has_role && (front_end || !starts_with(name, layout_->reserved))) continue;
+    const bool is_aside = name == layout_->filter_bank || name == layout_->window ||
+                          (layout_->norm && ends_with(name, ".num_batches_tracked"));
+    if (!has_role && (is_aside || !starts_with(name, layout_->reserved))) continue;
 
     ggml_tensor* tensor = ggml_set_name(ggml_dup_tensor(context_.get(), stored), stored->name);
     tensor->data = stored->data;
@@ -63,7 +64,7 @@ bool Weights::load(Findings& findings) {
   }
   if (size > bounds::kEncoderBytes) {
     findings.fail("file.limit", "", "the encoder's ", size, " bytes are over the limit of ",
-                  bounds::kEncoderBytes, ". A speaker encoder takes under 50 MB");
+                  bounds::kEncoderBytes, ". A speaker encoder takes under 100 MB");
     return false;
   }
   data_ = allocate_aligned(size);

@@ -21,8 +21,8 @@ def _reads(params: EvaluateParams) -> Iterable[str]:
     yield from families.files_beside(params.speaker_encoder)
     if family := families.expected_family(params.model):
         yield from map(str, family.speaker_files(Path(params.model)))
-    if params.data:
-        yield from params.files_named_by(params.data)
+    for corpus in filter(None, [params.data, params.cohort]):
+        yield from params.files_named_by(corpus)
 
 
 def _discard_junit(params: EvaluateParams) -> None:

@@ -23,6 +23,8 @@ _OPTIONS = {
     "data": ("PATH", "clips of several speakers, or a voice's transcribed recordings"),
     "trials": ("FILE", "for an encoder: a trial list; default: all pairs"),
     "target_prior": ("P", "the share of same-speaker trials that min_dcf assumes; default: 0.01"),
+    "cohort": ("PATH", "for an encoder: other speakers, by whom to normalise scores (AS-norm)"),
+    "cohort_size": ("N", "how many of them, the nearest to each clip; default: 300"),
     "texts": ("FILE", "sentences to speak, one on each line; default: the transcripts"),
     "max_sentences": ("N", "default: 100"),
     "recognizer": ("MODEL", "a Whisper or a CTC model, as a hub id or a folder"),
@@ -95,7 +97,7 @@ def _params(args: Namespace) -> EvaluateParams:
     for problem in params.corpus_problems():
         raise UsageError(problem.message)
     models = filter(None, [params.model, params.recognizer, params.speaker_encoder])
-    files = filter(None, [params.data, params.trials, params.texts])
+    files = filter(None, [params.data, params.trials, params.cohort, params.texts])
     require_paths([*(model for model in models if not is_hub_id(model)), *files])
     return params
 

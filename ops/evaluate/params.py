@@ -49,6 +49,13 @@ class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
     target_prior: Annotated[
         float, Meta(gt=0, lt=1), param("The share of same-speaker trials that `min_dcf` assumes.")
     ] = 0.01
+    cohort: Annotated[
+        str | None,
+        source("For an encoder: other speakers, by whom to normalise scores (AS-norm).", DATASET),
+    ] = None
+    cohort_size: Annotated[
+        int, Meta(ge=2), param("How many of them, the nearest to each clip.", added=True)
+    ] = 300
 
     texts: Annotated[
         str | None,
@@ -88,7 +95,7 @@ def require_fit(params: EvaluateParams, family: Family) -> None:
     families.require(family, able, "evaluate", "model")
     if params.junit and not params.junit.lower().endswith(".xml"):
         raise WiringError("junit names the report to write, such as scores.xml.", "junit")
-    for name in params.speech_settings() if family.scorer else ["trials"]:
+    for name in params.speech_settings() if family.scorer else ["trials", "cohort"]:
         if getattr(params, name):
             raise WiringError(f"{name} does not apply to a {family.noun}.", name)
     if not params.data and (family.scorer or params.speaker_encoder):
@@ -105,6 +112,8 @@ def require_fit(params: EvaluateParams, family: Family) -> None:
             raise WiringError(f'a {family.noun} has no metric "{name}".{advice}', place)
         if name == "likeness" and not params.speaker_encoder:
             raise WiringError("likeness needs a speaker_encoder.", place)
+        if name.startswith("as_norm_") and not params.cohort:
+            raise WiringError(f"{name} needs a cohort.", place)
         if not math.isfinite(limit):
             raise WiringError(f"the bound on {name} must be a finite number.", place)
         if name in rates and limit > 1:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from voxrecipe.ops import families, junit
+from voxrecipe.ops.corpus import Corpus
 from voxrecipe.ops.corpus.rejects import Rejects
 from voxrecipe.ops.evaluate.params import EvaluateParams, require_fit
 from voxrecipe.ops.evaluate.verdict import Bound, Verdict
@@ -39,14 +40,16 @@ def _family(params: EvaluateParams, step: Step | None) -> Family:
 
 
 def _job(params: EvaluateParams, console: Console, step: Step | None) -> ScoringJob:
-    corpus = None
-    if params.data:
-        corpus = params.read_corpus(params.data)
+    def read(path: str) -> Corpus:
+        corpus = params.read_corpus(path)
         console.say(corpus.reading.one_line())
-        if step:
-            step.show(corpus.reading.table())
         if failure := Rejects(corpus).judge(console, params.on_error, "voxrecipe audit"):
             raise UserError(failure)
+        return corpus
+
+    corpus = read(params.data) if params.data else None
+    if corpus and step:
+        step.show(corpus.reading.table())
     return ScoringJob(
         model=params.model,
         corpus=corpus,
@@ -56,4 +59,6 @@ def _job(params: EvaluateParams, console: Console, step: Step | None) -> Scoring
         on_error=params.on_error,
         console=console,
         step=step,
+        cohort=read(params.cohort) if params.cohort else None,
+        cohort_size=params.cohort_size,
     )

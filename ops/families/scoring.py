@@ -54,6 +54,8 @@ class ScoringJob:
     console: Console
     step: Step | None
     """None in the command."""
+    cohort: Corpus | None = None
+    cohort_size: int = 0
 
     def report_bad_clips(self, faults: Iterable[tuple[Clip, str]]) -> None:
         """Fail or warn, as `on_error` says. Each clip comes with its reason."""

@@ -8,10 +8,11 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from voxrecipe.ops.models.licences import CARDS
 from voxrecipe.runner.api import Step, UserError, count
 
 _ONE_FILE = re.compile(r"hf://(?:datasets/)?([^/]+/[^/]+)/(.+)")
-_BESIDE = ("MODEL_CARD", "README.md", "config.json")
+_BESIDE = (*CARDS, "config.json", "config.yaml", "hyperparams.yaml")
 
 
 def locate_model(

@@ -79,10 +79,11 @@ class Ranks:
             dist.broadcast(tensor, source)
 
     def differing_weights(self, model: nn.Module) -> list[str]:
-        """The names of the parameters that are not the same on all ranks, bit for bit."""
+        """The names of the parameters and running statistics that differ between ranks by a bit."""
+        statistics = (pair for pair in model.named_buffers() if ".running_" in pair[0])
         digests = {
             name: hashlib.sha256(weight.detach().cpu().flatten().view(torch.uint8).numpy().data)
-            for name, weight in model.named_parameters()
+            for name, weight in (*model.named_parameters(), *statistics)
         }
         return self.disagreements({name: hasher.digest() for name, hasher in digests.items()})
 

@@ -5,8 +5,8 @@ Nothing in a step reads a value back from the device, so the host can queue work
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import compress
 from typing import Any
 
@@ -176,6 +176,32 @@ def _set_apart(optimizer: torch.optim.Optimizer, layers: nn.Module, factor: floa
         optimizer.param_groups.append(new)
 
 
+class _RunningStatistics:
+    """Those of the batch norms. Each rank has seen other clips, and saves or scores with them."""
+
+    def __init__(self, model: nn.Module, ranks: Ranks) -> None:
+        kinds = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+        norms = (each for each in model.modules() if isinstance(each, kinds))
+        self._buffers = [b for norm in norms for b in norm.buffers() if b.is_floating_point()]
+        self._ranks = ranks.size
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Over the ranks, after a step. What an overflow has spoilt stays as it was."""
+        if not self._buffers:
+            yield
+            return
+        before = torch.cat(self._buffers)
+        yield
+        after = torch.cat(self._buffers)
+        if self._ranks > 1:
+            dist.all_reduce(after)
+        after = torch.where(after.isfinite().all(), after / self._ranks, before)
+        parts = after.split([len(buffer) for buffer in self._buffers])
+        for buffer, values in zip(self._buffers, parts, strict=True):
+            buffer.copy_(values)
+
+
 class Stepper:
     """Takes one training step, with each part of a task in turn."""
 
@@ -187,6 +213,7 @@ class Stepper:
             for name, part in task.parts.items()
         }
         self.skips_in_a_row = torch.zeros((), dtype=torch.long, device=ranks.device)
+        self._statistics = _RunningStatistics(task.model, ranks)
         self._compiler, self._is_warm = None, False
         if params.compile:
             self._compiler = Compiler(task.to_compile(), ranks, accumulates=params.accumulate > 1)
@@ -209,12 +236,13 @@ class Stepper:
         seeds = np.random.SeedSequence([self._seed, step, 2, self.ranks.rank])
         totals: dict[str, Tensor] = {}
         skips, share = [], 1 / len(batches)
-        for updater in self.updaters.values():
-            for batch, seed in zip(batches, seeds.generate_state(len(batches)), strict=True):
-                torch.manual_seed(int(seed))
-                for name, loss in updater.backward(batch, share, batch is batches[-1]).items():
-                    totals[name] = totals.get(name, 0.0) + loss.detach().float() * share
-            skips.append(updater.step())
+        with self._statistics.averaged():
+            for updater in self.updaters.values():
+                for batch, seed in zip(batches, seeds.generate_state(len(batches)), strict=True):
+                    torch.manual_seed(int(seed))
+                    for name, loss in updater.backward(batch, share, batch is batches[-1]).items():
+                        totals[name] = totals.get(name, 0.0) + loss.detach().float() * share
+                skips.append(updater.step())
         is_skipped = torch.stack(skips).any()
         self.skips_in_a_row = (self.skips_in_a_row + 1) * is_skipped
         return totals, is_skipped

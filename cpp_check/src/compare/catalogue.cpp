@@ -69,7 +69,7 @@ const Source* Catalogue::find(const std::string& name) const {
 std::string Catalogue::part_of(const std::string& tensor) const {
   if (const char* part = qwen3_tts_part(tensor)) return part;
   if (encoder_prefix_ && starts_with(tensor, *encoder_prefix_) &&
-      layouts().front().role_by_name.count(tensor.substr(encoder_prefix_->size()))) {
+      is_role(tensor.substr(encoder_prefix_->size()))) {
     return kEncoderPart;
   }
   // Fewer are a table, a norm or a head, which the layers cannot do without.

@@ -1,4 +1,4 @@
-"""The family `speaker-encoder`: the ECAPA-TDNN of Qwen3-TTS, at any width."""
+"""The family `speaker-encoder`: the ECAPA-TDNN of Qwen3-TTS, SpeechBrain or WeSpeaker."""
 
 from pathlib import Path
 
@@ -8,12 +8,18 @@ from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
 from voxrecipe.ops.families import Family, lazy
 from voxrecipe.ops.families.formats import Format
 from voxrecipe.ops.families.scoring import Scorer
-from voxrecipe.ops.families.speaker_encoder import verifier
-from voxrecipe.ops.families.speaker_encoder.exported import ggml_problems, is_onnx, onnx_problems
+from voxrecipe.ops.families.speaker_encoder import published, verifier
+from voxrecipe.ops.families.speaker_encoder.exported import (
+    ggml_problems,
+    is_onnx,
+    is_speaker_onnx,
+    onnx_problems,
+)
 from voxrecipe.ops.families.speaker_encoder.options import (
     EncoderVerifyOptions,
     GgufOptions,
     GgufVerifyOptions,
+    OnnxOptions,
 )
 from voxrecipe.ops.families.speaker_encoder.params import EncoderSize, SpeakerEncoderParams
 
@@ -23,7 +29,9 @@ def _recognises(path: Path) -> bool:
     is_qwen = not is_onnx(path) and "speaker_encoder_config" in read_foreign_config(path)
     if is_qwen or path.suffix.lower() == ".gguf":
         return True
-    return path.is_file() and holds_tensor(path, "mfa.conv.weight")
+    if path.is_file() and (holds_tensor(path, "mfa.conv.weight") or is_speaker_onnx(path)):
+        return True
+    return published.is_published(path)
 
 
 FAMILY = Family(
@@ -32,6 +40,7 @@ FAMILY = Family(
     prepare=lazy(f"{__name__}.prepare:prepare"),
     recognises=_recognises,
     is_fallback=True,
+    side_files=published.side_files,
     fixed_by_checkpoint=("model",),
     new_model={"model": msgspec.to_builtins(EncoderSize())},
     formats={
@@ -47,8 +56,9 @@ FAMILY = Family(
         ),
         "onnx": Format(
             export=lazy(f"{__name__}.export:export_onnx"),
-            dtypes=("f32",),
+            dtypes=("f32", "int8"),
             result="embedding",
+            export_options=OnnxOptions,
             verify_options=EncoderVerifyOptions,
             verifier=verifier.onnx_verifier,
             export_problems=onnx_problems,
@@ -56,11 +66,11 @@ FAMILY = Family(
         ),
     },
     best_by=("held_out_loss", "accuracy", "eer"),
-    embedder=lazy(f"{__name__}.evaluate:load_embedder"),
+    embedder=lazy(f"{__name__}.embedding:load_embedder"),
     scorer=Scorer(
         score=lazy(f"{__name__}.evaluate:score"),
-        rates=("eer", "eer_low", "eer_high"),
-        metrics=("min_dcf", "threshold", "trials", "clips", "speakers"),
+        rates=("eer", "eer_low", "eer_high", "as_norm_eer"),
+        metrics=("min_dcf", "as_norm_min_dcf", "threshold", "trials", "clips", "speakers"),
     ),
-    libraries=("gguf", "librosa", "safetensors"),
+    libraries=("gguf", "kaldi-native-fbank", "librosa", "safetensors"),
 )

@@ -5,10 +5,9 @@ import os
 import numpy as np
 
 from voxrecipe.ops.corpus import audio
-from voxrecipe.ops.families.speaker_encoder.exported import ExportedEncoder
 from voxrecipe.ops.families.speaker_encoder.params import audio_files
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
-from voxrecipe.runner.api import ItemError, UsageError
+from voxrecipe.runner.api import UsageError
 
 
 def clips_in(path: str) -> list[str]:
@@ -29,12 +28,3 @@ def read_start(path: str, sample_rate: int, most_samples: int) -> audio.Samples:
         if length >= most_samples:
             break
     return np.concatenate(blocks)[:most_samples]
-
-
-def embed_file(encoder: ExportedEncoder, path: str) -> list[float]:
-    samples = read_start(path, encoder.sample_rate, encoder.max_samples + 1)
-    try:
-        # By way of str, each number has the fewest digits that give the same float32.
-        return [float(str(value)) for value in encoder.embed(samples)]
-    except ValueError as error:
-        raise ItemError(f"{path}: {error}") from error

@@ -3,11 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 Shape = tuple[int, ...]
+Architecture = Literal["qwen3-tts", "speechbrain", "wespeaker"]
+Features = Literal["qwen3-tts", "speechbrain", "wespeaker", "3d-speaker", "sherpa-onnx"]
+
+NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
+_WESPEAKERS_MFA = 1536
+_SWITCHES = ("architecture", "features", "mfa_channels", "global_context", "embedding_norm")
 
 
 class EcapaConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -30,11 +36,21 @@ class EcapaConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     fmin: float = 0.0
     fmax: float = 12000.0
 
+    architecture: Architecture = "qwen3-tts"
+    features: Features = "qwen3-tts"
+    mfa_channels: int | None = None
+    """If null, those of all the blocks together."""
+    global_context: bool = True
+    """Whether the attention sees the clip's mean and deviation."""
+    embedding_norm: bool = False
+
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
             sizes = value if isinstance(value, tuple) else (value,)
-            if name != "fmin" and any(size <= 0 for size in sizes):
+            if name != "fmin" and any(type(size) in (int, float) and size <= 0 for size in sizes):
                 raise ValueError(f"{name} must be positive, not {value}")
+        if self.has_norms == (self.features == "qwen3-tts"):
+            raise ValueError(f"{self.architecture} does not take the features {self.features}")
         if self.channels % self.res2net_scale:
             raise ValueError(
                 f"channels must be a multiple of {self.res2net_scale}, not {self.channels}"
@@ -48,15 +64,26 @@ class EcapaConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             raise ValueError(f"kernel sizes must be odd, not {list(self.kernel_sizes)}")
 
     @classmethod
-    def of_width(cls, channels: int, embedding_dim: int) -> "EcapaConfig":
-        """The same architecture at another width. The bottlenecks narrow along with it."""
+    def of_width(
+        cls, channels: int, embedding_dim: int, architecture: Architecture = "qwen3-tts"
+    ) -> "EcapaConfig":
+        """An architecture at any width. The bottlenecks narrow along with it."""
         bottleneck = min(128, max(1, channels // 2))
+        is_capped = architecture == "wespeaker" and 3 * channels > _WESPEAKERS_MFA
         return cls(
             channels=channels,
             embedding_dim=embedding_dim,
             attention_channels=bottleneck,
             se_channels=bottleneck,
+            architecture=architecture,
+            mfa_channels=_WESPEAKERS_MFA if is_capped else None,
+            **front_end_of(architecture),
         )
+
+    def to_builtins(self) -> dict[str, Any]:
+        """Qwen3-TTS's goes without the switches, so that every release reads it alike."""
+        values = msgspec.to_builtins(self).items()
+        return {name: value for name, value in values if self.has_norms or name not in _SWITCHES}
 
     def at_rate(self, sample_rate: int) -> "EcapaConfig":
         """Another rate gets the field's usual front end: 25 ms windows, every 10 ms."""
@@ -81,20 +108,43 @@ class EcapaConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
     @property
     def pooled_channels(self) -> int:
-        return self.n_blocks * self.channels
+        return self.mfa_channels or self.n_blocks * self.channels
 
     @property
-    def edge_samples(self) -> int:
-        """How many samples the front end reflects at each end of a clip."""
-        return (self.n_fft - self.hop_size) // 2
+    def has_norms(self) -> bool:
+        return self.architecture != "qwen3-tts"
+
+    @property
+    def is_kaldi(self) -> bool:
+        return self.features not in ("qwen3-tts", "speechbrain")
+
+    @property
+    def sample_scale(self) -> int:
+        """WeSpeaker's weights hear 16-bit integers. That moves only the floor of the logarithm."""
+        return 32768 if self.architecture == "wespeaker" else 1
+
+    @property
+    def frame_size(self) -> int:
+        return self.win_size if self.is_kaldi else self.n_fft
+
+    @property
+    def edges(self) -> tuple[int, int]:
+        """How many samples the front end adds before a clip, and after it."""
+        overhang, half = (self.frame_size - self.hop_size) // 2, self.frame_size // 2
+        added = {
+            "qwen3-tts": (overhang, overhang),
+            "speechbrain": (half, half),
+            "sherpa-onnx": (overhang, half),
+        }
+        return added.get(self.features, (0, 0))
 
     @property
     def min_samples(self) -> int:
         """The shortest usable clip: reflection needs more to reflect than it adds."""
         layers = zip(self.kernel_sizes, self.dilations, strict=True)
         frames = 1 + max(dilation * (kernel // 2) for kernel, dilation in layers)
-        padded = (frames - 1) * self.hop_size + self.n_fft
-        return max(padded - 2 * self.edge_samples, self.edge_samples + 1)
+        padded = (frames - 1) * self.hop_size + self.frame_size
+        return max(padded - sum(self.edges), max(self.edges) + 1)
 
     def tensor_shapes(self) -> dict[str, Shape]:
         """Every tensor's name and PyTorch shape, in the order of the forward pass."""
@@ -109,16 +159,47 @@ class EcapaConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             kernels[f"{block}.tdnn2.conv"] = (width, width, 1)
             kernels[f"{block}.se_block.conv1"] = (self.se_channels, width, 1)
             kernels[f"{block}.se_block.conv2"] = (width, self.se_channels, 1)
-        kernels["mfa.conv"] = (pooled, pooled, self.kernel_sizes[-1])
-        kernels["asp.tdnn.conv"] = (self.attention_channels, 3 * pooled, 1)
+        kernels["mfa.conv"] = (pooled, self.n_blocks * width, self.kernel_sizes[-1])
+        kernels["asp.tdnn.conv"] = (
+            self.attention_channels,
+            (1 + 2 * self.global_context) * pooled,
+            1,
+        )
         kernels["asp.conv"] = (pooled, self.attention_channels, 1)
         kernels["fc"] = (self.embedding_dim, 2 * pooled, 1)
 
         shapes: dict[str, Shape] = {}
+
+        def add_norm(module: str, channels: int) -> None:
+            shapes.update({f"{module}.{part}": (channels,) for part in NORM_PARTS})
+
         for module, shape in kernels.items():
+            if module == "fc" and self.has_norms:
+                add_norm("asp_bn", shape[1])
             shapes[f"{module}.weight"] = shape
             shapes[f"{module}.bias"] = shape[:1]
+            if norm := self.norm_after(module):
+                add_norm(norm, shape[0])
         return shapes
+
+    def norm_after(self, conv: str) -> str | None:
+        """The batch norm that follows a convolution and its ReLU."""
+        if conv == "fc":
+            return "fc_bn" if self.embedding_norm else None
+        is_tdnn = conv.endswith(".conv") and conv != "asp.conv"
+        is_bare = self.architecture == "wespeaker" and not conv.startswith("blocks.")
+        return f"{conv[:-4]}norm" if self.has_norms and is_tdnn and not is_bare else None
+
+
+def front_end_of(features: Features) -> dict[str, Any]:
+    """The fields of `EcapaConfig` that make these features."""
+    if features == "qwen3-tts":
+        return {}
+    usual = {"features": features, "sample_rate": 16000, "n_mels": 80, "win_size": 400}
+    if features == "speechbrain":
+        return usual | {"hop_size": 160, "n_fft": 400, "fmin": 0.0, "fmax": 8000.0}
+    highest = 7600.0 if features == "sherpa-onnx" else 8000.0
+    return usual | {"hop_size": 160, "n_fft": 512, "fmin": 20.0, "fmax": highest}
 
 
 _DEFAULT = EcapaConfig()
@@ -156,7 +237,23 @@ def infer_config(shapes: Mapping[str, Shape], qwen_config: Any) -> EcapaConfig:
     return config
 
 
-def _measure(shapes: Mapping[str, Shape]) -> dict[str, Any]:
+def infer_published(
+    shapes: Mapping[str, Shape],
+    architecture: Architecture,
+    features: Features,
+    dilations: list[int],
+) -> EcapaConfig:
+    """Like `infer_config`, for an encoder with batch norms."""
+    sizes = front_end_of(features) | _measure(shapes, has_own_mfa_width=True)
+    sizes |= {"architecture": architecture, "dilations": dilations or sizes["dilations"]}
+    if architecture == "wespeaker":
+        heard = shapes.get("asp.tdnn.conv.weight", ())[1:2]
+        sizes["global_context"] = heard != (sizes["mfa_channels"],)
+        sizes["embedding_norm"] = any(name.startswith("fc_bn.") for name in shapes)
+    return msgspec.convert(sizes, EcapaConfig)
+
+
+def _measure(shapes: Mapping[str, Shape], has_own_mfa_width: bool = False) -> dict[str, Any]:
     """Tensors vote on each size, so that a misshapen one is blamed, and not all the others."""
     voters = [
         (name, shape)
@@ -173,7 +270,9 @@ def _measure(shapes: Mapping[str, Shape]) -> dict[str, Any]:
 
     channels = vote(r"blocks\.\d+\.(tdnn\d\.)?conv", _DEFAULT.channels)
     split = vote(r".*res2net_block.*", channels // _DEFAULT.res2net_scale)
-    blocks = round(vote(r"(mfa|asp)\.conv", _DEFAULT.n_blocks * channels) / channels)
+    pooled = vote(r"(mfa|asp)\.conv", _DEFAULT.n_blocks * channels)
+    joined = vote(r"mfa\.conv", pooled, axis=1) if has_own_mfa_width else pooled
+    blocks = round(joined / channels)
     kernels = [
         vote(r"blocks\.0\.conv", 5, axis=2),
         *(vote(rf"blocks\.{index + 1}\.res2net.*", 3, axis=2) for index in range(blocks)),
@@ -181,6 +280,7 @@ def _measure(shapes: Mapping[str, Shape]) -> dict[str, Any]:
     ]
     return {
         "channels": channels,
+        "mfa_channels": pooled if has_own_mfa_width else None,
         "embedding_dim": vote("fc", _DEFAULT.embedding_dim),
         "attention_channels": vote(r"asp\.tdnn\.conv", _DEFAULT.attention_channels),
         "se_channels": vote(r".*se_block\.conv1", _DEFAULT.se_channels),
@@ -188,6 +288,6 @@ def _measure(shapes: Mapping[str, Shape]) -> dict[str, Any]:
         "n_mels": vote(r"blocks\.0\.conv", _DEFAULT.n_mels, axis=1),
         # An even kernel is a misshapen tensor, and rounding up gets it named as one.
         "kernel_sizes": [size | 1 for size in kernels],
-        # Dilations leave no trace in the weights. These are the ones that Qwen3-TTS uses.
+        # Dilations leave no trace in the weights. These are the ones that everyone uses.
         "dilations": [*range(1, blocks + 2), 1],
     }

@@ -1,4 +1,4 @@
-"""`voxrecipe embed`: speaker embeddings from an exported file."""
+"""`voxrecipe embed`: speaker embeddings from any encoder."""
 
 import json
 import struct
@@ -8,7 +8,6 @@ from pathlib import Path
 from voxrecipe.ops.families.speaker_encoder.exported import (
     default_threads,
     is_exported,
-    open_encoder,
 )
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 from voxrecipe.runner.api import (
@@ -18,6 +17,7 @@ from voxrecipe.runner.api import (
     UsageError,
     UserError,
     count,
+    is_hub_id,
     printable,
     require_paths,
 )
@@ -26,8 +26,14 @@ from voxrecipe.runner.api import (
 _SEPARATORS = {ord(each): ascii(each)[1:-1] for each in "\t\n\u2028\u2029"}
 
 
+def as_column(text: str) -> str:
+    return printable(text).translate(_SEPARATORS)
+
+
 def _add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a .gguf, ours or a port's, or an .onnx")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a .gguf, an .onnx, a checkpoint or a hub id"
+    )
     parser.add_argument("audio", nargs="+", metavar="AUDIO", help="clips, or folders of them")
     parser.add_argument("--json", action="store_true", help="print JSON, not a line for each clip")
     parser.add_argument(
@@ -42,9 +48,10 @@ def _add_arguments(parser: ArgumentParser) -> None:
 
 
 def _run(args: Namespace, console: Console) -> int:
-    from voxrecipe.ops.families.speaker_encoder.clips import clips_in, embed_file
+    from voxrecipe.ops.families.speaker_encoder.clips import clips_in
+    from voxrecipe.ops.families.speaker_encoder.embedding import embed_file, open_any
 
-    require_paths([args.model, *args.audio])
+    require_paths([*[args.model] * (not is_hub_id(args.model)), *args.audio])
     if args.threads < 1:
         raise UsageError(f"--threads takes a number of 1 or more, not {args.threads}")
     paths = [clip for given in args.audio for clip in clips_in(given)]
@@ -53,7 +60,7 @@ def _run(args: Namespace, console: Console) -> int:
         raise UsageError(f"{args.raw}: --raw names the file to write, such as voice.spk")
     if args.raw and len(paths) > 1:
         raise UsageError(f"--raw holds one embedding, and was given {count(len(paths), 'clip')}")
-    encoder = open_encoder(args.model, args.threads)
+    encoder = open_any(args.model, args.threads)
 
     results, failures = [], []
     for path in paths:
@@ -67,7 +74,7 @@ def _run(args: Namespace, console: Console) -> int:
         if args.json:
             results.append({"path": path, "embedding": embedding})
         else:
-            print(printable(path).translate(_SEPARATORS), " ".join(map(str, embedding)), sep="\t")
+            print(as_column(path), " ".join(map(str, embedding)), sep="\t")
     if args.json:
         print(json.dumps(results))
     if failures:

@@ -1,27 +1,26 @@
 """Scores a speaker encoder on trials, as a checkpoint or as an exported file."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from voxrecipe.ops.corpus import Clip, audio
+from voxrecipe.ops.corpus import Clip, Corpus
 from voxrecipe.ops.families.scoring import Embedder, Scores, ScoringJob
 from voxrecipe.ops.families.speaker_encoder import scores
-from voxrecipe.ops.families.speaker_encoder.clips import read_start
-from voxrecipe.ops.families.speaker_encoder.exported import is_exported, load_exported
+from voxrecipe.ops.families.speaker_encoder.embedding import embed_files, load_embedder
 from voxrecipe.ops.families.speaker_encoder.scores import Floats, Trials
 from voxrecipe.ops.families.speaker_encoder.trial_lists import read_trials, require_both_classes
-from voxrecipe.ops.models.devices import best_device
-from voxrecipe.ops.models.hub import locate_model
-from voxrecipe.ops.models.torch_settings import exact_float32
-from voxrecipe.ops.training.batches import prefetched
 from voxrecipe.runner.api import (
     Cell,
+    Console,
     Section,
     Series,
-    Step,
     Table,
     UserError,
     count,
@@ -29,45 +28,17 @@ from voxrecipe.runner.api import (
 )
 
 _MOST_CLIPS_IN_ALL_PAIRS = 5000
-_LONGEST_SECONDS = 180
-"""Above VoxCeleb's longest clip. The rest of a longer one is not read."""
-
-
-def load_embedder(model: str, step: Step | None) -> Embedder:
-    if is_exported(model):
-        return load_exported(locate_model(model, [], step=step))
-
-    import torch
-
-    from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
-    from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
-
-    weights, device = load_encoder(model, step), best_device(step)
-    network, front_end = weights.build().to(device), MelFrontEnd(weights.config).to(device)
-
-    @torch.inference_mode()
-    def embed(samples: Floats) -> tuple[Floats, Floats]:
-        with exact_float32:
-            mel = front_end(torch.from_numpy(samples).to(device))
-            return network(mel[None])[0].cpu().numpy(), mel.mean(dim=1).cpu().numpy()
-
-    config = weights.config
-    return Embedder(
-        embed=embed,
-        sample_rate=config.sample_rate,
-        min_samples=config.min_samples,
-        runtime="PyTorch",
-    )
+_MOST_CLIPS_OF_A_COHORT_SPEAKER = 20
+_SMALLEST_COHORT = 10
 
 
 def score(job: ScoringJob) -> Scores:
     clips, trials = _choose_trials(job)
+    cohort = _choose_cohort(job.cohort, clips, job.console) if job.cohort else []
     embedder = load_embedder(job.model, job.step)
     vectors, mean_mels, is_usable = _embed(clips, embedder, job)
     trials = trials.select(is_usable[trials.first] & is_usable[trials.second])
     require_both_classes(trials, f"{job.trials or 'data'}, without its bad clips")
-    if not np.isfinite(vectors).all():
-        raise UserError(f"{job.model}: its embeddings hold inf or NaN. Its training diverged.")
 
     cosines = scores.cosines(vectors, trials)
     same, different = scores.by_class(cosines, trials)
@@ -88,6 +59,20 @@ def score(job: ScoringJob) -> Scores:
             f"{count(unnamed, 'clip')} without a speaker: the EER's interval is too narrow"
         )
 
+    normalised, also = {}, ""
+    if cohort:
+        voices = _cohort_voices(cohort, embedder, replace(job, corpus=job.cohort))
+        classes = scores.by_class(
+            scores.as_norm(cosines, trials, vectors, voices, job.cohort_size), trials
+        )
+        normalised = {
+            "as_norm_eer": scores.equal_error_rate(*classes),
+            "as_norm_min_dcf": min(
+                float(scores.detection_costs(*classes, job.target_prior).min()), 1.0
+            ),
+        }
+        also = "with AS-norm {:.2%} and {:.3f}, ".format(*normalised.values())
+
     size = f"{count(len(cosines), 'trial')} of {count(len(set(speakers)), 'speaker')}"
     return Scores(
         metrics={
@@ -98,6 +83,7 @@ def score(job: ScoringJob) -> Scores:
             "threshold": float(same[at_eer]),
             "min_dcf": min_dcf,
             "min_dcf_threshold": float(same[costs.argmin()]),
+            **normalised,
             "trials": len(cosines),
             "target_trials": len(same),
             "clips": int(is_usable.sum()),
@@ -105,7 +91,7 @@ def score(job: ScoringJob) -> Scores:
         },
         summary=(
             f"EER {eer:.2%} (95% interval {low:.1%} to {high:.1%}; mean mel {baseline:.1%}), "
-            f"minDCF {min_dcf:.3f}, threshold {same[at_eer]:.3f}, "
+            f"minDCF {min_dcf:.3f}, {also}threshold {same[at_eer]:.3f}, "
             f"on {size}, through {embedder.runtime}"
         ),
         sections=list(_sections(same, different)),
@@ -133,31 +119,48 @@ def _choose_trials(job: ScoringJob) -> tuple[list[Clip], Trials]:
     return clips, trials
 
 
+def _choose_cohort(cohort: Corpus, scored: Sequence[Clip], console: Console) -> list[Clip]:
+    by_speaker = defaultdict(list)
+    for clip in cohort.clips:
+        by_speaker[clip.speaker or clip.id].append(clip)
+    if len(by_speaker) < _SMALLEST_COHORT:
+        raise UserError(
+            f"cohort: {cohort.root} has {count(len(by_speaker), 'speaker')}. Give at least "
+            f"{_SMALLEST_COHORT}, and better hundreds, such as those that the model was trained on."
+        )
+    if shared := by_speaker.keys() & {clip.speaker for clip in scored}:
+        console.warn(f"{len(shared)} speakers of the cohort are also scored, which skews AS-norm")
+    most = _MOST_CLIPS_OF_A_COHORT_SPEAKER
+    return [clip for own in by_speaker.values() for clip in own[:: math.ceil(len(own) / most)]]
+
+
+def _cohort_voices(clips: Sequence[Clip], embedder: Embedder, job: ScoringJob) -> Floats:
+    """Each speaker's mean embedding."""
+    vectors, _, is_usable = _embed(clips, embedder, job)
+    speakers = np.array([clip.speaker or clip.id for clip in clips])[is_usable]
+    names, labels = np.unique(speakers, return_inverse=True)
+    if len(names) < 2:
+        raise UserError("cohort: too few of its clips can be used.")
+    sums = np.zeros((len(names), vectors.shape[1]), np.float32)
+    np.add.at(sums, labels, vectors[is_usable])
+    return scores.unit(sums)
+
+
 def _embed(
     clips: Sequence[Clip], embedder: Embedder, job: ScoringJob
 ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-    def embed(clip: Clip) -> tuple[Floats, Floats] | str:
-        try:
-            samples = read_start(
-                clip.audio, embedder.sample_rate, _LONGEST_SECONDS * embedder.sample_rate
-            )
-        except audio.AudioError as error:
-            return error.reason
-        is_too_short = len(samples) < embedder.min_samples
-        return "too short for the encoder" if is_too_short else embedder.embed(samples)
-
     shapes = embedder.embed(np.zeros(embedder.min_samples, np.float32))
     vectors, mean_mels = (np.zeros((len(clips), len(each)), np.float32) for each in shapes)
     is_usable, faults = np.ones(len(clips), bool), []
-    with job.console.progress("embedding", len(clips)) as progress:
-        for index, result in enumerate(prefetched(embed, clips, embedder.workers)):
+    files = [clip.audio for clip in clips]
+    with closing(embed_files(files, embedder, job.console)) as results:
+        for index, result in enumerate(results):
             job.stop_if_asked()
             if isinstance(result, str):
                 is_usable[index] = False
                 faults.append((clips[index], result))
             else:
                 vectors[index], mean_mels[index] = result
-            progress.advance()
     job.report_bad_clips(faults)
     return vectors, mean_mels, is_usable
 

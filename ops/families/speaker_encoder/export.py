@@ -8,18 +8,17 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFWriter
 
-from voxrecipe.ops.families.formats import ExportOptions
 from voxrecipe.ops.families.speaker_encoder import spk_enc
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.gguf_file import (
-    ARCHITECTURE,
     FILE_TYPES,
     StoredTensor,
+    architecture_of,
     describe_model,
     record_proof,
     store,
 )
-from voxrecipe.ops.families.speaker_encoder.options import GgufOptions
+from voxrecipe.ops.families.speaker_encoder.options import GgufOptions, OnnxOptions
 from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights, load_encoder
 from voxrecipe.runner.api import Outcome, Step, Table, UserError, first_few
 
@@ -38,8 +37,14 @@ def export_gguf(options: GgufOptions, step: Step) -> Outcome:
 
     path = step.output("model", f"{options.name}.gguf")
     names = [spk_enc.tensor_name(name) if for_ports else name for name in stored]
-    with closing(GGUFWriter(path, spk_enc.ARCHITECTURE if for_ports else ARCHITECTURE)) as writer:
+    architecture = spk_enc.ARCHITECTURE if for_ports else architecture_of(config)
+    with closing(GGUFWriter(path, architecture)) as writer:
         writer.add_file_type(FILE_TYPES[dtype])
+        if licence := weights.origin.get("license"):
+            writer.add_license(licence)
+        if base := weights.origin.get("base_model"):
+            writer.add_base_model_count(1)
+            writer.add_base_model_name(0, base)
         if for_ports:
             spk_enc.describe_model(writer, config)
         else:
@@ -54,12 +59,20 @@ def export_gguf(options: GgufOptions, step: Step) -> Outcome:
     return _outcome(path, weights, dtype)
 
 
-def export_onnx(options: ExportOptions, step: Step) -> Outcome:
+def export_onnx(options: OnnxOptions, step: Step) -> Outcome:
     from voxrecipe.ops.families.speaker_encoder.onnx_graph import to_onnx  # Needs the extra.
 
     weights = load_encoder(options.checkpoint, step)
     path = step.output("model", f"{options.name}.onnx")
-    path.write_bytes(to_onnx(weights).SerializeToString())
+    trained_on, for_sherpa = weights.config.features, options.layout == "sherpa-onnx"
+    if for_sherpa and trained_on != "sherpa-onnx":
+        weights = weights.on_sherpas_features()
+        step.warn(
+            f"it learnt on {trained_on}'s features, and sherpa-onnx makes others. verify and "
+            "evaluate measure what that costs. To remove it, optimize with features: sherpa-onnx"
+        )
+    model = to_onnx(weights, for_sherpa=for_sherpa, in_int8=options.dtype == "int8")
+    path.write_bytes(model.SerializeToString())
     return _outcome(path, weights, options.dtype)
 
 
@@ -90,6 +103,8 @@ def _refuse_overflow(
 
 
 def _caveats(config: EcapaConfig, dtype: str) -> Iterator[str]:
+    if config.has_norms:  # Only our library reads its layout.
+        return
     if dtype == "q8_0":
         yield (
             "q8_0 stores kernels reshaped to [out, in * kernel], and needs a reader that knows "
@@ -98,7 +113,7 @@ def _caveats(config: EcapaConfig, dtype: str) -> Iterator[str]:
     if config.dilations != (*range(1, config.n_blocks + 2), 1):
         yield (
             f"the dilations {list(config.dilations)} are not Qwen3-TTS's. A reader that ignores "
-            f"the key {ARCHITECTURE}.dilations will compute another embedding."
+            f"the key {architecture_of(config)}.dilations will compute another embedding."
         )
 
 

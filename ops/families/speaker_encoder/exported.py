@@ -1,7 +1,9 @@
 """Opening an exported encoder, on the engine that its format needs."""
 
+import math
 import os
 import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,6 +20,7 @@ ExportedEncoder: TypeAlias = "cpp_check.Encoder | OnnxEncoder"
 # ggml's threads spin while they wait, and one clip has too little work for more of them.
 _MOST_THREADS_BY_DEFAULT = 8
 _MOST_CLIPS_AT_ONCE = 4
+_TAIL_BYTES = 4 << 20
 
 
 def is_exported(model: str | Path) -> bool:
@@ -26,6 +29,15 @@ def is_exported(model: str | Path) -> bool:
 
 def is_onnx(model: str | Path) -> bool:
     return Path(model).suffix.lower() == ".onnx"
+
+
+def is_speaker_onnx(file: Path) -> bool:
+    """Whether it has sherpa-onnx's metadata or WeSpeaker's output. Both follow the weights."""
+    with suppress(OSError), file.open("rb") as stream:
+        stream.seek(max(0, file.stat().st_size - _TAIL_BYTES))
+        tail = stream.read() if is_onnx(file) else b""
+        return b"\n\noutput_dim" in tail or b"\n\x04embs" in tail
+    return False
 
 
 def ggml_problems() -> list[Problem]:
@@ -41,7 +53,7 @@ def default_threads() -> int:
 
 
 def open_encoder(file: str | Path, threads: int) -> ExportedEncoder:
-    """Our ONNX file, or a GGUF in any layout. One that fails `verify` raises a UserError."""
+    """An ONNX or GGUF file, in any layout. One that fails `verify` raises a UserError."""
     for problem in onnx_problems() if is_onnx(file) else ggml_problems():
         raise UsageError(f"{file}: running it {problem.message}")
     if not is_onnx(file):
@@ -52,7 +64,7 @@ def open_encoder(file: str | Path, threads: int) -> ExportedEncoder:
 
     from voxrecipe.ops.families.speaker_encoder import onnx_checks, onnx_encoder
 
-    report = onnx_checks.verify(os.fspath(file), reference=None, strict=False, max_error=None)
+    report = onnx_checks.verify(os.fspath(file))
     if not report.ok:
         raise UserError(f"{file}\n{report.text.rstrip()}")
     return onnx_encoder.OnnxEncoder(Path(file), threads=threads)
@@ -70,12 +82,16 @@ def load_exported(file: Path) -> Embedder:
             raise UserError(f"{file}: {error}") from error
         if "mel" not in layers:
             raise UserError(f'{file}: its graph has no value named "mel". Export it again.')
+        if not all(map(math.isfinite, layers["embedding"][:, 0])):
+            raise UserError(f"{file}: its embeddings hold inf or NaN. Its training diverged.")
         return layers["embedding"][:, 0], layers["mel"].mean(axis=1)
 
+    bank = getattr(encoder, "bank", None)
+    features = f", on {bank.maker}'s features" if bank else ""
     return Embedder(
         embed=embed,
         sample_rate=encoder.sample_rate,
         min_samples=encoder.min_samples,
-        runtime="ONNX Runtime" if is_onnx(file) else "ggml",
+        runtime=f"ONNX Runtime{features}" if is_onnx(file) else "ggml",
         workers=min(available_cores(), _MOST_CLIPS_AT_ONCE),
     )

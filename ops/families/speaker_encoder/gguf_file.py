@@ -28,7 +28,6 @@ from voxrecipe.ops.families.speaker_encoder.reference import (
 )
 from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights
 
-ARCHITECTURE = "qwen3-tts-speaker-encoder"
 RECORD_VERSION = 1
 
 FILE_TYPES = {
@@ -67,20 +66,30 @@ def _type_for(values: Floats, dtype: str) -> GGMLQuantizationType:
     return GGMLQuantizationType[dtype.upper()]
 
 
+def architecture_of(config: EcapaConfig) -> str:
+    """The value of `general.architecture`, and the prefix of the model's keys."""
+    return "ecapa-tdnn" if config.has_norms else "qwen3-tts-speaker-encoder"
+
+
 def describe_model(writer: GGUFWriter, config: EcapaConfig, dtype: str) -> None:
     """The keys of our own layout."""
-    writer.add_string(f"{ARCHITECTURE}.architecture", "ecapa_tdnn")
+    prefix = architecture_of(config)
+    if config.has_norms:
+        writer.add_string(f"{prefix}.architecture", config.architecture)
+        writer.add_string(f"{prefix}.features", config.features)
+    else:
+        writer.add_string(f"{prefix}.architecture", "ecapa_tdnn")
     sizes = "n_mels sample_rate n_fft hop_size win_size embedding_dim n_blocks channels"
     for name in sizes.split():
-        writer.add_uint32(f"{ARCHITECTURE}.{name}", getattr(config, name))
-    writer.add_float32(f"{ARCHITECTURE}.fmin", config.fmin)
-    writer.add_float32(f"{ARCHITECTURE}.fmax", config.fmax)
-    writer.add_array(f"{ARCHITECTURE}.dilations", list(config.dilations))
+        writer.add_uint32(f"{prefix}.{name}", getattr(config, name))
+    writer.add_float32(f"{prefix}.fmin", config.fmin)
+    writer.add_float32(f"{prefix}.fmax", config.fmax)
+    writer.add_array(f"{prefix}.dilations", list(config.dilations))
     if config.res2net_scale == 1:  # No tensor shows this scale: it has no branches.
-        writer.add_uint32(f"{ARCHITECTURE}.res2net_scale", 1)
+        writer.add_uint32(f"{prefix}.res2net_scale", 1)
     if dtype == "q8_0":
         writer.add_quantization_version(GGML_QUANT_VERSION)
-        writer.add_string(f"{ARCHITECTURE}.quantized_layout", "out,in*kernel")
+        writer.add_string(f"{prefix}.quantized_layout", "out,in*kernel")
 
 
 def record_proof(

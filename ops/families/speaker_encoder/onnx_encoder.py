@@ -1,4 +1,4 @@
-"""Running an encoder's ONNX file on ONNX Runtime. Needs no PyTorch."""
+"""Running a speaker ONNX on ONNX Runtime: ours, sherpa-onnx's or WeSpeaker's. Needs no PyTorch."""
 
 import re
 from functools import cached_property
@@ -6,41 +6,44 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
+from voxrecipe.ops.families.speaker_encoder.onnx_inputs import Floats, filter_bank_for, whole_number
 from voxrecipe.ops.models.onnx_files import OnnxError, OnnxSession, load_onnx
 
 _LAYER = re.compile(r"mel|blocks\.\d+|mfa|asp")
 _MOST_SAMPLES = 1 << 26
-_MOST_SAMPLE_RATE = 384_000
 _LOUDEST_SAMPLE = 16
+# Other networks shrink the frames before they pool them, and take far more memory for each.
+_SECONDS_IN_OTHER_NETWORKS = (0.25, 300)
 
 
 class OnnxEncoder:
     """Has the interface of `cpp_check.Encoder`, and like it raises ValueError for bad audio."""
-
-    max_samples = _MOST_SAMPLES
 
     def __init__(self, path: Path, *, threads: int = 1) -> None:
         self.threads = threads
         self.model = load_onnx(path)
         self.metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         self._session = OnnxSession(self.model.SerializeToString(), threads)
-        self._check_interface()
-        self.sample_rate = self._whole_number("sample_rate", _MOST_SAMPLE_RATE)
-        self.min_samples = self._whole_number("min_samples", _MOST_SAMPLE_RATE)
+        self.bank = bank = filter_bank_for(self._session, self.metadata)
+        self._output = self._session.outputs[bank.is_nemo] if bank else "embedding"
+        self.sample_rate = bank.sample_rate if bank else whole_number(self.metadata, "sample_rate")
+        self.has_our_names = bank is None or self.model.producer_name == "voxrecipe"
+        if self.has_our_names:
+            limits = [whole_number(self.metadata, "min_samples"), _MOST_SAMPLES]
+        else:
+            limits = [int(seconds * self.sample_rate) for seconds in _SECONDS_IN_OTHER_NETWORKS]
+        self.min_samples, self.max_samples = limits
 
-    def embed(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:
+    def embed(self, samples: Floats) -> Floats:
         embedding = self._run(self._session, samples)["embedding"]
         if not np.isfinite(embedding).all():
             raise ValueError("the embedding holds inf or NaN")
         return embedding
 
-    def trace(
-        self, samples: NDArray[np.float32], *, in_f32: bool = True
-    ) -> dict[str, NDArray[np.float32]]:
+    def trace(self, samples: Floats, *, in_f32: bool = True) -> dict[str, Floats]:
         """Each layer that the graph names, as `[channels, frames]`. It always runs in f32."""
-        layers = self._run(self._tracing_session, samples)
+        layers = self._run(self._tracing_session if self.has_our_names else self._session, samples)
         return {name: values.reshape(len(values), -1) for name, values in layers.items()}
 
     @cached_property
@@ -49,30 +52,11 @@ class OnnxEncoder:
         traced.CopyFrom(self.model)
         names = [name for node in traced.graph.node for name in node.output]
         del traced.graph.output[:]
-        for name in [*filter(_LAYER.fullmatch, map(str, names)), "embedding"]:
+        for name in [*filter(_LAYER.fullmatch, map(str, names)), self._output]:
             traced.graph.output.append(onnx.ValueInfoProto(name=name))
         return OnnxSession(traced.SerializeToString(), self.threads)
 
-    def _check_interface(self) -> None:
-        inputs, outputs = self._session.inputs, self._session.outputs
-        if inputs != ["samples"] or "embedding" not in outputs:
-            reason = (
-                f"goes from {inputs} to {outputs}; expected from 'samples' to 'embedding', with "
-                "the mel inside. Export the checkpoint with format: onnx"
-            )
-            raise OnnxError(reason, "interface.encoder")
-
-    def _whole_number(self, key: str, most: int) -> int:
-        if (text := self.metadata.get(key)) is None:
-            raise OnnxError("absent; readers need it", "metadata.missing", key)
-        if not re.fullmatch("[1-9][0-9]{0,9}", str(text)) or int(text) > most:
-            reason = f"{text[:40]!r}, expected 1 to {most}"
-            raise OnnxError(reason, "metadata.value", key)
-        return int(text)
-
-    def _run(
-        self, session: OnnxSession, samples: NDArray[np.float32]
-    ) -> dict[str, NDArray[np.float32]]:
+    def _run(self, session: OnnxSession, samples: Floats) -> dict[str, Floats]:
         if not self.min_samples <= len(samples) <= self.max_samples:
             raise ValueError(
                 f"the audio has {len(samples)} samples, and the encoder takes from "
@@ -80,9 +64,16 @@ class OnnxEncoder:
             )
         if not (peak := np.abs(samples).max()) <= _LOUDEST_SAMPLE:
             raise ValueError(f"the audio reaches {peak:g}, and must lie in [-1, 1]")
+        layers, inputs = {}, [samples[None]]
+        if self.bank:
+            mel = self.bank.log_mel(samples)
+            layers, inputs = {"mel": mel.T}, self.bank.inputs(mel)
         try:
-            outputs = session.run({"samples": samples[None]}, f"{len(samples)} samples")
-            named = zip(session.outputs, outputs, strict=True)
-            return {name: np.atleast_1d(out[0]) for name, out in named}
+            fed = dict(zip(session.inputs, inputs, strict=True))
+            outputs = session.run(fed, f"{len(samples)} samples")
+            for name, output in zip(session.outputs, outputs, strict=True):
+                if name == self._output or _LAYER.fullmatch(name):
+                    layers["embedding" if name == self._output else name] = np.atleast_1d(output[0])
         except (OnnxError, IndexError) as error:  # An output may have no batch axis.
             raise ValueError(str(error)) from error
+        return layers

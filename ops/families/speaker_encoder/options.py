@@ -12,12 +12,19 @@ from voxrecipe.runner.api import Problem, param, source
 class GgufOptions(ExportOptions, kw_only=True, frozen=True):
     layout: Annotated[
         Literal["voxrecipe", "spk_enc"],
-        param("For GGUF: the names and keys. `spk_enc` is what qwen3-tts.cpp's family loads."),
+        param(
+            "For an encoder: whose names and keys. `spk_enc` is the GGUF that qwen3-tts.cpp's "
+            "family loads, and `sherpa-onnx` the ONNX that sherpa-onnx does."
+        ),
     ] = "voxrecipe"
 
     def problems(self) -> Iterator[Problem]:
         if self.layout == "spk_enc" and self.dtype == "q8_0":
             yield Problem("readers of spk_enc cannot run a quantised kernel. Use f16.", "dtype")
+
+
+class OnnxOptions(ExportOptions, kw_only=True, frozen=True):
+    layout: Annotated[Literal["voxrecipe", "sherpa-onnx"], param("See GGUF's.")] = "voxrecipe"
 
 
 class EncoderVerifyOptions(VerifyOptions, kw_only=True, frozen=True):

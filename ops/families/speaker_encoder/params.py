@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
 from voxrecipe.ops.corpus import named_files
+from voxrecipe.ops.families.speaker_encoder.config import Architecture, EcapaConfig
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES, DATASET
 from voxrecipe.ops.training.params import AudioTaskParams, MaxGradNorm
 from voxrecipe.runner.api import (
@@ -26,12 +28,37 @@ _Decibels = Annotated[float, Meta(ge=-60, le=60)]
 _Speed = Annotated[float, Meta(ge=0.5, le=2)]
 
 
+_PUBLISHED_SIZES = {
+    "qwen3-tts": {"channels": 512, "embedding_dim": 1024, "sample_rate": 24000},
+    "speechbrain": {"channels": 1024, "embedding_dim": 192, "sample_rate": 16000},
+    "wespeaker": {"channels": 512, "embedding_dim": 192, "sample_rate": 16000},
+}
+
+
 class EncoderSize(Params, kw_only=True, frozen=True):
-    channels: Annotated[int, Meta(ge=8, multiple_of=8), param("The width of the blocks.")] = 512
-    embedding_dim: Annotated[PositiveInt, param("The length of the voice vector.")] = 1024
+    architecture: Annotated[
+        Architecture,
+        param(
+            "Whose ECAPA-TDNN and features. A size that is null is its published one.", added=True
+        ),
+    ] = "qwen3-tts"
+    channels: Annotated[
+        Annotated[int, Meta(ge=8, multiple_of=8)] | None, param("The width of the blocks.")
+    ] = None
+    embedding_dim: Annotated[PositiveInt | None, param("The length of the voice vector.")] = None
     sample_rate: Annotated[
-        int, Meta(ge=8000, le=48000), param("The rate that it hears, in Hz. The mel sizes follow.")
-    ] = 24000
+        Annotated[int, Meta(ge=8000, le=48000)] | None,
+        param("For qwen3-tts: the rate that it hears, in Hz. The mel sizes follow."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        for name, size in _PUBLISHED_SIZES[self.architecture].items():
+            force_setattr(self, name, getattr(self, name) or size)
+
+    def config(self) -> EcapaConfig:
+        assert self.channels and self.embedding_dim and self.sample_rate
+        config = EcapaConfig.of_width(self.channels, self.embedding_dim, self.architecture)
+        return config.at_rate(self.sample_rate)
 
 
 class Augment(Params, kw_only=True, frozen=True):
@@ -87,9 +114,15 @@ class Augment(Params, kw_only=True, frozen=True):
 
 
 class SpeakerEncoderParams(AudioTaskParams, kw_only=True, frozen=True, tag="speaker-encoder"):
-    """Train the Qwen3-TTS speaker encoder, at any width, to tell the corpus's speakers apart."""
+    """Train an ECAPA-TDNN, at any width, to tell the corpus's speakers apart."""
 
     model: Annotated[EncoderSize | None, param("If null, the size in Qwen3-TTS.")] = None
+    features: Annotated[
+        Literal["sherpa-onnx"] | None,
+        param(
+            "Learn on the features that this runtime makes, and not the model's own.", added=True
+        ),
+    ] = None
     eval_data: Annotated[
         str | None, source("Other speakers, for an equal error rate at each evaluation.", DATASET)
     ] = None
@@ -119,6 +152,12 @@ class SpeakerEncoderParams(AudioTaskParams, kw_only=True, frozen=True, tag="spea
         yield from super().problems()
         if settings := self.augment_settings:
             yield from settings.problems()
+        if self.model and self.model.architecture != "qwen3-tts":
+            if self.model.sample_rate != 16000:
+                message = f"{self.model.architecture} hears 16,000 Hz. Leave it out"
+                yield Problem(message, "model.sample_rate")
+        elif self.model and self.features:
+            yield Problem("needs model.architecture: speechbrain or wespeaker", "features")
 
     def named_files(self) -> Iterable[str]:
         return [*super().named_files(), *(named_files(self.eval_data) if self.eval_data else ())]

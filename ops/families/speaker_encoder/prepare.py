@@ -11,7 +11,7 @@ import numpy as np
 
 from voxrecipe.ops.corpus import Clip, Corpus, read_corpus
 from voxrecipe.ops.families.speaker_encoder.augment import Augmenter, build_augmenter
-from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
+from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig, front_end_of
 from voxrecipe.ops.families.speaker_encoder.params import (
     EncoderSize,
     MarginType,
@@ -90,6 +90,7 @@ class EncoderSetup:
     config: EcapaConfig
     start: str | None
     """The encoder to start from."""
+    origin: dict[str, str]
     speakers: dict[str, CropRange]
     """In the order of the head's rows, each with a sample of the voice."""
     benchmark: list[CropRange]
@@ -102,7 +103,9 @@ class EncoderSetup:
 
 def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) -> TrainingPlan:
     identity = _identity(params)
-    config, start, identity["checkpoint"] = _starting_point(params, checkpoint, step)
+    config, origin, start, identity["checkpoint"] = _starting_point(params, checkpoint, step)
+    if config.has_norms:
+        identity["origin"] = origin
     augmenter = None
     if settings := params.augment_settings:
         augmenter = build_augmenter(settings, config.sample_rate, params.on_error, step)
@@ -127,6 +130,7 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
     setup = EncoderSetup(
         config=config,
         start=start,
+        origin=origin,
         speakers=speakers,
         benchmark=benchmark,
         augmenter=augmenter,
@@ -141,7 +145,7 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
         setup=setup,
         train=TrainingCrops(trained, ends, crop, config.sample_rate),
         held_out=held_out,
-        identity=identity | {"model": msgspec.to_builtins(config), "speakers": digest(speakers)},
+        identity=identity | {"model": config.to_builtins(), "speakers": digest(speakers)},
         content=digest(chain(contents, step.digests(augmenter.files if augmenter else []))),
         benchmark=content_of((crop.audio for crop in benchmark), step),
         repeatable=True,
@@ -168,18 +172,22 @@ def _identity(params: SpeakerEncoderParams) -> dict[str, object]:
 
 def _starting_point(
     params: SpeakerEncoderParams, checkpoint: str | None, step: Step
-) -> tuple[EcapaConfig, str | None, str | None]:
-    """The encoder's shape, the local path of its initial weights, and their digest."""
+) -> tuple[EcapaConfig, dict[str, str], str | None, str | None]:
+    """The encoder's shape, its origin, the local path of its initial weights, and their digest."""
     if checkpoint is None:
-        size = params.model or EncoderSize()
-        config = EcapaConfig.of_width(size.channels, size.embedding_dim)
-        return config.at_rate(size.sample_rate), None, None
+        config = (params.model or EncoderSize()).config()
+        if params.features and not config.has_norms:
+            raise UserError("features: needs model.architecture: speechbrain or wespeaker.")
+        if params.features:
+            config = msgspec.structs.replace(config, **front_end_of(params.features))
+        return config, {}, None, None
     # Imported late: a new encoder needs no torch in the runner, which saves seconds.
     from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 
     weights = load_encoder(checkpoint, step)
+    config = (weights.on_sherpas_features() if params.features else weights).config
     start = checkpoint if Path(checkpoint).exists() else str(weights.files[0].parent)
-    return weights.config, start, content_of(map(str, weights.files), step)
+    return config, weights.origin, start, content_of(map(str, weights.files), step)
 
 
 def _usable(

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from voxrecipe.cpp_check import Probe, Reference
 from voxrecipe.ops.families.speaker_encoder.clips import clips_in, read_start
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
-from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
+from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
 from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights, load_encoder
 from voxrecipe.runner.api import Step, UserError, printable
 
@@ -29,15 +31,13 @@ class ReferenceEncoder:
 
     def __init__(self, weights: EncoderWeights) -> None:
         self._model = weights.build().double()
-        self._front_end = MelFrontEnd(weights.config).double()
-        # A window rounded to float32 leaks enough to show in the empty bands of resampled speech.
-        self._front_end.window = torch.hann_window(weights.config.win_size, dtype=torch.float64)
+        self._front_end = MelFrontEnd(weights.config, torch.float64)
 
     def layers(self, samples: Floats) -> dict[str, Floats]:
         """The mel and every later layer's output, for one clip."""
         with torch.no_grad():
-            mel = self._front_end(torch.tensor(samples)[None])
-            outputs = {"mel": mel, **self._model.layer_outputs(mel)}
+            mel = self._front_end.log_mel(torch.tensor(samples)[None])
+            outputs = {"mel": mel, **self._model.layer_outputs(self._front_end.normalise(mel))}
         layers = {name: output[0].float().numpy() for name, output in outputs.items()}
         for name, values in layers.items():
             if not np.isfinite(values).all():
@@ -87,7 +87,20 @@ def sampled_layers(weights: EncoderWeights, audio: Floats) -> dict[str, list[flo
 
 
 def load_reference(checkpoint: str, audio: str | None, step: Step | None = None) -> Reference:
+    return _reference(load_encoder(checkpoint, step), audio)
+
+
+def load_references(
+    checkpoint: str, audio: str | None, step: Step | None = None
+) -> Callable[[bool], Reference]:
+    """The checkpoint on its own features or, given True, on sherpa-onnx's."""
     weights = load_encoder(checkpoint, step)
+    return cache(
+        lambda moved: _reference(weights.on_sherpas_features() if moved else weights, audio)
+    )
+
+
+def _reference(weights: EncoderWeights, audio: str | None) -> Reference:
     config, encoder = weights.config, ReferenceEncoder(weights)
     clips = _given_clips(audio, config) if audio else _built_in_clips(config)
     return Reference(
@@ -101,6 +114,8 @@ def load_reference(checkpoint: str, audio: str | None, step: Step | None = None)
         fmin=config.fmin,
         fmax=config.fmax,
         dilations=config.dilations,
+        architecture=config.architecture,
+        features=config.features,
     )
 
 

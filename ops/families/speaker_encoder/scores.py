@@ -52,6 +52,22 @@ def cosines(vectors: Floats, trials: Trials) -> Floats:
     return found
 
 
+def unit(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return scaled
+
+
+def as_norm(scores: Floats, trials: Trials, vectors: Floats, cohort: Floats, size: int) -> Floats:
+    """Adaptive symmetric normalisation, by each side's `size` nearest among the unit `cohort`."""
+    means, deviations = np.empty((2, len(vectors)), np.float32)
+    for start in range(0, len(vectors), _TRIALS_AT_ONCE):
+        part = slice(start, start + _TRIALS_AT_ONCE)
+        nearest = np.sort(unit(vectors[part]) @ cohort.T, axis=1)[:, -size:]
+        means[part], deviations[part] = nearest.mean(axis=1), np.maximum(nearest.std(axis=1), 1e-6)
+    first, second = ((scores - means[side]) / deviations[side] for side in trials[:2])
+    return (first + second) / 2  # type: ignore[no-any-return]
+
+
 def by_class(scores: Floats, trials: Trials) -> tuple[Floats, Floats]:
     """The scores of same-speaker trials and of the others, each sorted."""
     return np.sort(scores[trials.is_target]), np.sort(scores[~trials.is_target])

@@ -16,7 +16,8 @@ _RENAMED = (
     ("blocks.", "blk."),
 )
 _BUILT_IN = (
-    "res2net_scale kernel_sizes dilations sample_rate n_mels n_fft win_size hop_size fmin fmax"
+    "architecture res2net_scale kernel_sizes dilations sample_rate n_mels n_fft win_size hop_size "
+    "fmin fmax"
 )
 
 

@@ -17,7 +17,8 @@ from voxrecipe.ops import checkpoint
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.speaker_encoder import scores
 from voxrecipe.ops.families.speaker_encoder.augment import Mask
-from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn, MelFrontEnd
+from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
+from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
 from voxrecipe.ops.families.speaker_encoder.prepare import CropRange, EncoderSetup, TrainingCrop
 from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 from voxrecipe.ops.models.tensor_files import read_tensors
@@ -40,10 +41,10 @@ class _Sample(NamedTuple):
 
 
 class SpeakerEncoderTask(Task):
-    """The encoder trains on mels less their mean, which is folded into its first bias on saving.
+    """Qwen3-TTS's trains on mels less a fixed centre, which saving folds into its first bias.
 
     It has no normalisation layer, and the offset of log mels swamps every update: 200 steps on
-    80 speakers reach an accuracy of 8% with the offset left in.
+    80 speakers reach an accuracy of 8% with the offset left in. The others' centre is zero.
     """
 
     higher_is_better = ("accuracy",)
@@ -56,9 +57,7 @@ class SpeakerEncoderTask(Task):
         voices = _voices(list(setup.speakers), self._speeds)
         self._labels = {voice: label for label, voice in enumerate(voices)}
         self._mel = MelFrontEnd(setup.config).to(device)
-        self._encoder = (
-            load_encoder(setup.start).build() if setup.start else EcapaTdnn(setup.config)
-        )
+        self._encoder = _initial_encoder(setup)
         self._head = nn.Linear(setup.config.embedding_dim, len(self._labels), bias=False)
         self.model = nn.ModuleDict({"encoder": self._encoder, "head": self._head}).to(device)
         self._centre = torch.zeros(setup.config.n_mels, 1, device=device)
@@ -70,10 +69,10 @@ class SpeakerEncoderTask(Task):
 
     @torch.no_grad()
     def initialise(self, map_across_ranks: MapAcrossRanks) -> None:
-        voices = list(self._setup.speakers.values())[:_MOST_VOICES_IN_CENTRE]
-        self._centre.copy_(
-            torch.from_numpy(np.mean(map_across_ranks(self._mean_mel, voices), axis=0))[:, None]
-        )
+        if not self._setup.config.has_norms:
+            voices = list(self._setup.speakers.values())[:_MOST_VOICES_IN_CENTRE]
+            centre = np.mean(map_across_ranks(self._mean_mel, voices), axis=0)
+            self._centre.copy_(torch.from_numpy(centre)[:, None])
         if self._setup.start:
             self.model.get_parameter(_FIRST_BIAS).add_(self._shift())
             self._fit_head(_trained_rows(Path(self._setup.start)), map_across_ranks)
@@ -140,6 +139,8 @@ class SpeakerEncoderTask(Task):
         tensors["centred_bias"] = tensors[_FIRST_BIAS]
         tensors[_FIRST_BIAS] = tensors[_FIRST_BIAS] - self._shift()
         extras: dict[str, Any] = {"speakers": list(self._setup.speakers)}
+        if self._setup.origin:
+            extras["origin"] = self._setup.origin
         if self._speeds:
             head, real = tensors[_HEAD], len(self._setup.speakers)
             tensors |= {_HEAD: head[:real].clone(), _SPEED_HEAD: head[real:].clone()}
@@ -147,7 +148,7 @@ class SpeakerEncoderTask(Task):
         (folder / checkpoint.WEIGHTS_FILE).write_bytes(save(tensors))
         info = checkpoint.CheckpointInfo(
             task="speaker-encoder",
-            model=msgspec.to_builtins(self._setup.config),
+            model=self._setup.config.to_builtins(),
             extras=extras,
         )
         checkpoint.write_info(folder, info)
@@ -207,14 +208,22 @@ class SpeakerEncoderTask(Task):
         return torch.from_numpy(samples)
 
     def _mel_of(self, crop: CropRange, speed: float = 1) -> Tensor:
-        return self._mel.forward(self._read(crop, crop.earliest, speed).to(self.device))
+        return self._mel.log_mel(self._read(crop, crop.earliest, speed).to(self.device))
 
     def _embed_whole(self, crop: CropRange, speed: float = 1) -> scores.Floats:
-        mel = self._mel_of(crop, speed)
+        mel = self._mel.normalise(self._mel_of(crop, speed))
         return self._encoder.forward(mel[None] - self._centre)[0].cpu().numpy()
 
     def _mean_mel(self, crop: CropRange) -> scores.Floats:
         return self._mel_of(crop).mean(dim=1).cpu().numpy()
+
+
+def _initial_encoder(setup: EncoderSetup) -> EcapaTdnn:
+    if not setup.start:
+        return EcapaTdnn(setup.config)
+    weights = load_encoder(setup.start)
+    is_moved = weights.config.features != setup.config.features
+    return (weights.on_sherpas_features() if is_moved else weights).build()
 
 
 def add_angle(cosines: Tensor, margin: float) -> Tensor:

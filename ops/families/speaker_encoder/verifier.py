@@ -16,6 +16,7 @@ from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.runner.api import Step
 
 _load_reference = lazy(f"{__package__}.reference:load_reference")
+_load_references = lazy(f"{__package__}.reference:load_references")
 _rewrite = lazy("voxrecipe.ops.models.tensor_files:rewrite_as_safetensors")
 
 
@@ -23,7 +24,8 @@ def gguf_verifier(options: GgufVerifyOptions, step: Step | None) -> Callable[[st
     name, reference = options.checkpoint, None
     if name and any(cpp_check.verify(file, encoder_only=True).layout for file in options.models):
         reference = _load_reference(name, options.audio, step)
-        name = None if options.encoder_only else name  # The reference is all that it needs.
+        # Then the reference is all that it needs. Only Qwen3-TTS's is part of a larger model.
+        name = None if options.encoder_only or reference.architecture != "qwen3-tts" else name
     path = locate_model(name, pickles.HUB_FILES, step=step) if name else None
     if name and path and path.is_dir() and not weights_in(path):
         path = locate_model(name, pickles.HUB_PICKLES, path.name, step)
@@ -41,8 +43,8 @@ def onnx_verifier(options: EncoderVerifyOptions, step: Step | None) -> Callable[
     from voxrecipe.ops.families.speaker_encoder.onnx_checks import verify
 
     name, strict, budget = options.checkpoint, options.strict, options.max_error
-    reference = _load_reference(name, options.audio, step) if name else None
-    check = partial(verify, reference=reference, strict=strict, max_error=budget)
+    references = _load_references(name, options.audio, step) if name else None
+    check = partial(verify, references=references, strict=strict, max_error=budget, in_runtime=True)
     return lambda model: _with_dump(check(model), options)
 
 

@@ -10,8 +10,8 @@ from msgspec import Meta
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
 from voxrecipe.ops.families import Family, lazy
 from voxrecipe.ops.families.formats import ExportOptions, Format
-from voxrecipe.ops.families.vits.origin import CARDS
 from voxrecipe.ops.families.vits.settings import VitsModel
+from voxrecipe.ops.models.licences import CARDS
 from voxrecipe.ops.optim.settings import AdamWSettings
 from voxrecipe.ops.training.params import (
     AudioTaskParams,

@@ -2,10 +2,11 @@
 
 from voxrecipe.ops.checkpoint import read_foreign_config
 from voxrecipe.ops.families.vits import piper_file
-from voxrecipe.ops.families.vits.origin import CARDS, BaseVoice
+from voxrecipe.ops.families.vits.origin import BaseVoice
 from voxrecipe.ops.families.vits.sources import coqui, mms, piper
 from voxrecipe.ops.families.vits.voice import Voice
 from voxrecipe.ops.models.hub import locate_model
+from voxrecipe.ops.models.licences import CARDS
 from voxrecipe.runner.api import Step, UserError
 
 

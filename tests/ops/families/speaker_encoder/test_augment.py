@@ -221,7 +221,7 @@ def test_evaluation_is_not_augmented(build):
 def test_the_margin_follows_its_formula_and_its_warm_up(build, kind):
     import torch
 
-    from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
+    from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
 
     plan, task = build(margin=0.4, margin_type=kind, margin_warmup_steps=10, scale=20)
     batch = task.collate([task.load(example, np.random.default_rng(0)) for example in plan.train])
@@ -371,7 +371,7 @@ def test_an_encoder_at_any_rate_exports_verifies_and_embeds(project, build, rate
     import librosa
     import torch
 
-    from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
+    from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
 
     plan, task = build(model=TINY | {"sample_rate": rate})
     (project.folder / "encoder").mkdir()

@@ -3,7 +3,8 @@ import torch
 
 from tests.cpp_check.golden import transformers_network
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
-from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn, MelFrontEnd
+from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
+from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
 from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 
 

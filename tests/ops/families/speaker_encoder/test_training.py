@@ -21,7 +21,7 @@ def test_real_speakers_are_learnt_and_the_checkpoint_holds_what_was_learnt(proje
 
     from voxrecipe.ops.checkpoint import read_info
     from voxrecipe.ops.corpus import read_corpus
-    from voxrecipe.ops.families.speaker_encoder.ecapa import MelFrontEnd
+    from voxrecipe.ops.families.speaker_encoder.front_end import MelFrontEnd
     from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
 
     project.write(
