@@ -77,10 +77,15 @@ def rates(embed, config, tests, speakers):
     mel = MelFrontEnd(config)
 
     def rate(clips):
-        vectors = [embed(mel(torch.from_numpy(clip)[None]))[0].numpy() for clip in clips]
+        vectors = [embed(mel.log_mel(torch.from_numpy(clip)[None]))[0].numpy() for clip in clips]
         return 100 * equal_error_rate(*pair_scores(vectors, speakers))
 
     return [np.mean([rate(clips) for clips in versions]) for versions in tests.values()]
+
+
+def from_log_mel(weights):
+    network, front_end = weights.build(), MelFrontEnd(weights.config)
+    return lambda mel: network(front_end.normalise(mel))
 
 
 def show(name, row):
@@ -93,6 +98,7 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--augment", type=yaml.safe_load, nargs="+", default=[False, True])
+    parser.add_argument("--architecture", default="qwen3-tts")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     args = parser.parse_args()
     changes = {name: yaml.safe_load(value) for name, value in (s.split("=", 1) for s in args.set)}
@@ -103,7 +109,8 @@ def main():
         rows = []
         for seed in args.seeds:
             settings = TRAINING | changes | {"augment": augment, "seed": seed}
-            out = args.out / f"augment-{index}-seed-{seed}"
+            settings["model"] = settings["model"] | {"architecture": args.architecture}
+            out = args.out / f"{args.architecture}-augment-{index}-seed-{seed}"
             weights = train(args.data / "librispeech" / "train", out, settings)
             config = weights.config
             if tests is None:
@@ -112,7 +119,7 @@ def main():
                 tests = conditions([audio.load(c.audio, config.sample_rate) for c in test], speech)
                 print("EER in %", *tests, "cost of the level", sep=" | ")
                 show("mean mel", rates(lambda mel: mel.mean(dim=2), config, tests, speakers))
-            rows.append(rates(weights.build(), config, tests, speakers))
+            rows.append(rates(from_log_mel(weights), config, tests, speakers))
             show(f"augment: {json.dumps(augment)}, seed {seed}", rows[-1])
         show(f"augment: {json.dumps(augment)}, mean", np.mean(rows, axis=0))
 

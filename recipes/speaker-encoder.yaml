@@ -1,8 +1,9 @@
-# Train a small speaker encoder on folders of speakers, export it to GGUF, and prove it in C++.
+# Train a small speaker encoder on folders of speakers, export it to GGUF, prove it and score it.
 version: 1
 name: speaker-encoder
 vars:
   corpus: speakers # A synthetic sample. For real speech: --set corpus=/data/mine
+  test: test-speakers # Clips that are not trained on. Set it along with corpus.
 steps:
   - id: audio
     op: resample
@@ -27,30 +28,20 @@ steps:
       log_every: 10
       eval_every: 50
 
-  - id: tune
-    op: optimize
-    with:
-      checkpoint: ${steps.train.best}
-      data: ${steps.audio.dataset}
-      processes: 2
-      batch_size: 16
-      crop_seconds: 1
-      augment: true
-      margin_type: angular
-      max_steps: 50
-      lr: 0.003
-      schedule: cosine
-      log_every: 10
-      eval_every: 25
-
   - id: gguf
     op: export
     with:
-      checkpoint: ${steps.tune.best} # If tuning did not help, the model that it began with.
+      checkpoint: ${steps.train.checkpoint} # The last. Choosing `best` takes many held-out clips.
       dtype: f16
 
   - id: check
     op: verify
     with:
       model: ${steps.gguf.model}
-      checkpoint: ${steps.tune.best}
+      checkpoint: ${steps.train.checkpoint}
+
+  - id: score
+    op: evaluate
+    with:
+      model: ${steps.gguf.model}
+      data: ${vars.test}

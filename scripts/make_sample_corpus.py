@@ -1,8 +1,11 @@
-"""Make the synthetic sample corpus in recipes/speakers. Needs espeak-ng on the PATH."""
+"""Make the synthetic sample corpora in recipes/. Needs espeak-ng on the PATH."""
 
 import subprocess
 import tempfile
 from pathlib import Path
+
+import numpy as np
+from scipy.signal import lfilter
 
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.text import TextRules, normalise
@@ -99,6 +102,24 @@ SPEAKERS = {
     ),
 }
 
+# To score on: none is in the corpus above.
+TEST_SENTENCES = {
+    "en": [
+        "The lamp in the hall is broken.",
+        "They sold the boat last spring.",
+        "How far is the nearest village?",
+        "Fresh bread smells wonderful.",
+        "Nobody answered the telephone.",
+    ],
+    "uz": [
+        "Kecha kuchli shamol esdi.",
+        "Akam shaharda ishlaydi.",
+        "Deraza ochiq qolibdi.",
+        "Kechki ovqat qachon bo'ladi?",
+        "Bahorda qushlar qaytadi.",
+    ],
+}
+
 
 def speak(text: str, voice: str, pitch: int) -> audio.Samples:
     spoken = normalise(text, TextRules(language=voice[:2]))
@@ -108,13 +129,26 @@ def speak(text: str, voice: str, pitch: int) -> audio.Samples:
         return audio.load(wav, SAMPLE_RATE) * GAIN
 
 
+def elsewhere(samples: audio.Samples, rng: np.random.Generator) -> audio.Samples:
+    """Another microphone, noise and level. Without them, the mean spectrum would name the voice."""
+    coloured = lfilter([1, rng.uniform(-0.4, 0.4)], [1], samples)
+    noise = rng.standard_normal(len(samples)) * coloured.std() * 10 ** (-rng.uniform(15, 35) / 20)
+    return ((coloured + noise) * 10 ** (-rng.uniform(3, 15) / 20)).astype(np.float32)
+
+
 def main() -> None:
+    rng = np.random.default_rng(0)
     for speaker, (voice, pitch, sentences) in SPEAKERS.items():
         folder = CORPUS / speaker
         folder.mkdir(parents=True, exist_ok=True)
         for number, text in enumerate(sentences, 1):
             audio.write(folder / f"{number:02}.flac", speak(text, voice, pitch), SAMPLE_RATE)
             (folder / f"{number:02}.txt").write_text(text + "\n", encoding="utf-8")
+        folder = CORPUS.with_name("test-speakers") / speaker
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, text in enumerate(TEST_SENTENCES[voice[:2]], 1):
+            samples = elsewhere(speak(text, voice, pitch), rng)
+            audio.write(folder / f"{number:02}.flac", samples, SAMPLE_RATE)
 
 
 if __name__ == "__main__":

@@ -86,12 +86,14 @@ def load_exported(file: Path) -> Embedder:
             raise UserError(f"{file}: its embeddings hold inf or NaN. Its training diverged.")
         return layers["embedding"][:, 0], layers["mel"].mean(axis=1)
 
-    bank = getattr(encoder, "bank", None)
-    features = f", on {bank.maker}'s features" if bank else ""
+    runtime = "ggml"
+    if not isinstance(encoder, cpp_check.Encoder):
+        features = f", on {encoder.bank.maker}'s features" if encoder.bank else ""
+        runtime = "sherpa-onnx" if encoder.runs_in_sherpa else f"ONNX Runtime{features}"
     return Embedder(
         embed=embed,
         sample_rate=encoder.sample_rate,
         min_samples=encoder.min_samples,
-        runtime=f"ONNX Runtime{features}" if is_onnx(file) else "ggml",
+        runtime=runtime,
         workers=min(available_cores(), _MOST_CLIPS_AT_ONCE),
     )

@@ -1,8 +1,9 @@
-"""Embeds a clip through sherpa-onnx, in a process of its own, since a bad file ends it."""
+"""Embedding through sherpa-onnx itself."""
 
 import io
 import subprocess
 import sys
+from importlib.metadata import PackageNotFoundError, version
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +11,32 @@ from numpy.typing import NDArray
 _MOST_SECONDS = 300
 
 
-def embed(model: str, samples: NDArray[np.float32], sample_rate: int) -> NDArray[np.float32]:
+class Extractor:
+    """A bad file may end the process, so try it with `embed_in_child` first."""
+
+    def __init__(self, model: str, threads: int = 1) -> None:
+        import sherpa_onnx
+
+        config = sherpa_onnx.SpeakerEmbeddingExtractorConfig(model=model, num_threads=threads)
+        self._extractor = sherpa_onnx.SpeakerEmbeddingExtractor(config)
+
+    def embed(self, samples: NDArray[np.float32], sample_rate: int) -> NDArray[np.float32]:
+        stream = self._extractor.create_stream()
+        stream.accept_waveform(sample_rate, samples)
+        stream.input_finished()
+        return np.array(self._extractor.compute(stream), np.float32)
+
+
+def installed() -> str | None:
+    try:
+        return f"sherpa-onnx {version('sherpa-onnx')}"
+    except PackageNotFoundError:
+        return None
+
+
+def embed_in_child(model: str, samples: NDArray[np.float32], rate: int) -> NDArray[np.float32]:
     """Raises ChildProcessError with sherpa-onnx's last words."""
-    command = [sys.executable, "-m", __name__, model, str(sample_rate)]
+    command = [sys.executable, "-m", __name__, model, str(rate)]
     try:
         done = subprocess.run(
             command, input=samples.tobytes(), capture_output=True, timeout=_MOST_SECONDS
@@ -25,16 +49,6 @@ def embed(model: str, samples: NDArray[np.float32], sample_rate: int) -> NDArray
     return np.loadtxt(io.BytesIO(done.stdout), np.float32, ndmin=1)
 
 
-def _main(model: str, sample_rate: str) -> None:
-    import sherpa_onnx
-
-    config = sherpa_onnx.SpeakerEmbeddingExtractorConfig(model=model)
-    extractor = sherpa_onnx.SpeakerEmbeddingExtractor(config)
-    stream = extractor.create_stream()
-    stream.accept_waveform(int(sample_rate), np.frombuffer(sys.stdin.buffer.read(), np.float32))
-    stream.input_finished()
-    print(*extractor.compute(stream))
-
-
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    given = np.frombuffer(sys.stdin.buffer.read(), np.float32)
+    print(*Extractor(sys.argv[1]).embed(given, int(sys.argv[2])))

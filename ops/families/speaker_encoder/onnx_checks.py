@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -50,17 +49,17 @@ def verify(
     max_error: float | None = None,
     in_runtime: bool = False,
 ) -> FileReport:
-    """With `in_runtime`, a file for sherpa-onnx is run there too."""
+    """With `in_runtime`, our own file for sherpa-onnx is run there too."""
     remarks: list[str] = []
     checks: list[Check] = []
     layers: list[LayerError] = []
     scope = "the model was not run"
     try:
         encoder = OnnxEncoder(Path(path))
-        is_sherpas = bool(encoder.bank and encoder.bank.maker == "sherpa-onnx")
-        layers = _inspect(encoder, references and references(is_sherpas), checks)
-        if is_sherpas and in_runtime:
+        is_sherpas = encoder.is_for_sherpa
+        if encoder.runs_in_sherpa or (is_sherpas and in_runtime):
             remarks.append(_check_in_sherpa(path, encoder, checks))
+        layers = _inspect(encoder, references and references(is_sherpas), checks)
         if is_sherpas and references and references(False).features != "sherpa-onnx":
             checks.append(_cost_of_features(references(False), references(True)))
         scope = (
@@ -120,18 +119,21 @@ def _inspect(
 
 def _check_in_sherpa(path: str, encoder: OnnxEncoder, checks: list[Check]) -> str:
     """Returns a sentence for the verdict."""
-    try:
-        runtime = f"sherpa-onnx {version('sherpa-onnx')}"
-    except PackageNotFoundError:
+    if not (runtime := in_sherpa.installed()):
+        if encoder.runs_in_sherpa:
+            raise OnnxError('runs in sherpa-onnx. Install it: pip install "voxrecipe[onnx]"')
         return "It was not run in sherpa-onnx, which is not installed"
     rate = encoder.sample_rate
-    swell = np.sin(np.arange(2 * rate + 1) / rate * 9) ** 2 + 0.05
+    swell = np.sin(np.arange(rate * 5 // 3) / rate * 9) ** 2 + 0.05
     samples = (np.random.default_rng(0).uniform(-0.3, 0.3, len(swell)) * swell).astype(np.float32)
     try:
-        error = relative_l2(in_sherpa.embed(path, samples, rate), encoder.embed(samples))
-        message = f"gives the embedding to a relative L2 of {error:.1e}"
+        theirs = in_sherpa.embed_in_child(path, samples, rate)
     except ChildProcessError as failure:
-        error, message = math.inf, f"cannot run it: {failure}"
+        raise OnnxError(f"cannot run it: {failure}", "runtime.sherpa", runtime) from failure
+    if encoder.runs_in_sherpa:
+        return f"It was run in {runtime}"
+    error = relative_l2(theirs, encoder.embed(samples))
+    message = f"gives the embedding to a relative L2 of {error:.1e}"
     is_same = error <= _TOLERANCE_IN_SHERPA
     checks.append(finding("pass" if is_same else "fail", "runtime.sherpa", runtime, message))
     return f"{runtime} {'agrees' if is_same else 'does not agree'}"

@@ -19,7 +19,6 @@ _SHERPAS_NORMALISATIONS = {
     "wespeaker": "global-mean",
     "nemo": "per_feature",
 }
-_WINDOWS = ("povey", "hamming", "hann", "hanning", "rectangular", "sine", "blackman")
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,7 @@ class FilterBank:
     """`sherpa-onnx` or `WeSpeaker`: whose features these are."""
     options: kaldi.FbankOptions
     sample_scale: int
-    normalisation: str
-    is_nemo: bool = False
+    removes_mean: bool
 
     @property
     def sample_rate(self) -> int:
@@ -42,13 +40,6 @@ class FilterBank:
         bank.input_finished()
         return np.stack([bank.get_frame(index) for index in range(bank.num_frames_ready)])
 
-    def inputs(self, mel: Floats) -> list[NDArray[Any]]:
-        if self.normalisation:
-            mel = mel - mel.mean(axis=0)
-        if self.normalisation == "per_feature":
-            mel = mel / (np.sqrt(np.maximum(mel.var(axis=0), 1e-5)) + 1e-5)
-        return [mel.T[None], np.array([len(mel)], np.int64)] if self.is_nemo else [mel[None]]
-
 
 def filter_bank_for(session: OnnxSession, metadata: Mapping[str, str]) -> FilterBank | None:
     """None for a graph that takes samples."""
@@ -56,11 +47,9 @@ def filter_bank_for(session: OnnxSession, metadata: Mapping[str, str]) -> Filter
     if inputs == ["samples"] and "embedding" in outputs:
         return None
     if "framework" in metadata:
-        bank = _sherpas(metadata)
-        if len(inputs) == 1 + bank.is_nemo and len(outputs) > bank.is_nemo:
-            return bank
-    elif (inputs, outputs) == (["feats"], ["embs"]):
-        return FilterBank("WeSpeaker", _options(16000, window_type="hamming"), 32768, "global-mean")
+        return _sherpas(metadata)
+    if (inputs, outputs) == (["feats"], ["embs"]):
+        return FilterBank("WeSpeaker", _options(16000, window_type="hamming"), 32768, True)
     reason = (
         f"goes from {inputs} to {outputs}, and does not say how to make its input. Expected from "
         "'samples' to 'embedding', from WeSpeaker's 'feats' to 'embs', or sherpa-onnx's metadata"
@@ -75,22 +64,11 @@ def _sherpas(metadata: Mapping[str, str]) -> FilterBank:
     whole_number(metadata, "output_dim", 1 << 16)
     _stated(metadata, "language")
     rate = whole_number(metadata, "sample_rate", least=4000)
-    if framework != "nemo":
-        options = _options(rate, snip_edges=False)
-        scale = 1 if _one_of(metadata, "normalize_samples", "0", "1") == "1" else 32768
-    else:
-        scale = 1
-        options = _options(
-            rate,
-            frame_length_ms=whole_number(metadata, "window_size_ms", 100),
-            frame_shift_ms=whole_number(metadata, "window_stride_ms", 100),
-            window_type=_one_of(metadata, "window_type", *_WINDOWS, default="povey"),
-            remove_dc_offset=False,
-        )
-        options.mel_opts.num_bins = whole_number(metadata, "feat_dim", 256, least=3)
-        options.mel_opts.low_freq, options.mel_opts.is_librosa = 0, True
+    # NeMo's models get other features there. Ours then serve only as `evaluate`'s baseline.
+    is_unscaled = framework == "nemo" or _one_of(metadata, "normalize_samples", "0", "1") == "1"
+    options = _options(rate, snip_edges=False)
     options.mel_opts.high_freq = -400  # Below the Nyquist frequency.
-    return FilterBank("sherpa-onnx", options, scale, normalisation, framework == "nemo")
+    return FilterBank("sherpa-onnx", options, 1 if is_unscaled else 32768, bool(normalisation))
 
 
 def _options(sample_rate: int, **framing: Any) -> kaldi.FbankOptions:

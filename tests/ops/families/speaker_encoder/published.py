@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import torch
 from torch import nn
 from torch.nn import functional
@@ -40,6 +41,22 @@ class Published:
 
 def speech(index=0):
     return audio.load(str(SPEECH[index]), 16000)
+
+
+def embedded(project, model, samples):
+    soundfile.write(project.folder / "clip.wav", samples, 16000, "FLOAT")
+    return np.array(project.cli("embed", model, "clip.wav", "--json").json[0]["embedding"])
+
+
+def in_sherpa(model, samples):
+    import sherpa_onnx
+
+    config = sherpa_onnx.SpeakerEmbeddingExtractorConfig(model=str(model))
+    extractor = sherpa_onnx.SpeakerEmbeddingExtractor(config)
+    stream = extractor.create_stream()
+    stream.accept_waveform(16000, samples)
+    stream.input_finished()
+    return np.array(extractor.compute(stream))
 
 
 def kaldi_features(samples, scale, window):

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from tests.cpp_check.encoders import random_weights as random_encoder
 from tests.cpp_check.gguf_writer import File
 from tests.support import step
-from voxrecipe.ops import checkpoint
+from voxrecipe.ops import checkpoint, families
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.ecapa import EcapaTdnn
 from voxrecipe.ops.families.speaker_encoder.weights import load_encoder
@@ -109,7 +109,7 @@ def test_one_shard_names_its_siblings_and_misses_a_lost_one(tmp_path, weights):
     write_sharded_qwen(tmp_path, weights)
     shard = tmp_path / "model-1.safetensors"
     others = sorted(str(file) for file in tmp_path.iterdir() if file != shard)
-    assert checkpoint.sibling_files(str(shard)) == others
+    assert families.files_beside(str(shard)) == others
     (tmp_path / "model-2.safetensors").unlink()
     assert "model-2.safetensors: not a readable" in refusal(shard)
 

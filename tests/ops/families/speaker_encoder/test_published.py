@@ -8,13 +8,18 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import soundfile
 import torch
 from gguf import GGUFReader
 from safetensors.torch import load_file
 
 from tests.cpp_check.encoders import relative_l2
-from tests.ops.families.speaker_encoder.published import speech, speechbrain, wespeaker
+from tests.ops.families.speaker_encoder.published import (
+    embedded,
+    in_sherpa,
+    speech,
+    speechbrain,
+    wespeaker,
+)
 from tests.ops.training.support import encoder_step
 from tests.support import SAMPLE_CORPUS, Project, step
 from voxrecipe import cpp_check
@@ -42,22 +47,6 @@ def exported(project, checkpoint, **wanted):
         steps.append(step(f"{id}-check", "verify", model=model, checkpoint=checkpoint))
     project.write(*steps)
     return project.run().steps
-
-
-def embedded(project, model, samples):
-    soundfile.write(project.folder / "clip.wav", samples, 16000, "FLOAT")
-    return np.array(project.cli("embed", model, "clip.wav", "--json").json[0]["embedding"])
-
-
-def in_sherpa(model, samples):
-    import sherpa_onnx
-
-    config = sherpa_onnx.SpeakerEmbeddingExtractorConfig(model=str(model))
-    extractor = sherpa_onnx.SpeakerEmbeddingExtractor(config)
-    stream = extractor.create_stream()
-    stream.accept_waveform(16000, samples)
-    stream.input_finished()
-    return np.array(extractor.compute(stream))
 
 
 @pytest.fixture(scope="module")
