@@ -26,12 +26,13 @@ steps:
       warmup_steps: 20
       schedule: cosine
       log_every: 10
-      eval_every: 50
+      held_out: 0.2
+      eval_every: 200 # Only at the end: so few held-out clips could not choose among steps.
 
   - id: gguf
     op: export
     with:
-      checkpoint: ${steps.train.checkpoint} # The last. Choosing `best` takes many held-out clips.
+      checkpoint: ${steps.train.checkpoint}
       dtype: f16
 
   - id: check

@@ -24,7 +24,7 @@ steps:
       max_steps: 200
       warmup_steps: 20
       schedule: cosine
-      eval_every: 50
+      eval_every: 200
 
   - id: phone
     op: export
