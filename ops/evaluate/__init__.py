@@ -44,6 +44,7 @@ def _run(params: EvaluateParams, step: Step) -> Outcome:
     family = families.family_of(params.model, step)
     libraries = [
         *(family.libraries if family else ()),
+        *scores.libraries,
         *["jiwer", "transformers"] * ("wer" in scores.metrics),
     ]
     if any(str(model).endswith(".onnx") for model in (params.model, params.speaker_encoder)):

@@ -78,6 +78,8 @@ class Scores:
     sections: Sequence[Section] = ()
     details: Mapping[str, object] = field(default_factory=dict)
     """More for the JSON report."""
+    libraries: Sequence[str] = ()
+    """The distributions that this model needed beside its family's, for the lock file."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ def random_weights(config=SMALL, seed=0):
     for name, shape in config.tensor_shapes().items():
         scale = 0.1 if len(shape) == 1 else np.sqrt(2 / np.prod(shape[1:]))
         weights[name] = random.standard_normal(shape, np.float32) * np.float32(scale)
+        weights[name] += name.endswith("running_var")
     return weights
 
 

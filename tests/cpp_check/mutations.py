@@ -41,6 +41,10 @@ TINY = EcapaConfig(
     hop_size=8,
     fmax=4000,
 )
+TINY_WITH_NORMS = [
+    replace(TINY, n_mels=4, n_fft=32, architecture=architecture, features=features)
+    for architecture, features in (("speechbrain", "speechbrain"), ("wespeaker", "sherpa-onnx"))
+]
 EDGES = [0, 1, 2, 3, 8, 9, 30, 31, 255, 2**16, 2**31 - 1, 2**31, 2**32 - 1, 2**62, 2**64 - 1]
 
 
@@ -132,12 +136,13 @@ def write_corpus(folder):
         for index, seed in enumerate(checkpoint_seeds(Path(scratch))):
             (folder / f"checkpoint-{index}").write_bytes(seed)
     narrow = {"channels": 4, "res2net_scale": 2, "n_mels": 4, "n_fft": 6, "win_size": 5}
-    for config in (TINY, replace(TINY, **narrow, hop_size=2, embedding_dim=2)):
+    configs = [TINY, replace(TINY, **narrow, hop_size=2, embedding_dim=2), *TINY_WITH_NORMS]
+    for index, config in enumerate(configs):
         with tempfile.TemporaryDirectory() as scratch:
             for name, file in seed_files(Path(scratch), config).items():
-                file.write(folder / f"{config.channels}-{name}")
+                file.write(folder / f"{index}-{name}")
                 file.change("blocks.0.conv.bias", lambda bias: bias * 1e30)
-                file.write(folder / f"{config.channels}-{name}-overflowing")
+                file.write(folder / f"{index}-{name}-overflowing")
 
 
 if __name__ == "__main__":

@@ -95,6 +95,7 @@ def score(job: ScoringJob) -> Scores:
             f"on {size}, through {embedder.runtime}"
         ),
         sections=list(_sections(same, different)),
+        libraries=["sherpa-onnx"] * (embedder.runtime == "sherpa-onnx"),
     )
 
 

@@ -98,7 +98,9 @@ def _filters(config: EcapaConfig) -> NDArray[np.floating]:
         return slaney_filters(sr=rate, n_fft=config.n_fft, n_mels=bands, fmin=lowest, fmax=highest)
     if config.is_kaldi:
         bank = kaldi.MelBanksOptions(num_bins=bands, low_freq=lowest, high_freq=highest)
-        framing = kaldi.FrameExtractionOptions(samp_freq=rate)
+        framing = kaldi.FrameExtractionOptions(
+            samp_freq=rate, frame_length_ms=1000 * config.win_size / rate
+        )
         return np.asarray(kaldi.MelBanks(bank, framing).get_matrix())
     # SpeechBrain's triangles are symmetric in hertz, and reach down to the centre below.
     points = np.geomspace(700 + lowest, 700 + highest, bands + 2)[:, None] - 700

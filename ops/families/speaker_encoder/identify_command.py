@@ -85,7 +85,9 @@ def _run(args: Namespace, console: Console) -> int:
 def _threshold(given: str) -> float:
     try:
         if os.path.exists(given):
-            return msgspec.json.decode(Path(given).read_bytes(), type=_Evaluation).metrics.threshold
+            return msgspec.convert(
+                json.loads(Path(given).read_bytes()), _Evaluation
+            ).metrics.threshold
         if -1 <= float(given) <= 1:
             return float(given)
     except (OSError, ValueError, msgspec.DecodeError):
