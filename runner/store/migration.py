@@ -40,6 +40,8 @@ def upgraded_params(old: Mapping[str, Any], step: PlannedStep, now: Fingerprint)
     }
     if now.op == "export" and "format" not in old and old.get("dtype") == "f16":
         params["dtype"] = now.params["dtype"] and "f16"  # The default was f16, and now is null.
+    if "model.channels" in old and "model.sample_rate" in now.params:
+        params.setdefault("model.sample_rate", 24000)  # Its default now goes by the architecture.
     for each in step.settings:
         if each.name in now.params and each.name.rpartition(".")[0] not in old:
             params.setdefault(each.name, each.value if each.name == "eval_every" else each.default)

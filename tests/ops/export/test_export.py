@@ -160,7 +160,7 @@ def test_spk_enc_refuses_what_its_readers_would_misread(small, project):
         in run_export(project, small.checkpoint, 2, layout="spk_enc", dtype="q8_0").stderr
     )
     refusal = run_export(project, small.checkpoint, 2, layout="spk_enc", format="onnx").stderr
-    assert "layout does not apply" in refusal
+    assert "takes layout voxrecipe or sherpa-onnx" in refusal
     other = save_checkpoint(project.folder / "c", small.weights, replace(SMALL, hop_size=240))
     assert "hop_size is 240" in run_export(project, other, 1, layout="spk_enc").stderr
 

@@ -47,7 +47,7 @@ def test_a_right_dump_passes_in_either_order(project, verify, layers):
 def test_zero_padding_is_found_in_the_layer_that_has_it(small, project, verify, monkeypatch):
     from torch.nn import functional
 
-    def pad(values, amounts, mode, pad=functional.pad):
+    def pad(values, amounts, mode="constant", pad=functional.pad):
         return pad(values, amounts, "constant" if amounts[0] == 3 else mode)
 
     monkeypatch.setattr(functional, "pad", pad)

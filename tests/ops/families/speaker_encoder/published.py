@@ -3,6 +3,7 @@
 WeSpeaker is on no package index, so its network is spelt out here as plain functions.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,11 +80,20 @@ def with_real_statistics(model, run, features):
     return torch.no_grad()(lambda pcm: run(features(torch.from_numpy(pcm))).numpy().ravel())
 
 
+def forget_lazy_modules():
+    """SpeechBrain's stand-ins raise when Hypothesis looks through every imported module."""
+    from speechbrain.utils.importutils import LazyModule
+
+    for name in [name for name, each in sys.modules.items() if issubclass(type(each), LazyModule)]:
+        del sys.modules[name]
+
+
 def speechbrain(folder, channels=64, mels=80, dilations=(1, 2, 3, 4, 1), as_3d_speaker=False):
     from speechbrain.lobes.features import Fbank
     from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
     from speechbrain.processing.features import InputNormalization
 
+    forget_lazy_modules()
     torch.manual_seed(0)
     model = ECAPA_TDNN(mels, channels=[channels] * 4 + [3 * channels], dilations=list(dilations))
     fbank, centre = Fbank(n_mels=mels), InputNormalization(norm_type="sentence", std_norm=False)
