@@ -78,16 +78,21 @@ def locate_description(name: str, step: Step | None = None) -> Path:
     return locate_model(name, [INFO_FILE, CONFIG_FILE, SHARD_INDEX_FILE], step=step)
 
 
-def holds_tensor(path: Path, name: str) -> bool:
-    """Whether a weights file has a tensor whose name contains `name`. It loads no tensor."""
+def holds_tensor(path: Path, *names: str) -> bool:
+    """Whether a weights file has a tensor whose name contains one of `names`. It loads none."""
+    head = _head_of(path)
+    return any(name.encode() in head for name in names)
+
+
+def _head_of(path: Path) -> bytes:
     with suppress(OSError, zipfile.BadZipFile, StopIteration):
         if not zipfile.is_zipfile(path):
             with path.open("rb") as file:
-                return name.encode() in file.read(_HEAD_BYTES)
+                return file.read(_HEAD_BYTES)
         with zipfile.ZipFile(path) as archive:
             pickled = next(each for each in archive.namelist() if each.endswith("data.pkl"))
-            return name.encode() in archive.open(pickled).read(_HEAD_BYTES)
-    return False
+            return archive.open(pickled).read(_HEAD_BYTES)
+    return b""
 
 
 def sibling_files(path: Path) -> list[Path]:

@@ -45,7 +45,7 @@ def weights_in(folder: Path) -> Path | None:
 def is_published(path: Path) -> bool:
     """Of any network, since the loader is the one to say which can be tuned."""
     file = weights_in(path) if path.is_dir() else path
-    return file is not None and any(holds_tensor(file, name) for name in _LANDMARKS)
+    return file is not None and holds_tensor(file, *_LANDMARKS)
 
 
 def side_files(file: Path) -> list[Path]:
