@@ -115,6 +115,15 @@ class EcapaConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         return self.architecture != "qwen3-tts"
 
     @property
+    def padding_mode(self) -> str:
+        """The wrong one would still score a cosine of 0.9997, and be 2% off."""
+        return "constant" if self.architecture == "wespeaker" else "reflect"
+
+    @property
+    def smallest_variance(self) -> float:
+        return 1e-7 if self.architecture == "wespeaker" else 1e-12
+
+    @property
     def is_kaldi(self) -> bool:
         return self.features not in ("qwen3-tts", "speechbrain")
 

@@ -7,10 +7,6 @@ from torch.nn import functional
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 
 
-def smallest_variance(config: EcapaConfig) -> float:
-    return 1e-7 if config.architecture == "wespeaker" else 1e-12
-
-
 class EcapaTdnn(nn.Module):
     """Log mels `[batch, n_mels, frames]` to embeddings `[batch, embedding_dim]`, not normalised."""
 
@@ -63,9 +59,7 @@ class _Tdnn(nn.Module):
         super().__init__()
         self.conv = nn.Conv1d(inputs, outputs, kernel, dilation=dilation)
         self.norm = _Norm(outputs) if config.norm_after(f"{name}.conv") else nn.Identity()
-        self.padding = dilation * (kernel // 2)
-        # The wrong one would still score a cosine of 0.9997, and be 2% off.
-        self.padding_mode = "constant" if config.architecture == "wespeaker" else "reflect"
+        self.padding, self.padding_mode = dilation * (kernel // 2), config.padding_mode
 
     def forward(self, hidden: Tensor) -> Tensor:
         if self.padding:
@@ -130,17 +124,18 @@ class _AttentivePooling(nn.Module):
         query = self._with_context(hidden) if self.config.global_context else self.tdnn.conv(hidden)
         if self.config.architecture != "wespeaker":
             query = self.tdnn.norm(functional.relu(query))
-        mean, variance = _moments(hidden, torch.softmax(self.conv(torch.tanh(query)), dim=2))
-        deviation = variance.clamp(min=smallest_variance(self.config)).sqrt()
-        return torch.cat([mean, deviation], dim=1).to(hidden.dtype)
+        weights = torch.softmax(self.conv(torch.tanh(query)), dim=2)
+        return self._statistics(*_moments(hidden, weights)).to(hidden.dtype)
+
+    def _statistics(self, mean: Tensor, variance: Tensor) -> Tensor:
+        return torch.cat([mean, variance.clamp(min=self.config.smallest_variance).sqrt()], dim=1)
 
     def _with_context(self, hidden: Tensor) -> Tensor:
         _, channels, frames = hidden.shape
         mean, variance = _moments(hidden, 1 / frames)
         if self.config.architecture == "wespeaker":
-            variance = variance * (frames / (frames - 1)) + smallest_variance(self.config)
-        deviation = variance.clamp(min=smallest_variance(self.config)).sqrt()
-        context = torch.cat([mean, deviation], dim=1).to(hidden.dtype)
+            variance = variance * (frames / (frames - 1)) + self.config.smallest_variance
+        context = self._statistics(mean, variance).to(hidden.dtype)
         # The clip's statistics are the same at every frame, so they act as a bias. Applying them
         # once saves two thirds of this layer's work.
         per_frame, per_clip = self.tdnn.conv.weight.split([channels, 2 * channels], dim=1)

@@ -49,7 +49,7 @@ def score(job: ScoringJob) -> Scores:
     low, high = scores.interval(cosines, trials, speakers)
     eer = scores.equal_error_rate(same, different)
     baseline = scores.equal_error_rate(*scores.by_class(scores.cosines(mean_mels, trials), trials))
-    min_dcf = min(float(costs.min()), 1.0)  # Refusing everyone, or no one, costs 1.
+    min_dcf = scores.min_dcf(costs)
     if eer >= baseline:
         job.console.warn(
             f"the EER, {eer:.1%}, is no better than that of each clip's mean mel, {baseline:.1%}"
@@ -67,9 +67,7 @@ def score(job: ScoringJob) -> Scores:
         )
         normalised = {
             "as_norm_eer": scores.equal_error_rate(*classes),
-            "as_norm_min_dcf": min(
-                float(scores.detection_costs(*classes, job.target_prior).min()), 1.0
-            ),
+            "as_norm_min_dcf": scores.min_dcf(scores.detection_costs(*classes, job.target_prior)),
         }
         also = "with AS-norm {:.2%} and {:.3f}, ".format(*normalised.values())
 

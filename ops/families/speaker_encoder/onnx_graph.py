@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
 from voxrecipe.ops.families.speaker_encoder.config import NORM_PARTS
-from voxrecipe.ops.families.speaker_encoder.ecapa import smallest_variance
 from voxrecipe.ops.families.speaker_encoder.front_end import (
     DECIBELS,
     SPEECHBRAIN_RANGE,
@@ -165,7 +164,7 @@ class _Graph:
         if self._config.architecture == "wespeaker":
             frames = self._op("Cast", self._op("Shape", hidden, start=_TIME), to=TensorProto.FLOAT)
             unbiasing = self._op("Div", frames, self._op("Sub", frames, self._floats(1)))
-            least = self._floats(smallest_variance(self._config))
+            least = self._floats(self._config.smallest_variance)
             variance = self._op("Add", self._op("Mul", variance, unbiasing), least)
         # The clip's statistics are the same at every frame, so they act as a bias.
         channels = self._config.pooled_channels
@@ -179,7 +178,7 @@ class _Graph:
         return mean, self._mean(self._op("Mul", centred, centred), weights)
 
     def _statistics(self, mean: str, variance: str) -> str:
-        variance = self._op("Max", variance, self._floats(smallest_variance(self._config)))
+        variance = self._op("Max", variance, self._floats(self._config.smallest_variance))
         return self._op("Concat", mean, self._op("Sqrt", variance), axis=_CHANNELS)
 
     def _mean(self, hidden: str, weights: str | None = None) -> str:
@@ -192,8 +191,7 @@ class _Graph:
         config, dilation = self._config, 1
         if layer is not None and (reach := config.kernel_sizes[layer] // 2):
             dilation = config.dilations[layer]
-            mode = "constant" if config.architecture == "wespeaker" else "reflect"
-            hidden = self._pad(hidden, reach * dilation, mode)
+            hidden = self._pad(hidden, reach * dilation, config.padding_mode)
         hidden = self._op("Relu", self._conv(module, hidden, dilation))
         return self._norm(config.norm_after(module), hidden)
 

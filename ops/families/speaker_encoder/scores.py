@@ -99,6 +99,10 @@ def detection_costs(same: Floats, different: Floats, prior: float) -> NDArray[np
     return (prior * misses + (1 - prior) * false_accepts) / min(prior, 1 - prior)
 
 
+def min_dcf(costs: NDArray[np.float64]) -> float:
+    return min(float(costs.min()), 1.0)  # Refusing everyone, or no one, costs 1.
+
+
 def interval(scores: Floats, trials: Trials, speakers: Sequence[str]) -> tuple[float, float]:
     """The EER's 95% interval. Speakers are resampled, since one's trials fail together."""
     rng = np.random.default_rng(0)
