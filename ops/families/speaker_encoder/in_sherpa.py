@@ -1,14 +1,14 @@
 """Embedding through sherpa-onnx itself."""
 
 import io
-import subprocess
+import os
 import sys
-from importlib.metadata import PackageNotFoundError, version
+import tempfile
 
 import numpy as np
 from numpy.typing import NDArray
 
-_MOST_SECONDS = 300
+from voxrecipe.ops.models.runtimes import run_module
 
 
 class Extractor:
@@ -27,26 +27,12 @@ class Extractor:
         return np.array(self._extractor.compute(stream), np.float32)
 
 
-def installed() -> str | None:
-    try:
-        return f"sherpa-onnx {version('sherpa-onnx')}"
-    except PackageNotFoundError:
-        return None
-
-
 def embed_in_child(model: str, samples: NDArray[np.float32], rate: int) -> NDArray[np.float32]:
     """Raises ChildProcessError with sherpa-onnx's last words."""
-    command = [sys.executable, "-m", __name__, model, str(rate)]
-    try:
-        done = subprocess.run(
-            command, input=samples.tobytes(), capture_output=True, timeout=_MOST_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise ChildProcessError(f"no answer in {_MOST_SECONDS} s") from None
-    if done.returncode:
-        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise ChildProcessError(f"{last_line} (exit status {done.returncode})")
-    return np.loadtxt(io.BytesIO(done.stdout), np.float32, ndmin=1)
+    arguments = os.path.abspath(model), str(rate)
+    with tempfile.TemporaryDirectory(prefix="voxrecipe-") as folder:
+        printed = run_module(__name__, *arguments, folder=folder, stdin=samples.tobytes())
+    return np.loadtxt(io.BytesIO(printed), np.float32, ndmin=1)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from voxrecipe.ops.families.speaker_encoder import in_sherpa
 from voxrecipe.ops.families.speaker_encoder.findings import conclude, finding, relative_l2
 from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder
 from voxrecipe.ops.models.onnx_files import OnnxError
+from voxrecipe.ops.models.runtimes import installed_version
 
 _RECORD_KEY = "voxrecipe.record"
 _RECORD_VERSION = 1
@@ -119,11 +120,11 @@ def _inspect(
 
 def _check_in_sherpa(path: str, encoder: OnnxEncoder, checks: list[Check]) -> str:
     """Returns a sentence for the verdict."""
-    if not (runtime := in_sherpa.installed()):
+    if not (release := installed_version("sherpa-onnx")):
         if encoder.runs_in_sherpa:
             raise OnnxError('runs in sherpa-onnx. Install it: pip install "voxrecipe[onnx]"')
         return "It was not run in sherpa-onnx, which is not installed"
-    rate = encoder.sample_rate
+    runtime, rate = f"sherpa-onnx {release}", encoder.sample_rate
     swell = np.sin(np.arange(rate * 5 // 3) / rate * 9) ** 2 + 0.05
     samples = (np.random.default_rng(0).uniform(-0.3, 0.3, len(swell)) * swell).astype(np.float32)
     try:

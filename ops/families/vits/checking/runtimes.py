@@ -2,10 +2,7 @@
 
 import json
 import math
-import subprocess
-import sys
 import tempfile
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +13,9 @@ from voxrecipe.ops.families.vits.checking.behaviour import babble
 from voxrecipe.ops.families.vits.checking.findings import Findings
 from voxrecipe.ops.families.vits.checking.side_files import Description
 from voxrecipe.ops.families.vits.onnx_voice import NOISE_OFF, OnnxVoice
+from voxrecipe.ops.models.runtimes import installed_version, run_module
 
 _TOLERANCE = 1e-3
-_MOST_SECONDS = 300
 
 
 def relative_l2(found: Any, expected: Any) -> float:
@@ -41,13 +38,13 @@ def check_runtimes(
         wanted["piper-tts"] = request | ({"text": "1 2 3"} if described.has_phonemes else {})
     # For phonemes, sherpa-onnx 1 needs espeak-ng's data, and 2 takes them from the caller.
     if described.tokens and not (
-        described.has_phonemes and (_installed("sherpa-onnx") or "").startswith("1.")
+        described.has_phonemes and (installed_version("sherpa-onnx") or "").startswith("1.")
     ):
         wanted["sherpa-onnx"] = request | {"has_phonemes": described.has_phonemes}
 
     agreed = []
     for runtime, asked in wanted.items():
-        if not (release := _installed(runtime)):
+        if not (release := installed_version(runtime)):
             continue
         id, name = f"runtime.{runtime.partition('-')[0]}", f"{runtime} {release}"
         try:
@@ -65,23 +62,8 @@ def check_runtimes(
     return agreed
 
 
-def _installed(distribution: str) -> str | None:
-    try:
-        return version(distribution)
-    except PackageNotFoundError:
-        return None
-
-
 def _in_child(runtime: str, request: dict[str, Any]) -> dict[str, Any]:
-    """sherpa-onnx ends its process on a bad file, and Piper's licence stays with its own."""
     with tempfile.TemporaryDirectory(prefix="voxrecipe-") as folder:
-        command = [sys.executable, "-m", in_runtime.__name__, runtime, json.dumps(request)]
-        try:
-            done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_MOST_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise ChildProcessError(f"no answer in {_MOST_SECONDS} s") from None
-        if done.returncode:
-            last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise ChildProcessError(f"{last_line} (exit status {done.returncode})")
+        run_module(in_runtime.__name__, runtime, json.dumps(request), folder=folder)
         with np.load(Path(folder, in_runtime.RESULT_FILE)) as result:
             return dict(result)

@@ -54,6 +54,12 @@ def test_a_file_for_sherpa_onnx_gives_the_vector_that_it_gives_there(project, me
     assert relative_l2(embedded(project, model, speech()), in_sherpa(model, speech())) < 1e-3
 
 
+def test_sherpa_onnx_imports_nothing_from_the_users_folder(project):
+    model = toy(project.folder, KALDI)
+    (project.folder / "sherpa_onnx.py").write_text("raise SystemExit('a script of the user')")
+    assert "It was run in sherpa-onnx" in project.cli("verify", model.name).stdout
+
+
 def test_wespeakers_own_export_gets_its_own_features(project):
     model = toy(project.folder, {}, ("feats", "embs"))
     features = kaldi_features(torch.from_numpy(speech()), 32768, "hamming")[0].numpy()
