@@ -28,12 +28,14 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     reply_to: str | None = None
     source: Source | None = None
     text_by: str | None = None
+    quality: float | None = None
 
     @classmethod
     def of(cls, clip: Clip, audio: str, duration: float, sample_rate: int) -> "Entry":
         """`clip`, with new audio."""
         labels = clip.speaker, clip.text, clip.original_text, clip.reply_to
-        return cls(clip.id, audio, duration, sample_rate, *labels, clip.source, clip.text_by)
+        history = clip.source, clip.text_by, clip.quality
+        return cls(clip.id, audio, duration, sample_rate, *labels, *history)
 
 
 class Header(msgspec.Struct):

@@ -156,7 +156,7 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
         if row.part:
             audio, duration = row.part.of(audio), row.part.seconds or duration
         labels = speakers.tidy_name(row.speaker), text, original
-        links = row.reply_to, row.source, row.text_by
+        links = row.reply_to, row.source, row.text_by, row.quality
         clips.append(Clip(clip, audio, *labels, duration, row.sample_rate, row.origin, *links))
     return clips
 

@@ -58,6 +58,8 @@ class Clip(msgspec.Struct, frozen=True, gc=False):
     source: Source | None = None
     text_by: str | None = None
     """The recognizer that wrote the text, unless a person did."""
+    quality: float | None = None
+    """DNSMOS's overall score, if `select` has measured it."""
 
     @property
     def file(self) -> str:

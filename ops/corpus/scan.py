@@ -41,6 +41,7 @@ class Row(msgspec.Struct, gc=False):
     part: FilePart | None = None
     source: Source | None = None
     text_by: str | None = None
+    quality: float | None = None
 
 
 class Scan:

@@ -22,7 +22,7 @@ class OnnxError(UserError):
 
 
 def load_onnx(path: Path) -> "onnx.ModelProto":
-    import onnx  # It comes with an extra, which speaking does not need.
+    import onnx
     from google.protobuf.message import DecodeError
 
     if not path.is_file() or path.stat().st_size >= _MOST_BYTES:

@@ -26,6 +26,7 @@ class _Line(msgspec.Struct, gc=False):
     reply_to: str | int | None = None
     source: Source | None = None
     text_by: str | None = None
+    quality: float | None = None
     start: _Time = None
     end: _Time = None
     start_ms: _Time = None
@@ -73,6 +74,7 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
             *(clip, line.duration, line.sample_rate, reply_to),
             source=line.source,
             text_by=line.text_by,
+            quality=line.quality,
         )
         try:
             if shape.has_times:
@@ -146,8 +148,8 @@ def _shape(scan: Scan, index: str, keys: tuple[str, ...]) -> _Shape:
     if "id" in roles and "id" not in scan.columns and names[roles["id"]] != "id":
         del roles["id"]  # A `name` or a `file_id` need not be unique.
     own = {name: name for name in ("original_text", "sample_rate", "reply_to", "text_by")}
-    if scan.is_ours:  # Elsewhere this key means all sorts of things.
-        own["source"] = "source"
+    if scan.is_ours:  # Elsewhere these keys mean all sorts of things.
+        own |= {"source": "source", "quality": "quality"}
     if "audio_filepath" in names and "speaker" not in {*roles, *scan.columns}:
         own["speaker"] = "label"  # NeMo's name for it.
     for role, name in own.items():

@@ -13,7 +13,6 @@ from voxrecipe.ops.families.speaker_encoder.exported import (
     ggml_problems,
     is_onnx,
     is_speaker_onnx,
-    onnx_problems,
 )
 from voxrecipe.ops.families.speaker_encoder.options import (
     EncoderVerifyOptions,
@@ -61,8 +60,6 @@ FAMILY = Family(
             export_options=OnnxOptions,
             verify_options=EncoderVerifyOptions,
             verifier=verifier.onnx_verifier,
-            export_problems=onnx_problems,
-            verify_problems=onnx_problems,
         ),
     },
     best_by=("held_out_loss", "accuracy", "eer"),

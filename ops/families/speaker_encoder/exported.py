@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from voxrecipe import cpp_check
 from voxrecipe.ops.families.scoring import Embedder
-from voxrecipe.runner.api import Problem, UsageError, UserError, available_cores, missing_extra
+from voxrecipe.runner.api import Problem, UsageError, UserError, available_cores
 
 if TYPE_CHECKING:
     from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder
@@ -44,19 +44,15 @@ def ggml_problems() -> list[Problem]:
     return [] if cpp_check.is_built() else [Problem(cpp_check.NOT_BUILT)]
 
 
-def onnx_problems() -> list[Problem]:
-    return list(missing_extra("onnx", "onnx"))
-
-
 def default_threads() -> int:
     return min(available_cores(), _MOST_THREADS_BY_DEFAULT)
 
 
 def open_encoder(file: str | Path, threads: int) -> ExportedEncoder:
     """An ONNX or GGUF file, in any layout. One that fails `verify` raises a UserError."""
-    for problem in onnx_problems() if is_onnx(file) else ggml_problems():
-        raise UsageError(f"{file}: running it {problem.message}")
     if not is_onnx(file):
+        for problem in ggml_problems():
+            raise UsageError(f"{file}: running it {problem.message}")
         try:
             return cpp_check.Encoder(file, threads=threads)
         except cpp_check.ModelError as error:

@@ -120,11 +120,7 @@ def _inspect(
 
 def _check_in_sherpa(path: str, encoder: OnnxEncoder, checks: list[Check]) -> str:
     """Returns a sentence for the verdict."""
-    if not (release := installed_version("sherpa-onnx")):
-        if encoder.runs_in_sherpa:
-            raise OnnxError('runs in sherpa-onnx. Install it: pip install "voxrecipe[onnx]"')
-        return "It was not run in sherpa-onnx, which is not installed"
-    runtime, rate = f"sherpa-onnx {release}", encoder.sample_rate
+    runtime, rate = f"sherpa-onnx {installed_version('sherpa-onnx')}", encoder.sample_rate
     swell = np.sin(np.arange(rate * 5 // 3) / rate * 9) ** 2 + 0.05
     samples = (np.random.default_rng(0).uniform(-0.3, 0.3, len(swell)) * swell).astype(np.float32)
     try:

@@ -1,7 +1,6 @@
 """The family `vits`: voices, with the model, losses and tokenizer of coqui-tts."""
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -114,8 +113,7 @@ FAMILY = Family(
             verifier=lazy(f"{__name__}.checking:verifier"),
             result="samples",
             export_options=VoiceOptions,
-            export_problems=lambda: missing_extra("onnx" if find_spec("TTS") else "TTS", "vits"),
-            verify_problems=lambda: missing_extra("onnx", "onnx"),
+            export_problems=lambda: missing_extra("TTS", "vits"),
         )
     },
     best_by=("held_out_mel_loss", "held_out_kl_loss", "held_out_duration_loss"),
