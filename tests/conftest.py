@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from voxrecipe.ops.models.devices import choose_gpus
 
 # Tests and their ranks share cores, where threads that spin as they wait slow a step fiftyfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Each tuning notes where its base lies.
+os.environ.setdefault("HF_ASSETS_CACHE", f"{tempfile.gettempdir()}/voxrecipe-tests-{os.getuid()}")
 if "PYTEST_XDIST_WORKER" in os.environ:  # The other workers have the other cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -1,6 +1,6 @@
 """What `speak` and `evaluate` ask of a family, and what they get back."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,10 @@ class Speaker:
     """What runs it: "PyTorch"."""
     speakers: Sequence[str] = ()
     language: str | None = None
+    trained_on: Container[str] | None = None
+    """The sentences that it may have been trained on. None if nothing is known of them."""
+    base: str | None = None
+    """The model that it was tuned from. `training.provenance` records both."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
 
-from voxrecipe.ops.checkpoint import read_info
+from voxrecipe.ops.checkpoint import read_info, weights_in
 from voxrecipe.ops.families.token_lm import PromptFormat, TokenLmParams
 from voxrecipe.ops.families.token_lm.generation import decoder_of, text_ids
 from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, TokenExample
@@ -17,6 +17,7 @@ from voxrecipe.ops.families.token_lm.task import Pretrained, TokenLm, TokenLmSet
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.token_set import TokenClip, read_token_set
 from voxrecipe.ops.training.plan import TrainingPlan, digest, split
+from voxrecipe.ops.training.provenance import Provenance, Sentences, name_base, recorded_in
 from voxrecipe.runner.api import Step, UserError, first_few
 
 _USUAL_MAX_LENGTH = 2048
@@ -57,7 +58,9 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
     files = sorted(str(file) for file in pretrained.folder.iterdir() if file.is_file())
     return TrainingPlan(
         task=f"{TokenLm.__module__}:{TokenLm.__name__}",
-        setup=TokenLmSetup(pretrained, layout, format, warm_start, samples),
+        setup=TokenLmSetup(
+            pretrained, layout, format, warm_start, samples, _provenance(pretrained, train, step)
+        ),
         train=train,
         held_out=held_out,
         identity={
@@ -71,6 +74,15 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
         baselines={"perplexity": speech.codebook_size},
         metrics={"format": format, **_report_left_out(clips, examples, format, layout, step)},
     )
+
+
+def _provenance(pretrained: Pretrained, train: Sequence[TokenExample], step: Step) -> Provenance:
+    folder, sentences = pretrained.folder, Sentences.of(example.clip.text for example in train)
+    info, weights = read_info(folder), weights_in(folder)
+    if not (info and weights and info.extras.get("format") == "text-to-speech"):
+        return Provenance(sentences)  # Its base cannot read aloud, so it is no baseline.
+    base = name_base(pretrained.name, weights[0], step)
+    return Provenance(sentences | recorded_in(folder).trained_on, base)
 
 
 def _is_audible(speech: TokenizerInfo, step: Step) -> bool:

@@ -15,6 +15,7 @@ from voxrecipe.ops.families.token_lm.task import Pretrained
 from voxrecipe.ops.models.devices import best_device
 from voxrecipe.ops.models.torch_settings import exact_float32
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
+from voxrecipe.ops.training.provenance import recorded_in
 from voxrecipe.runner.api import Console, Step, UserError
 
 _LEAST_SECONDS, _SECONDS_A_CHARACTER = 3, 0.2
@@ -57,4 +58,11 @@ def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -
             console.say(f"{text!r}: the model did not stop, and is cut at {seconds:.1f} s")
         return codec.decode(codes)
 
-    return Speaker(say=say, sample_rate=speech.sample_rate, runtime="PyTorch")
+    provenance = recorded_in(pretrained.folder)
+    return Speaker(
+        say=say,
+        sample_rate=speech.sample_rate,
+        runtime="PyTorch",
+        trained_on=provenance.trained_on,
+        base=provenance.base,
+    )

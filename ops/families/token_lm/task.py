@@ -31,6 +31,7 @@ from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.speech_codecs.codec import Codec
 from voxrecipe.ops.speech_codecs.token_file import load_tokens
 from voxrecipe.ops.training.plan import Examples
+from voxrecipe.ops.training.provenance import Provenance
 from voxrecipe.ops.training.shapes import fixed_lengths
 from voxrecipe.ops.training.task import Batch, Evaluation, MapAcrossRanks, Part, Task, on_device
 from voxrecipe.runner.api import Audio, Section, Step, UserError, count
@@ -89,6 +90,7 @@ class TokenLmSetup:
     """Short examples, on which the new tokens' first embeddings are fitted."""
     samples: Sequence[TokenExample]
     """Those whose prompt is spoken at each evaluation."""
+    provenance: Provenance
 
 
 class TokenLm(Task):
@@ -96,7 +98,7 @@ class TokenLm(Task):
 
     def __init__(self, setup: TokenLmSetup, device: torch.device) -> None:
         super().__init__(setup, device)
-        self._setup = setup
+        self._setup, self._provenance = setup, setup.provenance
         self._tokenizer = setup.pretrained.load(AutoTokenizer)
         self._vocabulary = Vocabulary(self._tokenizer, setup.layout)
         self.model = setup.pretrained.load(AutoModelForCausalLM, dtype=torch.float32)
@@ -161,7 +163,13 @@ class TokenLm(Task):
         info = CheckpointInfo(
             task="token-lm",
             model={"model_type": self.model.config.model_type, "vocab_size": len(self._tokenizer)},
-            extras={"format": self._setup.format, "speech_tokenizer": msgspec.to_builtins(speech)},
+            extras=msgspec.to_builtins(
+                {
+                    "format": self._setup.format,
+                    "speech_tokenizer": speech,
+                    "provenance": self._provenance,
+                }
+            ),
         )
         write_info(folder, info)
 
@@ -170,6 +178,7 @@ class TokenLm(Task):
         saved = replace(self._setup.pretrained, name=str(folder), folder=folder)
         weights = saved.load(AutoModelForCausalLM, dtype=torch.float32).state_dict()
         self.model.load_state_dict(weights)
+        self._provenance = self._provenance.continuing(folder)
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         return {"loss": next_token_loss(self.model, batch) * batch["tokens_weight"]}

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops.corpus.text import TextRules
+from voxrecipe.ops.training.provenance import UNRECORDED, Provenance
 from voxrecipe.runner.api import PositiveInt, UserError
 
 BLANK, BOS, EOS = "_", "^", "$"
@@ -31,6 +32,7 @@ class _Language(msgspec.Struct):
 
 class _Ours(msgspec.Struct):
     text_rules: TextRules | None = None
+    provenance: Provenance = UNRECORDED
 
 
 class PiperJson(msgspec.Struct):

@@ -27,6 +27,7 @@ from voxrecipe.ops.families.vits.weights import DURATION_POSTERIOR, POSTERIOR_EN
 from voxrecipe.ops.optim.settings import AdamWSettings, settings_of
 from voxrecipe.ops.training.clips import Rejects, content_of, measure
 from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
+from voxrecipe.ops.training.provenance import FOREIGN, Provenance, Sentences, name_base
 from voxrecipe.runner.api import Step, UserError
 
 _TEACHING_TEXTS, _MOST_TEACHING_TOKENS = 32, 400
@@ -53,6 +54,7 @@ class VitsSetup:
     """The texts on which a new posterior encoder is taught, for `teach_steps`."""
     teach_steps: int = 0
     uses_adamw: bool = False
+    provenance: Provenance = FOREIGN
 
 
 def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingPlan:
@@ -91,6 +93,11 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         utterance(line).tokens[:_MOST_TEACHING_TOKENS]
         for line in islice(cycle(train), _TEACHING_TEXTS * is_taught)
     ]
+    texts = (text for line in train for text in (line.clip.text, line.clip.original_text))
+    provenance = Provenance(
+        Sentences.of(texts) | (start.provenance.trained_on if start else None),
+        name_base(checkpoint, start.weights_file, step) if checkpoint and start else None,
+    )
     setup = VitsSetup(
         config=config,
         start=start,
@@ -100,6 +107,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         teaching_texts=teaching_texts,
         teach_steps=params.teach_steps,
         uses_adamw=_uses_adamw(params),
+        provenance=provenance,
     )
     task = "task:VitsTask" if config.model_args.init_discriminator else "onnx_tuning:OnnxTuningTask"
     return TrainingPlan(

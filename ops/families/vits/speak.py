@@ -43,7 +43,13 @@ def _with_pytorch(options: SpeakerOptions, console: Console, step: Step | None) 
 
     rate, language = model.config.audio.sample_rate, model.config.languages[0]
     return Speaker(
-        say=say, sample_rate=rate, runtime="PyTorch", speakers=found.speakers, language=language
+        say=say,
+        sample_rate=rate,
+        runtime="PyTorch",
+        speakers=found.speakers,
+        language=language,
+        trained_on=found.provenance.trained_on,
+        base=found.provenance.base,
     )
 
 
@@ -81,4 +87,6 @@ def _with_onnx_runtime(path: Path, options: SpeakerOptions, console: Console) ->
         runtime="ONNX Runtime",
         speakers=config.speakers,
         language=config.language.code,
+        trained_on=config.voxrecipe.provenance.trained_on if config.voxrecipe else None,
+        base=config.voxrecipe.provenance.base if config.voxrecipe else None,
     )

@@ -37,7 +37,7 @@ class VitsTask(Task):
 
     def __init__(self, setup: VitsSetup, device: torch.device) -> None:
         super().__init__(setup, device)
-        self.setup = setup
+        self.setup, self._provenance = setup, setup.provenance
         vits = voice.build_model(setup.config)
         if setup.start:
             setup.start.load_into(vits)
@@ -120,7 +120,9 @@ class VitsTask(Task):
         config = self.vits.config
         (folder / checkpoint.WEIGHTS_FILE).write_bytes(save(self._weights()))
         config.save_json(str(folder / checkpoint.CONFIG_FILE))
-        extras = {"text_rules": msgspec.to_builtins(self.setup.text_rules)}
+        extras = msgspec.to_builtins(
+            {"text_rules": self.setup.text_rules, "provenance": self._provenance}
+        )
         if (start := self.setup.start) and start.origin:
             extras["origin"] = msgspec.to_builtins(start.origin)
         if self.setup.untrained:
@@ -132,6 +134,7 @@ class VitsTask(Task):
 
     def restore(self, folder: Path) -> None:
         self.model.load_state_dict(load_file(folder / checkpoint.WEIGHTS_FILE))
+        self._provenance = self._provenance.continuing(folder)
 
     def publish(self, folder: Path) -> None:
         self.save(folder)

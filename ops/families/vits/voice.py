@@ -16,6 +16,7 @@ from voxrecipe.ops.families.vits import weights as fitting
 from voxrecipe.ops.families.vits.alphabet import keep_known
 from voxrecipe.ops.families.vits.origin import BaseVoice
 from voxrecipe.ops.families.vits.weights import LANGUAGE_TABLE, SPEAKER_TABLE, SYMBOL_TABLE, Weights
+from voxrecipe.ops.training.provenance import FOREIGN, Provenance
 from voxrecipe.runner.api import UserError, first_few
 
 COQUI_WEIGHTS_FILE = "model.pth"
@@ -35,6 +36,7 @@ class Voice:
     text_rules: TextRules | None = None
     untrained: tuple[str, ...] = ()
     """The layers, by prefix, that were lost when the voice was exported to ONNX."""
+    provenance: Provenance = FOREIGN
 
     @property
     def speakers(self) -> list[str]:

@@ -52,6 +52,7 @@ class SideFiles:
             "voxrecipe": {
                 "version": RECORD_VERSION,
                 "text_rules": msgspec.to_builtins(self.voice.text_rules),
+                "provenance": msgspec.to_builtins(self.voice.provenance),
             },
         }
         return json.dumps(content, ensure_ascii=False, indent=2) + "\n"

@@ -15,7 +15,8 @@ from voxrecipe.ops.families.vits.origin import BaseVoice
 from voxrecipe.ops.families.vits.voice import COQUI_WEIGHTS_FILE, Voice, rows_of
 from voxrecipe.ops.families.vits.weights import Weights
 from voxrecipe.ops.models.tensor_files import load_pickle, read_tensors
-from voxrecipe.runner.api import UserError
+from voxrecipe.ops.training.provenance import UNRECORDED, Provenance, recorded_in
+from voxrecipe.runner.api import UserError, is_hub_id
 
 _UNSUPPORTED = (
     "use_d_vector_file",
@@ -44,11 +45,15 @@ def read_voice(path: Path, origin: BaseVoice) -> Voice:
     config = _read_config(folder / checkpoint.CONFIG_FILE)
     info = checkpoint.read_info(folder)
     extras = msgspec.convert(info.extras, _Extras) if info else _Extras(origin=origin)
+    provenance = recorded_in(folder)
+    if provenance == UNRECORDED and extras.origin and is_hub_id(extras.origin.name):
+        provenance = Provenance(provenance.trained_on, extras.origin.name)
     return Voice(
         config=config,
         weights_file=_weights_file(path),
         read_weights=_read_weights,
         symbol_rows=rows_of(coqui.tokenizer_of(config).characters.vocab),
+        provenance=provenance,
         **msgspec.structs.asdict(extras),
     )
 
