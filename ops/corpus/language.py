@@ -1,6 +1,7 @@
 """The spelling and number rules of a language, read from `languages/<code>.yaml`."""
 
 import re
+from collections.abc import Iterable
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import msgspec
 _MOST_DIGITS = 15
 """A longer number is a code, and is read digit by digit."""
 _FOLDER = Path(__file__).with_name("languages")
+_TAG = re.compile(r"([a-z]{2,3})((?:-[a-z]{4})?(?:-(?:[a-z]{2}|[0-9]{3}))?)(?:-|$)")
+"""A language, then its script and region. Tools add subtags that no standard knows."""
 _DIGIT = re.compile("[0-9]")
 
 
@@ -147,9 +150,35 @@ def known_languages() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
+@cache
 def base_code(code: str) -> str:
-    """`uz` for `uz-Cyrl` or `UZ_uz`."""
-    return re.split("[-_]", code.lower())[0]
+    """One name for a language: `uz` for `uz-Cyrl`, `UZ_uz` or `uzb`, and `zh` for `cmn`."""
+    import langcodes
+
+    if not (tag := _TAG.match(_folded(code))):
+        return _folded(code).partition("-")[0]
+    name = str(langcodes.Language.get(tag[1]).prefer_macrolanguage().language)
+    return "no" if name == "nb" else name
+
+
+def closest_language(code: str, known: Iterable[str]) -> str | None:
+    """Of a tool's names for its languages, the one for `code`: `es-419` for `es-MX`."""
+    import langcodes
+
+    def standard(name: str) -> str:
+        tag = _TAG.match(_folded(name))
+        return base_code(name) + tag[2] if tag else "und"
+
+    def remoteness(name: str) -> tuple[bool, int, int, str]:
+        distance = langcodes.tag_distance(standard(code), standard(name))
+        return _folded(name) != _folded(code), distance, len(name), name
+
+    same = (name for name in known if base_code(name) == base_code(code))
+    return min(same, key=remoteness, default=None)
+
+
+def _folded(code: str) -> str:
+    return code.lower().replace("_", "-")
 
 
 @cache

@@ -21,6 +21,7 @@ OP = Op(
         "findings": Output(REPORT, "findings.json", "The clips that were left out, and why."),
     },
     run=_run,
+    version=2,
     check=lambda params: params.corpus_problems(),
     reads=lambda params: params.files_named_by(params.data),
     headline=("clips", "failed", "hours", "left_out", "median_cer", "transcribed"),

@@ -4,14 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import jiwer
 import numpy as np
 from msgspec.structs import replace
 
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.corpus.curation import Curation, quoted
 from voxrecipe.ops.listening import DEFAULT_RECOGNIZER
-from voxrecipe.ops.listening.recognition import check_recognizer, comparable
+from voxrecipe.ops.listening.recognition import check_recognizer, comparable, compare
 from voxrecipe.ops.transcribe.params import TranscribeParams
 from voxrecipe.ops.transcribe.recognising import Hypothesis, recognise_all
 from voxrecipe.runner.api import Histogram, Metric, Outcome, Step, count
@@ -82,7 +81,7 @@ class _Judge:
             return self._leave_out(clip, "no-speech", f"it holds no speech{hallucinated}")
         is_hallucinated = _is_hallucinated(words, hypothesis.speech_seconds)
         if clip.text:
-            cer = float(jiwer.cer(comparable(clip.text, self._language), words))
+            cer = compare(clip.text, hypothesis.text, self._language).cer
             if cer > self._max_cer and is_hallucinated:
                 message = f"is kept unchecked, since the recognizer loops: {quote}"
                 self._curation.warn(clip, "recognizer-loop", message, play=clip.audio)

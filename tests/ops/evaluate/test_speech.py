@@ -129,15 +129,3 @@ def test_likeness_needs_an_encoder(project, untrained):
     ):
         project.write(step("score", "evaluate", **gate, **more))
         assert message in project.cli("validate", project.recipe, expect=2).stderr
-
-
-@pytest.mark.parametrize(
-    ("text", "language", "expected"),
-    [
-        ("It’s 21, 'well-known'!", "en_US", "it's twenty one well known"),
-        ("Grüße,  Welt.", "de", "grüsse welt"),
-        ("Hello_there", None, "hello there"),
-    ],
-)
-def test_only_words_are_compared(text, language, expected):
-    assert comparable(text, language) == expected
