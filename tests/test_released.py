@@ -8,9 +8,10 @@ import sys
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.ops.corpus.making import save, voice
+from tests.ops.corpus.making import RATE, babble, film, save, voice
 from tests.ops.families.token_lm.support import save_language_model
 from tests.ops.speech_codecs.support import save_codec
 from tests.ops.training.support import encoder_step, logged, needs_coqui, published, saved
@@ -89,14 +90,12 @@ def test_a_released_run_stays_finished_resumes_and_verifies(project, run_release
     found = project.run("--locked").steps
     assert project.recipe.with_suffix(".lock").read_bytes() == lock
     redone = {id: each for id, each in found.items() if each["status"] != "cached"}
-    if commit == SECOND:
-        assert redone == {}
-    else:  # It misread some corpora, so each is read again. No clip and no step is computed again.
-        assert redone["audio"]["reasons"] == ["this release reads a dataset differently"]
-        assert "gguf" not in redone
-        for each in redone.values():
-            assert (each["metrics"].get("processed", 0), each["lineage"]) == (0, [])
-            assert each["metrics"].get("resumed_from", 2) == 2
+    # Both misread some corpora, so each is read again. No clip and no step is computed again.
+    assert redone["audio"]["reasons"] == ["this release reads a dataset differently"]
+    assert redone.keys().isdisjoint({"voice", "gguf"})
+    for each in redone.values():
+        assert (each["metrics"].get("processed", 0), each["lineage"]) == (0, [])
+        assert each["metrics"].get("resumed_from", 2) == 2
     assert {id: published(project, id)["model.safetensors"] for id in trainings} == weights
     project.cli("clean", project.recipe, "--experiments")
     assert set(origins(project.run().steps).values()) == {"cached"}
@@ -164,6 +163,22 @@ def test_what_the_first_release_misread_is_read_again_and_not_pulled(
         assert clips != misread
 
 
+def test_only_the_files_that_are_now_decoded_differently_are_converted_again(project, run_released):
+    corpus, sounds = project.folder / "corpus", [babble(1, seed) for seed in range(5)]
+    save(corpus / "plain.mp3", np.stack([sounds[0]] * 2, 1), RATE)
+    save(corpus / "opposed.wav", np.stack([sounds[1], -0.9 * sounds[1]], 1), RATE)
+    film(corpus / "late.mp4", [(1, sounds[2])])
+    film(corpus / "dubbed.mp4", [(0, sounds[3])], [(0, sounds[4])], default=1)
+    project.write(step("audio", "resample", input="corpus"))
+    before = manifest(run_released(SECOND, project)["audio"])
+    after = project.run().steps["audio"]
+    assert (after["metrics"]["processed"], after["metrics"]["reused"]) == (3, 1)
+    assert [clip["id"] for clip in manifest(after) if clip in before] == ["plain"]
+    upgraded = (manifest(after), Path(after["outputs"]["audit"]).read_bytes())
+    fresh = project.run("--force=audio").steps["audio"]
+    assert upgraded == (manifest(fresh), Path(fresh["outputs"]["audit"]).read_bytes())
+
+
 def test_the_second_releases_cache_earlier_results_and_experiments_open(
     project, run_released, tmp_path_factory
 ):
@@ -186,7 +201,7 @@ def test_the_second_releases_cache_earlier_results_and_experiments_open(
 
     clone = clone_of(project, tmp_path_factory.mktemp("clones") / "clone")
     pulled = origins(clone.run(*cache, "--locked", "--until=train").steps)
-    assert [pulled[id] for id in ("audio", "tokens", "train")] == ["cache"] * 3
+    assert [pulled[id] for id in ("audio", "tokens", "train")] == ["ran", "cache", "cache"]
     assert published(clone)["model.safetensors"] == first["model.safetensors"]
     for other in (longer, "--set=train.eval_every=2"):  # The first was continued.
         reasons = clone.run(*cache, other, "--dry-run").steps["train"]["reasons"]

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from voxrecipe.ops.corpus import plain_wav
 from voxrecipe.ops.corpus.cutting import open_audio
 from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Samples
+from voxrecipe.ops.corpus.mixing import mixer
 from voxrecipe.runner.api import Console
 
 __all__ = ["AudioError", "AudioInfo", "Samples", "load", "probe", "stream", "wav_bytes", "write"]
@@ -71,7 +72,7 @@ def stream(
 ) -> Iterator[Samples]:
     """`load` in blocks of any length, in bounded memory. Truncation may show only at the end."""
     with open_audio(path) as decoder:
-        blocks = map(mix, finite_blocks(path, decoder, start, frames))
+        blocks = map(mixer(path, decoder), finite_blocks(path, decoder, start, frames))
         yield from resample(blocks, decoder.sample_rate, sample_rate or decoder.sample_rate)
 
 
@@ -118,17 +119,6 @@ def finite_blocks(
             return
     if not done and not start:
         raise _no_samples(path)
-
-
-def mix(block: Samples) -> Samples:
-    """The mean of the channels. Adding columns is ten times as fast as `mean(axis=1)`."""
-    if block.shape[1] == 1:
-        return block[:, 0]
-    mono = block[:, 0] + block[:, 1]
-    for channel in range(2, block.shape[1]):
-        mono += block[:, channel]
-    mono /= block.shape[1]
-    return mono
 
 
 def resample(blocks: Iterable[Samples], source_rate: int, rate: int) -> Iterator[Samples]:

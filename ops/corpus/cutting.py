@@ -1,6 +1,5 @@
 """Open a file, or a part of one as if it were a file."""
 
-import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ from tempfile import TemporaryFile, gettempdir
 import numpy as np
 
 from voxrecipe.ops.corpus import parts
-from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Samples, open_file
+from voxrecipe.ops.corpus.audio_files import open_file
+from voxrecipe.ops.corpus.decoders import BLOCK_SAMPLES, AudioError, Decoder, Samples, stamp
 from voxrecipe.runner.api import UserError
 
 _OVERSHOOT_SECONDS = 0.5
@@ -120,8 +120,7 @@ class _DecodedFiles:
         self._lock = threading.Lock()
 
     def decoded(self, file: str, decoder: Decoder) -> _Decoded:
-        status = os.stat(file)
-        key = (file, status.st_ino, status.st_size, status.st_ctime_ns)
+        key = (file, *stamp(file))
         with self._lock:
             held = self._held
             wanted = held[key] = held.pop(key) if key in held else _Decoded(decoder)

@@ -6,6 +6,7 @@ from importlib.metadata import version
 import msgspec
 
 from voxrecipe.ops.corpus import Clip, audio
+from voxrecipe.ops.corpus.digests import clip_digests
 from voxrecipe.ops.corpus.rejects import Rejects
 from voxrecipe.runner.api import Step
 
@@ -26,7 +27,7 @@ def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recordi
 
     A fault is not remembered, so a bad clip is opened every time.
     """
-    digests = [each or "" for each in step.digests([clip.audio for clip in clips])]
+    digests = [each or "" for each in clip_digests([clip.audio for clip in clips], step)]
     memo = step.memo(tuple[int, int])
     # Decoders disagree about the padding of a lossy file.
     decoders = memo.key(version("av"), version("soundfile"))[:8]

@@ -31,6 +31,10 @@ class Measurement(msgspec.Struct, frozen=True, array_like=True, gc=False):
     speech: float
     """Seconds from the first sound to the last."""
     checksum: int
+    noise: float | None = None
+    """The level of the quietest moments, in dBFS. c42c3ad stored neither this nor the next."""
+    bandwidth: int | None = None
+    """The highest frequency that holds sound, in Hz."""
 
 
 class Result(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -72,6 +76,8 @@ class Summary(msgspec.Struct):
     durations: MinMedianMax | None
     speaking_rates: MinMedianMax | None
     speakers: dict[str, SpeakerTotal]
+    noise_levels: MinMedianMax | None = None
+    bandwidths: MinMedianMax | None = None
 
 
 class Report(msgspec.Struct):
@@ -129,6 +135,8 @@ def audit(corpus: Corpus, results: list[Result]) -> Audit:
         durations=_min_median_max([item.duration for item in kept]),
         speaking_rates=_min_median_max(rates),
         speakers=_speakers(kept),
+        noise_levels=_min_median_max([item.source.noise or 0 for item in kept]),
+        bandwidths=_min_median_max([item.source.bandwidth or 0 for item in kept]),
     )
     report = Report(_VERSION, not errors, corpus.layout, summary, findings, corpus.reading)
     return Audit(report, kept, rates, odd_rates[:3] + clipped[:2])

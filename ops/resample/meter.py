@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from voxrecipe.ops.corpus.audio import AudioError, Samples, finite_blocks, mix
+from voxrecipe.ops.corpus.audio import AudioError, Samples, finite_blocks
 from voxrecipe.ops.corpus.cutting import open_audio
 from voxrecipe.ops.corpus.decoders import Decoder
+from voxrecipe.ops.corpus.mixing import mixer
 from voxrecipe.ops.resample.audit import Measurement, Result
 
 _WINDOWS_PER_SECOND = 50
@@ -16,6 +17,12 @@ _SILENT = 10 ** (-60 / 20)
 _FULL_SCALE = 0.99
 """Low enough for 8-bit audio, whose top is 127/128."""
 _SPEECH_DB = 30.0
+_NOISE_QUANTILE = 0.05
+_BAND_DB = 65.0
+"""Below the spectrum's peak. Fricatives lie above that, and what a filter has stopped far below."""
+_ROUNDING_NOISE = 10 ** (-93 / 10)
+"""A little above the power of 16-bit rounding and dither, which fill every band."""
+_WINDOWS_PER_SPECTRUM = 4
 _OFFSET_DB = -0.691
 _ABSOLUTE_GATE = 10 ** ((-70 - _OFFSET_DB) / 10)
 _RELATIVE_GATE = 0.1
@@ -29,12 +36,14 @@ class _WindowPowers:
         self._rest: Samples = np.zeros(0, np.float32)
         self._powers: list[Samples] = []
 
-    def add(self, samples: Samples) -> None:
+    def add(self, samples: Samples) -> Samples:
+        """Returns the windows that `samples` complete."""
         if len(self._rest):
             samples = np.concatenate([self._rest, samples])
         whole = len(samples) - len(samples) % self.size
         windows, self._rest = samples[:whole].reshape(-1, self.size), samples[whole:].copy()
         self._powers.append(np.einsum("ij,ij->i", windows, windows) / self.size)
+        return windows
 
     def whole(self) -> Samples:
         return np.concatenate(self._powers)
@@ -45,14 +54,39 @@ class _WindowPowers:
         return np.concatenate(self._powers + last)
 
 
+class _Spectrum:
+    """The mean power spectrum of a signal's windows, from a few of them."""
+
+    def __init__(self, size: int) -> None:
+        taper = np.blackman(size)
+        self._taper = (taper / np.linalg.norm(taper)).astype(np.float32)
+        self._total = np.zeros(size // 2 + 1)
+        self._seen = 0
+
+    def add(self, windows: Samples) -> None:
+        taken = windows[-self._seen % _WINDOWS_PER_SPECTRUM :: _WINDOWS_PER_SPECTRUM]
+        self._total += np.square(np.abs(np.fft.rfft(taken * self._taper))).sum(axis=0)
+        self._seen += len(windows)
+
+    def bandwidth(self, sample_rate: int) -> int:
+        """The highest frequency that holds sound, to 100 Hz."""
+        powers = self._total / max(math.ceil(self._seen / _WINDOWS_PER_SPECTRUM), 1)
+        # The first bins hold any constant offset.
+        floor = max(powers[3:].max() * 10 ** (-_BAND_DB / 10), _ROUNDING_NOISE)
+        top = int(np.flatnonzero(powers > floor).max(initial=0))
+        return min(round(top * sample_rate / len(self._taper) / 100) * 100, sample_rate // 2)
+
+
 class ClipMeter:
     def __init__(self, path: str, decoder: Decoder) -> None:
         self._path, self._decoder = path, decoder
         self._windows = _WindowPowers(decoder.sample_rate // _WINDOWS_PER_SECOND)
+        self._spectrum = _Spectrum(self._windows.size)
         self._frames = self._clipped = self._checksum = 0
         self._lowest, self._highest, self._channel_peak = math.inf, -math.inf, 0.0
 
     def mono_blocks(self) -> Iterator[Samples]:
+        mix = mixer(self._path, self._decoder)
         for block in finite_blocks(self._path, self._decoder):
             mono = mix(block)
             lowest, highest = float(mono.min()), float(mono.max())
@@ -66,7 +100,7 @@ class ClipMeter:
             self._channel_peak = max(self._channel_peak, peak)
             self._frames += len(mono)
             self._checksum = zlib.crc32(np.ascontiguousarray(mono).data, self._checksum)
-            self._windows.add(mono)
+            self._spectrum.add(self._windows.add(mono))
             yield mono
 
     def measurement(self) -> Measurement:
@@ -74,10 +108,7 @@ class ClipMeter:
         rate, channels = self._decoder.sample_rate, self._decoder.channels
         # Peak to peak, so that a constant offset counts as silence too.
         if (self._highest - self._lowest) / 2 < _SILENT:
-            reason = "silent: nothing rises above -60 dBFS"
-            if self._channel_peak > 10 * max(_SILENT, abs(self._highest)):
-                reason = "silent as mono, since its channels cancel out. Keep only one of them"
-            raise AudioError(self._path, "silent", reason)
+            raise AudioError(self._path, "silent", "silent: nothing rises above -60 dBFS")
         start, end = self.loud_span(_SPEECH_DB)
         return Measurement(
             sample_rate=rate,
@@ -87,7 +118,15 @@ class ClipMeter:
             clipped=self._clipped / (self._frames * channels),
             speech=end - start,
             checksum=self._checksum,
+            noise=self._noise(),
+            bandwidth=self._spectrum.bandwidth(rate),
         )
+
+    def _noise(self) -> float:
+        """Digital silence is padding, and says nothing of the room."""
+        powers = self._windows.powers()
+        powers = np.sort(powers[powers > 0])
+        return round(10 * math.log10(powers[int(len(powers) * _NOISE_QUANTILE)]), 1)
 
     def loud_span(self, decibels: float) -> tuple[float, float]:
         """The first and last second at which the clip is within `decibels` of its loudest."""

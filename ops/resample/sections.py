@@ -12,6 +12,8 @@ _MOST_RATES = 6
 _BINS = 30
 _MOST_SPEAKERS = 20
 _EXCERPT_SECONDS = 8
+_FULL_BAND = 0.8
+"""Of half the sample rate. Converters and encoders filter what lies above."""
 
 
 def length(hours: float) -> str:
@@ -29,6 +31,8 @@ def figures(report: Report) -> list[tuple[str, str]]:
         ("speakers", f"{len(summary.speakers):,}" if summary.speakers else "not named"),
         ("transcribed", f"{summary.transcribed:,}"),
         ("source rates", _rates(summary)),
+        ("bandwidths", _range(summary.bandwidths, "kHz", 1000)),
+        ("noise levels", _range(summary.noise_levels, "dBFS")),
         ("channels", ", ".join(f"{n} ({count(k, 'clip')})" for n, k in summary.channels.items())),
         ("durations", _range(summary.durations, "s")),
         ("speaking rates", _range(summary.speaking_rates, "characters a second")),
@@ -44,7 +48,7 @@ def one_line(summary: Summary) -> str:
         length(summary.hours),
         summary.speakers and count(len(summary.speakers), "speaker"),
         summary.durations and f"{summary.durations.min:.1f} to {summary.durations.max:.1f} s each",
-        summary.sample_rates and f"from {_rates(summary)}",
+        summary.sample_rates and f"from {_rates(summary)}{_narrow_band(summary)}",
         summary.scaled_down and f"{summary.scaled_down:,} scaled down to avoid clipping",
         summary.errors and count(summary.errors, "error"),
         summary.warnings and count(summary.warnings, "warning"),
@@ -59,10 +63,19 @@ def _rates(summary: Summary) -> str:
     return ", ".join(first_few([f"{rate} Hz ({n:,})" for rate, n in rates.items()], _MOST_RATES))
 
 
-def _range(values: MinMedianMax | None, unit: str) -> str:
+def _narrow_band(summary: Summary) -> str:
+    """Where the rate alone would flatter the sound."""
+    usual, band = next(iter(summary.sample_rates)), summary.bandwidths
+    if band is None or band.median > _FULL_BAND * usual / 2:
+        return ""
+    return f" with sound up to {band.median / 1000:.1f} kHz"
+
+
+def _range(values: MinMedianMax | None, unit: str, per_unit: int = 1) -> str:
     if values is None:
         return ""
-    return f"{values.min:.1f} to {values.max:.1f} {unit}, median {values.median:.1f}"
+    low, median, high = (each / per_unit for each in (values.min, values.median, values.max))
+    return f"{low:.1f} to {high:.1f} {unit}, median {median:.1f}"
 
 
 def sections(audit: Audit) -> Iterator[Section]:
@@ -72,6 +85,10 @@ def sections(audit: Audit) -> Iterator[Section]:
     yield Table(title="Corpus", columns=["figure", "value"], rows=rows)
     if audit.kept:
         yield _histogram("Clip durations", "seconds", [item.duration for item in audit.kept])
+        bands = [(item.source.bandwidth or 0) / 1000 for item in audit.kept]
+        yield _histogram("Bandwidths", "kHz", bands)
+        noise = [max(-(item.source.noise or 0), 0) for item in audit.kept]
+        yield _histogram("Noise levels", "dB below full scale", noise)
     if audit.speaking_rates:
         yield _histogram("Speaking rates", "characters a second", audit.speaking_rates)
     if len(report.summary.speakers) > 1:

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.corpus.dataset import Entry, write_dataset
+from voxrecipe.ops.corpus.digests import clip_digests
 from voxrecipe.ops.corpus.rejects import Rejects
-from voxrecipe.ops.resample.audit import Result, audit
+from voxrecipe.ops.resample.audit import Measurement, Result, audit
 from voxrecipe.ops.resample.params import AudioSettings, ResampleParams, Trim
 from voxrecipe.ops.resample.sections import one_line, sections
 from voxrecipe.ops.resample.transcripts import normalised
@@ -16,11 +19,13 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
     corpus = params.read_corpus(params.input)
     corpus = normalised(corpus, params.language, params.text_rules, step)
     step.say(corpus.reading.one_line())
-    outcomes = _convert_all(corpus.clips, params, step)
+    digests = clip_digests([clip.audio for clip in corpus.clips], step)
+    outcomes = _convert_all(corpus.clips, digests, params, step)
     results = [
         _within_limits(done.result, params) if isinstance(done, Done) else _unread(clip, done)
         for clip, done in zip(corpus.clips, outcomes, strict=True)
     ]
+    _complete_measurements(results, corpus.clips, digests, step)
     audited = audit(corpus, results)
     report, summary = audited.report, audited.report.summary
 
@@ -51,7 +56,7 @@ def resample(params: ResampleParams, step: Step) -> Outcome:
 
 
 def _convert_all(
-    clips: list[Clip], params: ResampleParams, step: Step
+    clips: list[Clip], digests: list[str | None], params: ResampleParams, step: Step
 ) -> list[Done[Result] | Failed]:
     settings = AudioSettings(
         sample_rate=params.sample_rate,
@@ -73,9 +78,31 @@ def _convert_all(
         returns=Result,
         into="dataset",
         settings=settings,
+        digests=digests,
         workers=params.workers,
         keep=lambda result: not _within_limits(result, params).fault,
     )
+
+
+def _complete_measurements(
+    results: list[Result], clips: list[Clip], digests: list[str | None], step: Step
+) -> None:
+    """A clip that c42c3ad converted is read once more, for its noise level and bandwidth."""
+    memo = step.memo(Measurement)
+    keys = {
+        at: memo.key("measured", digests[at])
+        for at, result in enumerate(results)
+        if result.source and result.source.noise is None and not result.fault
+    }
+    known = memo.find(list(keys.values()))
+    if new := {key: clips[at].audio for at, key in keys.items() if key not in known}:
+        from voxrecipe.ops.resample.meter import measure
+
+        found = zip(new, step.map("measuring", measure, list(new.values())), strict=True)
+        memo.add(measured := {key: result.source for key, result in found if result.source})
+        known |= measured
+    for at, key in keys.items():
+        results[at] = replace(results[at], source=known.get(key, results[at].source))
 
 
 def _within_limits(result: Result, params: ResampleParams) -> Result:

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.corpus.mixing import out_of_phase
 from voxrecipe.ops.speech_codecs.batching import Deliver
 from voxrecipe.ops.speech_codecs.tokenizer import Tokenizer, WorkerFault
 from voxrecipe.runner.api import Console, UserError, available_cores
@@ -152,7 +153,7 @@ class EmovaTokenizer(Tokenizer[EmovaProcess]):
     @contextmanager
     def _as_wav(self, path: str) -> Iterator[str]:
         with self._read(path) as blocks:
-            if path.lower().endswith(".wav"):
+            if path.lower().endswith(".wav") and not out_of_phase(path):
                 deque(blocks, maxlen=0)  # Decode it all, to find any damage.
                 # EMOVA resamples a WAV itself, so its tokens match those in existing caches.
                 yield path

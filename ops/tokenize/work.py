@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from voxrecipe.ops.corpus.digests import clip_digests
 from voxrecipe.ops.corpus.rejects import Rejects
 from voxrecipe.ops.models.devices import choose_gpus
 from voxrecipe.ops.speech_codecs import description, emova
@@ -27,7 +28,7 @@ def tokenize(params: TokenizeParams, step: Step) -> Outcome:
     step.say(corpus.reading.one_line())
     step.show(corpus.reading.table())
     listed = [clip.audio for clip in corpus.clips]
-    paths, digests = resolve_all(listed), step.digests(listed)
+    paths, digests = resolve_all(listed), clip_digests(listed, step)
     # Shards divide the digests, not the clips, so that identical audio falls in one shard.
     index, shards = params.shard_numbers()
     share = slice(index % shards, None, shards)

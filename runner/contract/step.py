@@ -133,6 +133,7 @@ class Step(Console, Protocol):
         returns: type[R],
         into: str,
         settings: object,
+        digests: Sequence[str | None] | None = None,
         workers: int | None = None,
         keep: Callable[[R], bool] | None = None,
     ) -> list[Done[R] | Failed]:
@@ -145,7 +146,7 @@ class Step(Console, Protocol):
         the order of `items`, and `workers` defaults to the number of cores.
 
         The file of a result that `keep` refuses stays out of the output, but is stored for a later
-        run.
+        run. `digests` stand for the sources' content, where more than their bytes decides it.
         """
 
     def relative(self, path: str) -> str:

@@ -80,7 +80,7 @@ class LockedStep(msgspec.Struct, kw_only=True, omit_defaults=True):
     def differences(self, step: PlannedStep, now: Fingerprint, others: "Entries") -> Iterator[str]:
         """What other steps make is left out: no two machines train to the same bits.
 
-        An entry of an earlier release lacks `code`, `names` and `wiring`.
+        An entry of an earlier release lacks `code`, `names`, `readers` and `wiring`.
         """
         written = self.params | dict.fromkeys(self.defaults)
         locked = Fingerprint(
@@ -90,7 +90,7 @@ class LockedStep(msgspec.Struct, kw_only=True, omit_defaults=True):
             params=migration.upgraded_params(written, step, now),
             inputs=self.inputs,
             names=self.names,
-            readers=self.readers,
+            readers=self.readers or now.readers,
             places=now.places,
         )
         yield from locked.differences(now)

@@ -159,10 +159,11 @@ class RunningStep:
         returns: type[R],
         into: str,
         settings: object,
+        digests: Sequence[str | None] | None = None,
         workers: int | None = None,
         keep: Callable[[R], bool] | None = None,
     ) -> list[Done[R] | Failed]:
-        digests = self.digests([item.source for item in items])
+        digests = digests or self.digests([item.source for item in items])
         maker = [self.planned.op_name, *self._versions(), settings]
         recipe, store = msgspec.json.encode(maker, order="deterministic"), self._item_store(into)
         run = ItemRun(items, digests, recipe, returns, self._index(), store, keep)

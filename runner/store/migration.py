@@ -65,7 +65,7 @@ def upgraded(
         code=now.code,
         params=params,
         names=now.names,
-        readers=dict.fromkeys(_doubtful_inputs(old, step, now), 0),
+        readers=now.readers | dict.fromkeys(_doubtful_inputs(step), 0),
         places=now.places if is_in_place else old.places,
     )
     lineage = ["an earlier release resumed it"] * was_resumed
@@ -73,17 +73,14 @@ def upgraded(
     return replace(record, fingerprint=fingerprint, lineage=lineage, chosen=record.chosen | nulled)
 
 
-def _doubtful_inputs(old: Fingerprint, step: PlannedStep, now: Fingerprint) -> Iterator[str]:
+def _doubtful_inputs(step: PlannedStep) -> Iterator[str]:
     """The kinds of input that the step must read again, as it may have read something else."""
-    corpora = {name for name, (_, kind) in step.paths.items() if kind and kind.name == "dataset"}
-    # The first release, which lacked `microphone`, misread VCTK, MLS and other corpora.
-    is_first_release = "microphone" in now.params.keys() - old.params.keys()
-    # Clips are named after a single file, which may have had another name.
-    has_single_file = corpora & now.names.keys() and not step.op.attempt
-    if corpora and (is_first_release or has_single_file):
+    outputs = [Path(str(each.value)) for each in step.settings if each.name in step.wired]
+    # The releases misread some corpora, given or fetched, but no dataset of their own making.
+    is_given = any(kind and kind.name == "dataset" for _, kind in step.paths.values())
+    if is_given or any(source.output == "files" for source in step.wired.values()):
         yield "dataset"
     # A file that the user put into an output was read as the step's own.
-    outputs = (Path(str(each.value)) for each in step.settings if each.name in step.wired)
     if any(StepFolder(above).edits.exists() for path in outputs for above in path.parents[:2]):
         yield "step's output"
 

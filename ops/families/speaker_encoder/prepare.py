@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from voxrecipe.ops.corpus import Clip, Corpus, read_corpus
+from voxrecipe.ops.corpus.digests import clip_digests
 from voxrecipe.ops.families.speaker_encoder.augment import Augmenter, build_augmenter
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig, front_end_of
 from voxrecipe.ops.families.speaker_encoder.params import (
@@ -146,7 +147,7 @@ def prepare(params: SpeakerEncoderParams, checkpoint: str | None, step: Step) ->
         train=TrainingCrops(trained, ends, crop, config.sample_rate),
         held_out=held_out,
         identity=identity | {"model": config.to_builtins(), "speakers": digest(speakers)},
-        content=digest(chain(contents, step.digests(augmenter.files if augmenter else []))),
+        content=digest(chain(contents, clip_digests(augmenter.files if augmenter else [], step))),
         benchmark=content_of((crop.audio for crop in benchmark), step),
         repeatable=True,
         baselines={"accuracy": 1 / len(speakers)},

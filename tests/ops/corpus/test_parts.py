@@ -9,7 +9,7 @@ import soundfile
 
 from tests.ops.corpus.making import cut, faults, json_lines, said, save, tree, voice
 from tests.support import step
-from voxrecipe.ops.corpus import audio, decoders, named_files, read_corpus
+from voxrecipe.ops.corpus import audio, ffmpeg, named_files, read_corpus
 
 RATE = 16000
 NOISE = np.random.default_rng(0).integers(-9000, 9000, (3 * RATE, 2)).astype(np.int16)
@@ -202,8 +202,8 @@ def test_a_thousand_clips_decode_their_mp3_once(project, tmp_path, monkeypatch):
         for n in reversed(range(1000))
     ]
     manifest = tree(tmp_path / "corpus", **{"manifest.jsonl": json_lines(*rows)})
-    passes, blocks = [], decoders._Ffmpeg.blocks
-    monkeypatch.setattr(decoders._Ffmpeg, "blocks", lambda *all: passes.append(1) or blocks(*all))
+    passes, blocks = [], ffmpeg._Ffmpeg.blocks
+    monkeypatch.setattr(ffmpeg._Ffmpeg, "blocks", lambda *all: passes.append(1) or blocks(*all))
     project.write(step("audio", "resample", input=manifest, sample_rate=RATE, workers=4))
     dataset = read_corpus(project.run().steps["audio"]["outputs"]["dataset"])
     assert (len(dataset.clips), len(passes)) == (1000, 2)

@@ -11,6 +11,7 @@ class Resampled:
     def __init__(self, result):
         self.stderr = result.stderr
         self.metrics = result.steps["audio"]["metrics"]
+        self.summary = result.steps["audio"]["summary"]
         self.outputs = result.steps["audio"]["outputs"]
 
     @property

@@ -23,7 +23,6 @@ PLANTED = {
     ("truncated", "error", "cutflac", "metadata.csv:10"),
     ("not-finite", "error", "nan", "metadata.csv:11"),
     ("silent", "error", "silent", "metadata.csv:12"),
-    ("silent", "error", "cancelled", "metadata.csv:13"),
     ("clipping", "warning", "clipped", "metadata.csv:14"),
     ("duplicate-audio", "warning", "copy", "metadata.csv:15"),
     ("duplicate-id", "error", "good1", "metadata.csv:16"),
@@ -33,7 +32,7 @@ PLANTED = {
     ("very-short", "warning", "blip", "metadata.csv:20"),
     ("no-transcript", "warning", "unlisted", "wavs/unlisted.wav"),
 }
-KEPT = [*GOOD, "clipped", "copy", "rushed", "dragged", "blip", "padded"]
+KEPT = [*GOOD, "cancelled", "clipped", "copy", "rushed", "dragged", "blip", "padded"]
 
 
 @pytest.fixture
@@ -82,8 +81,8 @@ def found(report):
 def test_each_planted_fault_fails_the_step_and_the_good_clips_are_kept(planted, resample):
     failed = resample(planted, expect=1)
     assert (failed.metrics["processed"] + failed.metrics["reused"], failed.metrics["failed"]) == (
-        12,
-        9,
+        13,
+        8,
     )
     for check, _, clip, origin in PLANTED:
         assert re.search(rf"{origin}: ({clip}: )?.*\[{check}\]", failed.stderr), check
@@ -91,7 +90,7 @@ def test_each_planted_fault_fails_the_step_and_the_good_clips_are_kept(planted, 
     assert found(json.loads(audit_file.read_bytes())) == PLANTED
 
     skipped = resample(planted, on_error="skip")
-    assert (skipped.metrics["processed"], skipped.metrics["reused"]) == (0, 12)
+    assert (skipped.metrics["processed"], skipped.metrics["reused"]) == (0, 13)
     assert list(skipped.clips) == KEPT
     assert found(skipped.audit) == PLANTED
     assert str(planted) not in json.dumps(skipped.audit)
@@ -103,15 +102,32 @@ def test_the_command_finds_the_same_and_writes_nothing(planted, project):
     report = project.cli("audit", planted, "--json", expect=1).json
     assert found(report) == PLANTED
     summary = report["summary"]
-    assert (report["ok"], summary["clips"], summary["sample_rates"]) == (False, 12, {"16000": 12})
-    assert summary["hours"] * 3600 == pytest.approx(15.02, abs=0.01)
+    assert (report["ok"], summary["clips"], summary["sample_rates"]) == (False, 13, {"16000": 13})
+    assert summary["hours"] * 3600 == pytest.approx(16.02, abs=0.01)
     assert summary["durations"] == {"min": 0.019, "median": 1, "max": 5}
 
     text = project.cli("audit", planted, expect=1).stdout
     assert "error: metadata.csv:7: missing: wavs/missing.wav not found" in text
-    assert "9 errors, 6 warnings" in text
-    assert "its channels cancel out" in text
+    assert "8 errors, 6 warnings" in text
     assert sorted(project.folder.rglob("*")) == before
+
+
+@pytest.mark.parametrize("band", [4000, 8000, 22050])
+def test_the_real_bandwidth_and_the_noise_level_are_given(corpus, project, resample, band):
+    rng = np.random.default_rng(0)
+    spectrum = np.fft.rfft(rng.normal(size=3 * 44100))
+    spectrum[3 * band :] = 0
+    sound = np.fft.irfft(spectrum)
+    # Speech at -20 dBFS, a pause at -50, and padding. The edges are soft, since a click is wide.
+    level = np.repeat([0, 10**-2.5, 0.1, 0.1, 10**-2.5, 0], 22050)
+    sound *= np.convolve(level, np.hanning(401) / 200, "same") / sound.std()
+    save(corpus / "a.wav", sound, 44100)
+    found = resample(corpus)
+    summary = found.audit["summary"]
+    assert summary["bandwidths"]["median"] == pytest.approx(band, abs=200)
+    assert summary["noise_levels"]["median"] == pytest.approx(-50, abs=2)
+    assert ("from 44100 Hz with sound up to" in found.summary) == (band < 22050)
+    assert project.cli("audit", corpus, "--json").json["summary"] == summary
 
 
 def test_warnings_fail_only_under_strict(corpus, project):
