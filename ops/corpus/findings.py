@@ -35,6 +35,7 @@ CHECKS: dict[str, Severity] = {
     "very-short": "warning",
     "long-clip": "warning",
     "half-pair": "warning",
+    "unsure-text": "warning",
     "too-short": "warning",
     "too-long": "warning",
 }

@@ -1,6 +1,7 @@
 """The spelling and number rules of a language, read from `languages/<code>.yaml`."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,6 +14,8 @@ _FOLDER = Path(__file__).with_name("languages")
 _TAG = re.compile(r"([a-z]{2,3})((?:-[a-z]{4})?(?:-(?:[a-z]{2}|[0-9]{3}))?)(?:-|$)")
 """A language, then its script and region. Tools add subtags that no standard knows."""
 _DIGIT = re.compile("[0-9]")
+_OPENS = r"""(?:(?<![^\s(\["'«“„—–])|(?<=[^\W\d_]-))"""
+_CLOSES = r"""(?=[.,!?;:…)\]"'»”]{0,5}(?:\s|$|[—–](?!\s?[0-9]))|-[^\W\d_])"""
 
 
 class NumberWords(msgspec.Struct, forbid_unknown_fields=True):
@@ -57,15 +60,17 @@ class Spoken:
     """A group of a match, to be put in a template.
 
     The forms are `cardinal`, `ordinal`, `year`, `digits`, `count` (a cardinal that ignores leading
-    zeros), and `joined` (the digits themselves, without what groups them).
+    zeros), `joined` (the digits themselves, without what groups them), and any table of `names`.
     """
 
-    def __init__(self, text: str, words: NumberWords | None, library: str | None) -> None:
-        self.text, self.words, self.library = text, words, library
+    def __init__(self, text: str, language: "Language") -> None:
+        self.text, self.language = text, language
 
     def __format__(self, form: str) -> str:
         if not form:
             return self.text
+        if form in self.language.names:
+            return self.language.names[form][self.text]
         digits = re.sub("[^0-9]", "", self.text)
         if form == "joined":
             return digits
@@ -76,12 +81,12 @@ class Spoken:
         return self._say(int(digits), "cardinal" if form == "count" else form)
 
     def _say(self, number: int, form: str) -> str:
-        if self.words:
-            return self.words.say(number, form)
+        if words := self.language.number_words:
+            return words.say(number, form)
         from num2words import num2words
 
         # Its commas would be trained as pauses that the speaker never made.
-        return str(num2words(number, lang=self.library, to=form)).replace(",", "")
+        return str(num2words(number, lang=self.language.library, to=form)).replace(",", "")
 
 
 class Language(msgspec.Struct, forbid_unknown_fields=True, dict=True):
@@ -91,6 +96,12 @@ class Language(msgspec.Struct, forbid_unknown_fields=True, dict=True):
     """Patterns with templates, applied in turn. `{1:ordinal}` says group 1 as an ordinal."""
     symbols: list[tuple[str, str]] = []
     """Patterns with replacements, applied in turn."""
+    names: dict[str, dict[str, str]] = {}
+    """Tables for the templates: `{1:month}` looks group 1 up in the table `month`."""
+    sure: list[str] = []
+    """The forms of numbers and symbols that people read as the rules do. Others are guesses."""
+    unsure: list[str] = []
+    """Exceptions to those, and other things that may be read in several ways."""
     library: str | None = None
     """The language's code in num2words."""
     number_words: NumberWords | None = None
@@ -110,6 +121,13 @@ class Language(msgspec.Struct, forbid_unknown_fields=True, dict=True):
             text = pattern.sub(replacement, text)
         return text
 
+    def doubts(self, text: str) -> list[str]:
+        """The parts of a respelled text that `spell_out` can only guess at, or leaves unsaid."""
+        found = [match[0] for match in self._unsure.finditer(text)]
+        if found or not has_signs(text):
+            return found
+        return list(filter(has_signs, self._sure.sub(" ", text).split()))
+
     def _respell(self, match: re.Match[str]) -> str:
         spelling = self._spellings[(match.lastindex or 1) - 1]
         if not match[0][0].isupper():
@@ -125,13 +143,19 @@ class Language(msgspec.Struct, forbid_unknown_fields=True, dict=True):
 
     def _say(self, match: re.Match[str], template: str) -> str:
         groups = (match[0], *match.groups(""))
-        return template.format(
-            *(Spoken(group, self.number_words, self.library) for group in groups)
-        )
+        return template.format(*(Spoken(group, self) for group in groups))
 
     @cached_property
     def _letters(self) -> re.Pattern[str]:
         return re.compile("|".join(f"({pattern})" for pattern in self.letters), re.IGNORECASE)
+
+    @cached_property
+    def _sure(self) -> re.Pattern[str]:
+        return re.compile(f"{_OPENS}(?:{'|'.join(self.sure) or '(?!)'}){_CLOSES}")
+
+    @cached_property
+    def _unsure(self) -> re.Pattern[str]:
+        return re.compile("|".join(self.unsure) or "(?!)")
 
     @cached_property
     def _spellings(self) -> list[str]:
@@ -144,6 +168,19 @@ class Language(msgspec.Struct, forbid_unknown_fields=True, dict=True):
     @cached_property
     def _symbols(self) -> list[tuple[re.Pattern[str], str]]:
         return [(re.compile(pattern), replacement) for pattern, replacement in self.symbols]
+
+
+def has_signs(text: str) -> bool:
+    """Whether it holds a digit or a symbol, which stands for a word."""
+    return any(map(_is_sign, set(text)))
+
+
+@cache
+def _is_sign(character: str) -> bool:
+    return (
+        unicodedata.category(character) in ("Nd", "No", "Sc", "Sm", "So")
+        or character in "#@/\\%‰&§"
+    )
 
 
 def known_languages() -> list[str]:

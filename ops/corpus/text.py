@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from voxrecipe.ops.corpus.language import load_language
+from voxrecipe.ops.corpus.language import has_signs, load_language
 from voxrecipe.runner.api import Params, param
 
 _Table = dict[Annotated[str, msgspec.Meta(min_length=1)], str]
@@ -47,27 +47,32 @@ def normalise(text: str, rules: TextRules | None) -> str:
 
 def normaliser(rules: TextRules) -> _Rewrite:
     """`normalise`, with the rules compiled once for many transcripts."""
-    language = load_language(rules.language)
+    respell, replace_last = _respeller(rules), _replacer(rules.replace_last)
+    spell_out = load_language(rules.language).spell_out
+    return lambda text: " ".join(_composed(replace_last(spell_out(respell(text)))).split())
+
+
+def doubt_finder(rules: TextRules) -> Callable[[str], list[str]]:
+    """Finds what the rules cannot be sure of. A guess may be spoken, but must not be trained on."""
+    respell, replace_last = _respeller(rules), _replacer(rules.replace_last)
+    doubts = load_language(rules.language).doubts
+
+    def is_settled(part: str) -> bool:
+        return replace_last(part) != part and not has_signs(replace_last(part))
+
+    return lambda text: [part for part in doubts(respell(text)) if not is_settled(part)]
+
+
+def _respeller(rules: TextRules) -> _Rewrite:
+    """All that comes before numbers and symbols."""
+    respell = load_language(rules.language).respell
+    first = _replacer({_composed(old) or old: new for old, new in rules.replace.items()})
     words = {
-        language.respell(_composed(word)) or word: language.respell(_composed(spoken))
+        respell(_composed(word)) or word: respell(_composed(spoken))
         for word, spoken in rules.words.items()
     }
-    stages = [
-        _composed,
-        _replacer({_composed(old) or old: new for old, new in rules.replace.items()}),
-        language.respell,
-        _replacer(words, whole_words=True),
-        language.spell_out,
-        _replacer(rules.replace_last),
-        _composed,
-    ]
-
-    def apply(text: str) -> str:
-        for stage in stages:
-            text = stage(text)
-        return " ".join(text.split())
-
-    return apply
+    replace_words = _replacer(words, whole_words=True)
+    return lambda text: replace_words(respell(first(_composed(text))))
 
 
 def _composed(text: str) -> str:

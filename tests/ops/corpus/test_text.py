@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from voxrecipe.ops.corpus.text import TextRules, normalise
+from voxrecipe.ops.corpus.text import TextRules, doubt_finder, normalise
 
 UZ, EN = TextRules(language="uz"), TextRules(language="en")
 APOSTROPHES = "\u0027\u2018\u2019\u02bb\u02bc\u0060\u00b4"
@@ -37,6 +37,12 @@ def test_every_apostrophe_becomes_the_ascii_one(mark):
         ("2 marta, 3 yil, 5-6 kun", "ikki marta, uch yil, besh-olti kun"),
         ("1ta, 5 ta, 7-ta, 10dan, 4km", "bitta, beshta, yettita, o'ndan, to'rt km"),
         ("-5°C, 09:30, 007", "minus besh daraja, to'qqiz o'ttiz, nol nol yetti"),
+        (
+            "+998 90 123 45 67",
+            "plyus to'qqiz yuz to'qson sakkiz to'qson bir yuz yigirma uch qirq besh oltmish yetti",
+        ),
+        ("01.09.2024", "birinchi sentabr ikki ming yigirma to'rtinchi yil"),
+        ("8.10.2000-yilda, 3:1", "sakkizinchi oktabr ikki minginchi yilda, uch bir"),
         ("— «Vatan» — ona…", "Vatan, ona..."),
     ],
 )
@@ -51,12 +57,62 @@ def test_uzbek(typed, spoken):
         ("In 1984, the 21st", "In nineteen eighty-four, the twenty-first"),
         ("3.14% & $5.50.", "three point one four percent and five dollars fifty cents."),
         ("$1 or $2 million", "one dollar or two million dollars"),
+        (
+            "$5M, £1.5bn, €20k",
+            "five million dollars, one point five billion pounds, twenty thousand euros",
+        ),
+        ("£13.60, £1, €1, £1.00", "thirteen pounds sixty, one pound, one euro, one pound"),
+        (
+            "$0.50, £0.01, $1.01, $1,500",
+            "fifty cents, one penny, one dollar one cent, one thousand five hundred dollars",
+        ),
+        ("2/3, 3/4 or 1/2", "two thirds, three quarters or one half"),
+        (".5 or .25%", "point five or point two five percent"),
+        ("March 5, 1999, at 20°", "March fifth, nineteen ninety-nine, at twenty degrees"),
         ("the 1990s, at 9:05", "the nineteen nineties, at nine oh five"),
         ("It’s “mp3”", 'It\'s "mp three"'),
     ],
 )
 def test_english(typed, spoken):
     assert normalise(typed, EN) == spoken
+
+
+@pytest.mark.parametrize(
+    ("rules", "text"),
+    [
+        (EN, "In 1984, the 21st of 1,234 (or 42) won $5M, £13.60 and £1; that's 2/3, .5 or 3.14%."),
+        (EN, 'A 5-year-old said "7" at 9:05—in the mid-1990s, on March 5, of mp3 & AT&T at -5°.'),
+        (EN, "I mix a vivid *civil* _six_."),
+        (UZ, "1 500 000 so'm, 15000, 3,5 va 10%ga, 5-sinf, 7ta, 5-6 kun, 09:30 da, «$20», -5°C."),
+        (UZ, "2020 йил 8 март, 2024-yilda 3 g'isht"),
+        (TextRules(language="de"), "Grüße, l´été!"),
+        (
+            TextRules(language="en", replace={"24/7": "all day"}, replace_last={"/": " "}),
+            "24/7 and/or",
+        ),
+        (TextRules(language="uz", words={"km": "kilometr"}), "5km, 2 km"),
+    ],
+)
+def test_the_rules_are_sure_of_the_usual_forms(rules, text):
+    assert doubt_finder(rules)(text) == []
+
+
+UNSURE = {
+    "en": "24/7|1/2|on 3/4|1 2/3|3:1|14:00|5:00 pm|10-20|10 - 20|555 0199|007|90210|1.2.3"
+    "|12/25/2020|#5|No. 5|5 March|Jan. 5|a $5|5 km|5kg|5M|¥500|½|x²|2+2|A380"
+    "|VIII|and/or|me@home|$|20°C",
+    "uz": "+998 90 123 45 67|90 123 45 67|901234567|123-45-67|01.09.2024|3:1|2/3|1,500|№5|007|XX"
+    "|5 mln|4km|1990-1995|2024-y.|£5",
+    "de": "1990|5 %|٣",
+}
+
+
+@pytest.mark.parametrize(
+    ("language", "form"), [(code, form) for code in UNSURE for form in UNSURE[code].split("|")]
+)
+def test_what_may_be_read_in_several_ways_is_doubted(language, form):
+    doubts = doubt_finder(TextRules(language=language))(f"Well {form} then")
+    assert doubts and doubts[0] in form
 
 
 def test_a_language_without_rules_is_only_composed_and_trimmed():
@@ -77,7 +133,7 @@ def test_a_user_extends_the_rules():
 
 
 PIECES = [
-    *'0123456789 .,:;!?-–—…%$€£&°№«»"(+aoOgsSte\u0301\u0306\u00a0\u200b',
+    *'0123456789 .,:;/!?-–—…%$€£&°№«»"(+aoOgsSte\u0301\u0306\u00a0\u200b',
     *APOSTROPHES,
     *CYRILLIC,
     *CYRILLIC.upper(),
@@ -126,5 +182,6 @@ def test_an_absurdly_long_number_is_read_digit_by_digit(rules):
 @pytest.mark.timeout(60)  # For a pattern whose time grows with the square of the length.
 @pytest.mark.parametrize(("language", "zero"), [("en", "zero"), ("uz", "nol")])
 def test_an_endless_grouped_number_is_read(language, zero):
-    spoken = normalise("1" + ",000" * 100_000 + "x", TextRules(language=language))
-    assert spoken.count(zero) == 300_000
+    text, rules = "1" + ",000" * 100_000 + "x", TextRules(language=language)
+    assert normalise(text, rules).count(zero) == 300_000
+    assert doubt_finder(rules)(text)

@@ -180,6 +180,18 @@ def test_text_is_normalised_and_editing_it_redoes_no_audio(corpus, resample):
     assert (result.clips["a"]["text"], result.metrics["processed"]) == ("Olti", 0)
 
 
+@pytest.mark.parametrize(("language", "kept"), [("uzb", "ac"), ("de-DE", "c"), (None, "abc")])
+def test_a_clip_is_left_out_if_no_rule_is_sure_of_its_text(corpus, resample, language, kept):
+    for seed, (name, text) in enumerate({"a": "Hisob 3", "b": "Hisob 3:1", "c": "Hisob"}.items()):
+        save(corpus / f"{name}.wav", voice(seed=seed))
+        tree(corpus, **{f"{name}.txt": text})
+    result = resample(corpus, language=language)
+    unsure = [each for each in result.audit["findings"] if each["check"] == "unsure-text"]
+    assert "".join(result.clips) == kept
+    assert sorted(kept + "".join(each["clip"] for each in unsure)) == ["a", "b", "c"]
+    assert ('how "3:1" was said' in result.stderr) == bool(language)
+
+
 def test_a_second_step_keeps_text_rules_and_replies(corpus, project):
     for seed, side in enumerate(("user", "assistant")):
         save(corpus / f"d/d-1-{side}.wav", voice(seed=seed))
