@@ -195,17 +195,21 @@ def test_a_clip_is_left_out_if_no_rule_is_sure_of_its_text(corpus, resample, lan
 def test_a_second_step_keeps_text_rules_and_replies(corpus, project):
     for seed, side in enumerate(("user", "assistant")):
         save(corpus / f"d/d-1-{side}.wav", voice(seed=seed))
-        tree(corpus, **{f"d/d-1-{side}.txt": "7 km"})
+        tree(corpus, **{f"d/d-1-{side}.txt": "7 kun"})
     project.write(
         step(
-            "one", "resample", input=corpus, language="uz", text_rules={"words": {"km": "km uzoq"}}
+            "one",
+            "resample",
+            input=corpus,
+            language="uz",
+            text_rules={"words": {"kun": "kun uzoq"}},
         ),
         step("two", "resample", input="${steps.one.dataset}", sample_rate=8000, language="uz"),
     )
     dataset = read_corpus(project.run().steps["two"]["outputs"]["dataset"])
-    assert dataset.text_rules == TextRules(language="uz", words={"km": "km uzoq"})
+    assert dataset.text_rules == TextRules(language="uz", words={"kun": "kun uzoq"})
     answer = dataset.clips[1]
-    assert (answer.text, answer.original_text) == ("yetti km uzoq", "7 km")
+    assert (answer.text, answer.original_text) == ("yetti kun uzoq", "7 kun")
     assert (answer.reply_to, answer.sample_rate, dataset.findings) == ("d/d-1-user", 8000, [])
 
 
