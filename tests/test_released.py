@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.ops.corpus.making import RATE, babble, film, save, voice
+from tests.ops.corpus.making import RATE, babble, film, save, tree, voice
 from tests.ops.families.token_lm.support import save_language_model
+from tests.ops.fetch.packing import tar, wav
 from tests.ops.speech_codecs.support import save_codec
 from tests.ops.training.support import encoder_step, logged, needs_coqui, published, saved
 from tests.runner.test_shared_cache import clone_of
@@ -240,6 +241,18 @@ def test_what_the_second_release_let_go_stale_is_made_again_before_it_is_shared(
             "public",
             "second",
         ]
+
+
+def test_a_test_split_that_the_second_release_merged_is_set_apart(project, run_released):
+    shards = {f"{name}-000.tar": tar({f"{name}.wav": wav(len(name))}) for name in ("train", "test")}
+    tree(project.folder / "corpus", **shards)
+    project.write(
+        step("get", "fetch", source="corpus"), step("audio", "resample", input="${steps.get.files}")
+    )
+    assert len(manifest(run_released(SECOND, project)["audio"])) == 2
+    steps = project.run().steps
+    assert [clip["id"] for clip in manifest(steps["audio"])] == ["shards/train-000/train"]
+    assert [each["metrics"]["processed"] for each in steps.values()] == [0, 0]
 
 
 def test_clean_loses_nothing_that_the_second_release_made(project, run_released):

@@ -20,6 +20,8 @@ _NAMES: dict[Layout, tuple[str, ...]] = {
 """The layouts whose index is known by its name."""
 _ANY_NAME = tuple(dict.fromkeys(name for names in _NAMES.values() for name in names))
 _PARQUET = "metadata.parquet"
+_WENET = "data.list"
+"""It comes last, since it is made from the Kaldi files beside it."""
 
 
 class _Format(NamedTuple):
@@ -43,7 +45,11 @@ FORMATS: dict[Layout, _Format] = {
         "cuts or supervisions", lhotse.SUFFIXES, lhotse.is_index, lhotse.read, lhotse.choose
     ),
     "commonvoice": _Format(
-        "validated.tsv", (".tsv",), releases.is_common_voice, _table_rows, releases.choose_validated
+        "validated.tsv",
+        (".tsv",),
+        releases.is_common_voice,
+        releases.read_common_voice,
+        releases.choose_validated,
     ),
     "speechbrain": _Format(
         "a CSV file with ID, duration and wav", (".csv",), releases.is_speechbrain, _table_rows
@@ -75,6 +81,8 @@ def find_indexes(scan: Scan, layout: Layout | None) -> tuple[list[str], Layout |
             return form.choose(scan, indexes), name
         if layout:
             raise UsageError(f'{root}: the layout "{name}" needs {form.needs}, and there is none.')
+    if layout is None:
+        return [path for path in _by_name(scan, (_WENET,), None) if _is_json(scan, path)], None
     return [], layout
 
 
@@ -91,10 +99,18 @@ def read_index(scan: Scan, index: str, layout: Layout | None) -> tuple[Layout, l
         assert layout
         return layout, FORMATS[layout].read(scan, index)
     name = paths.name_of(index).lower().removesuffix(".gz")
-    if layout == "manifest" or name.endswith((".json", ".jsonl", _PARQUET)):
+    if (
+        layout == "manifest"
+        or name.endswith((".json", ".jsonl", _PARQUET))
+        or _is_json(scan, index)
+    ):
         is_audiofolder = name in ("metadata.jsonl", _PARQUET)
         return "audiofolder" if is_audiofolder else "manifest", read_json_lines(scan, index)
     return read_table(scan, index)
+
+
+def _is_json(scan: Scan, index: str) -> bool:
+    return scan.head(index).startswith('{"')
 
 
 def is_pairs(index: str) -> bool:

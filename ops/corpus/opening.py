@@ -88,13 +88,15 @@ def read_rows(
     if layout in FORMATS or "/" not in indexes[0]:
         return found, rows
     loose = _read_beside_indexes(scan, indexes, rows)
-    for index, part in listed.items():
-        nameless = speakers.by_convention(scan, [row for row in part if not row.speaker])
-        folder = index.partition("/")[0]
-        if nameless and (len(indexes) > 1 or loose) and paths.may_be_speaker(folder):
-            scan.note("speakers", 'the top folders, unless "speaker_pattern" says otherwise')
-            for row in nameless:
-                row.speaker = folder
+    nameless = {
+        index: speakers.by_convention(scan, [row for row in part if not row.speaker])
+        for index, part in listed.items()
+    }
+    if len(indexes) > 1 or loose:
+        unnamed = [row for part in nameless.values() for row in part]
+        speakers.by_folder(scan, unnamed, [index for index, part in nameless.items() for _ in part])
+        for row in unnamed:
+            row.speaker = row.speaker if paths.may_be_speaker(row.speaker or "") else None
     return found, rows + loose
 
 

@@ -30,6 +30,14 @@ Columns = Annotated[
 MicrophoneChoice = Annotated[
     Microphone, param("Which of VCTK's two recordings of an utterance to take.")
 ]
+SplitChoice = Annotated[
+    str | None,
+    param(
+        "Which of the corpus's own splits to read: `test`, `en/train` or `all`. If null, "
+        "`evaluate` takes the test split, and other ops leave it and the validation split out.",
+        added=True,
+    ),
+]
 
 
 class CorpusParams(Params, kw_only=True, frozen=True):
@@ -42,8 +50,11 @@ class CorpusParams(Params, kw_only=True, frozen=True):
     speaker_pattern: SpeakerPattern = None
     columns: Columns = msgspec.field(default_factory=dict)
     microphone: MicrophoneChoice = "mic1"
+    split: SplitChoice = None
 
-    def read_corpus(self, path: str, pairs_file: str | None = None) -> Corpus:
+    def read_corpus(
+        self, path: str, pairs_file: str | None = None, *, held_out: bool = False
+    ) -> Corpus:
         return read_corpus(
             path,
             layout=self.layout,
@@ -52,6 +63,8 @@ class CorpusParams(Params, kw_only=True, frozen=True):
             speaker_pattern=self.speaker_pattern,
             columns=self.columns,
             microphone=self.microphone,
+            split=self.split,
+            held_out=held_out,
         )
 
     def files_named_by(self, path: str, pairs_file: str | None = None) -> list[str]:

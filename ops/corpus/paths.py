@@ -11,12 +11,9 @@ from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
 """Names that say what a folder holds, not who speaks. An id leaves them out."""
 
-_NO_SPEAKER = re.compile(
-    "|".join(
-        [*AUDIO_FOLDERS, "data", "(train|test|val|dev|eval)(ing|id|idation|uation)?([-_].*)?"]
-    ),
-    re.IGNORECASE,
-)
+_SPLIT = "(train|test|val|dev|eval)(ing|id|idation|uation)?([-_.].*)?"
+_PART = r"(.*[-_. ])?(part|shard|chunk|batch|dis[ck]|vol|volume|archive|data)[-_. ]?\d+"
+_NO_SPEAKER = re.compile("|".join([*AUDIO_FOLDERS, "data", _SPLIT, _PART]), re.IGNORECASE)
 _AUDIO_PREFIXES = tuple(f"{name}/" for name in AUDIO_FOLDERS)
 
 
@@ -52,7 +49,7 @@ def name_of(path: str) -> str:
 
 
 def may_be_speaker(folder: str) -> bool:
-    """False for VoxCeleb's `wav`, and for a split such as LibriSpeech's `train-clean-100`."""
+    """False for VoxCeleb's `wav`, a split such as `train-clean-100`, or a part such as `disc2`."""
     return not _NO_SPEAKER.fullmatch(folder)
 
 

@@ -33,12 +33,17 @@ def read_corpus(
     speaker_pattern: str | None = None,
     columns: ColumnMap | None = None,
     microphone: Microphone = "mic1",
+    split: str | None = "all",
+    held_out: bool = False,
 ) -> Corpus:
     """Read a folder, or the file that lists its clips. No audio is opened.
 
     A fault of one clip is a finding. A corpus that cannot be understood raises `UserError`.
+    A `split` of None takes the clips that the corpus offers for training, or with `held_out` those
+    that it keeps for testing.
     """
     # Imported late, so that `validate` loads no layout.
+    from voxrecipe.ops.corpus import splits
     from voxrecipe.ops.corpus.opening import is_stray, open_corpus, read_rows
 
     if is_url(str(path)):
@@ -65,6 +70,8 @@ def read_corpus(
             leftovers.report_unlisted(scan, rows, indexes[0], is_subset=found == "commonvoice")
         leftovers.report_obstacles(scan, obstacles, has_index=bool(indexes))
         leftovers.report_unread(scan, has_index=bool(indexes))
+    has_configs = found == "audiofolder" and len(indexes) == 1
+    rows = splits.choose(scan, rows, indexes, split, held_out=held_out, has_configs=has_configs)
 
     scan.special.update(path for path, kind in obstacles.items() if kind == "special file")
     clips = _clips(scan, rows)
@@ -155,9 +162,9 @@ def _clips(scan: Scan, rows: list[Row]) -> list[Clip]:
         audio, duration = scan.absolute(row.path), row.duration
         if row.part:
             audio, duration = row.part.of(audio), row.part.seconds or duration
-        labels = speakers.tidy_name(row.speaker), text, original
+        speaker, rate = speakers.tidy_name(row.speaker), row.sample_rate
         links = row.reply_to, row.source, row.text_by, row.quality
-        clips.append(Clip(clip, audio, *labels, duration, row.sample_rate, row.origin, *links))
+        clips.append(Clip(clip, audio, speaker, text, original, duration, rate, row.origin, *links))
     return clips
 
 
@@ -177,8 +184,9 @@ def _reading(scan: Scan, layout: Layout, indexes: list[str], clips: list[Clip]) 
     if unread := list(scan.notes["columns"]):
         notes.append(f"columns not read: {joined(unread, 20)}")
     lists = joined([paths.name_of(index) if index[0] == "/" else index for index in indexes])
+    only = f", only {joined(list(splits))}" if (splits := scan.notes["splits"]) else ""
     return Reading(
-        layout=f"{layout} ({lists})" if lists else layout,
+        layout=(f"{layout} ({lists})" if lists else layout) + only,
         text=joined(list(scan.notes["text"])) or "nowhere",
         speakers=joined(list(scan.notes["speakers"])) or "nowhere",
         sample=printable(_sample(scan, clips[0])) if clips else "",

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import unicodedata
 import zlib
 from collections import defaultdict
@@ -22,6 +23,8 @@ ColumnMap = Mapping[str, str | int | None]
 """From a role, such as `text`, to a column's name or number. None turns the role off."""
 
 _HEAD_BYTES = 1 << 16
+_CELL = re.compile(r'[^|\t,;"\r\n]+')
+_MOST_SAMPLED = 50
 
 
 class Row(msgspec.Struct, gc=False):
@@ -59,11 +62,14 @@ class Scan:
         """FIFOs and devices, which would hang whoever opened them."""
         self.used: set[str] = set()
         """The files, other than audio, that were read or are otherwise accounted for."""
+        self.held_out_by: dict[str, str] = {}
+        """For audio that its index lists among the rest, the list that holds it out."""
         self.notes: dict[str, dict[str, None]] = defaultdict(dict)
         """How the corpus was read: the distinct statements on each topic."""
         self._may_garble = not codecs.lookup(encoding).name.startswith("utf-8")
         self._subfolders: dict[str, dict[str, str]] = {}
         self._climbs: dict[str, str] = {}
+        self._starts: dict[str, str] = {}
         self.files = files if "".join(files).isascii() else self._without_bad_names(files)
         self._listings: dict[str, dict[str, list[str]]] = {}
         self._exact: dict[str, tuple[str, frozenset[str]]] = {}
@@ -81,7 +87,7 @@ class Scan:
         return [path for path in self.files if path not in self.audio_set]
 
     def note(self, topic: str, statement: str) -> None:
-        """The topics are `text`, `speakers`, `times`, `columns` (those not read) and `notes`."""
+        """The topics: `text`, `speakers`, `times`, `splits`, `columns` (those unread), `notes`."""
         self.notes[topic][statement] = None
 
     def absolute(self, path: str) -> str:
@@ -184,6 +190,26 @@ class Scan:
         self.findings.append(Finding.of(check, clip, origin, message, self.absolute(expected)))
         return None
 
+    def start_of(self, index: str) -> str:
+        """The folder at which a list's paths start: its own, unless only one above it fits.
+
+        All its rows start there, so that a missing file is never taken from another corpus.
+        """
+        if index not in self._starts:
+            base = self._starts[index] = paths.folder_of(index)
+            cells = map(str.strip, _CELL.findall(self.head(index).replace("\\/", "/")))
+            names = [c for c in cells if paths.is_audio(c) and c[0] != "/"][:_MOST_SAMPLED]
+            if not any(self.find(name, base) for name in names):
+                for climb in ("../" * count for count in range(1, self.absolute(base).count("/"))):
+                    if any("/" in name and self.exists(base + climb + name) for name in names):
+                        self._note_climb(climb)
+                        self._starts[index] = base + climb
+                        break
+        return self._starts[index]
+
+    def _note_climb(self, climb: str) -> None:
+        self.note("notes", f"relative paths are taken to start at {climb} from their list")
+
     def locate_above(self, name: str, base: str, origin: str) -> str | None:
         """`locate`, for toolkits whose paths start where they were run: at `base` or above it."""
         if not name.startswith("/"):
@@ -191,7 +217,7 @@ class Scan:
             climbs = (self._climbs.get(base, ""), *("../" * count for count in range(depth)))
             if climb := next((each for each in climbs if self.exists(base + each + name)), ""):
                 self._climbs[base] = climb
-                self.note("notes", f"relative paths are taken to start at {climb} from their list")
+                self._note_climb(climb)
                 name = climb + name
         return self.locate(name, base, origin)
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from functools import lru_cache
 
 from voxrecipe.ops.corpus import paths
@@ -16,13 +17,20 @@ _CONVENTIONS = {
     "VCTK": re.compile(r"/(?P<speaker>[ps]\d+)/\1_\d+[^/]+$"),
     # Several readers share each book under `mix`, and nothing says who reads which clip.
     "M-AILABS": re.compile(r"/(?:(?:fe)?male/(?P<speaker>[^/]+)|mix)/[^/]+/wavs/[^/]+$"),
-    "WebDataset": re.compile(r"/shards/(?:.*/)?[^/]*\d{3}/(?P<speaker>)"),
 }
 _GROUP = re.compile(
-    r"aac|flac|m4a|mp3|ogg|opus|sph|wav\d.*|(fe)?male|by_book|.+[-_](train|dev|test)([-_].*)?",
+    r"aac|flac|m4a|mp3|ogg|opus|sph|wav\d.*|(fe)?male|by_book"
+    r"|.+[-_](train|dev|val|valid|validation|test|eval)([-_].*)?",
     re.IGNORECASE,
 )
 """Folders that sort speakers, where they hold only folders."""
+_SHARD = re.compile(r".*/shards/(?:.*?/)??([^/]*\d{3})/(?:\1/)?")
+"""The folder that `fetch` gives a shard, and any of that name inside it."""
+_PERSON = re.compile(r"(user|speaker|spk|talker|reader|actor|person|voice)[-_ ]?\d+", re.IGNORECASE)
+_OCCASION = re.compile(
+    r"[\d\W_]+|(session|ses|chapter|book|take|day|episode|ep|recording|rec)[\W_]*\d+",
+    re.IGNORECASE,
+)
 _PLACEHOLDER = "{speaker}"
 _WILDCARDS = {_PLACEHOLDER: "(?P<speaker>[^/]+?)", "**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
 _ADVICE = 'set "speaker_pattern"'
@@ -52,33 +60,68 @@ def _convention(scan: Scan, path: str) -> tuple[str | None] | None:
     return None
 
 
-def by_folder(scan: Scan, rows: list[Row]) -> None:
-    """The top folder is the speaker, below any levels that hold only splits or the like."""
-    rows = by_convention(scan, rows)
-    places, level = [row.path for row in rows], 1
-    while True:
-        split = [place.partition("/") for place in places]
-        tops = {top for top, slash, _ in split if slash}
-        with_clips = {top for top, slash, rest in split if slash and "/" not in rest}
-        groups = {top for top in tops - with_clips if _GROUP.fullmatch(top)}
-        speakers = set(filter(paths.may_be_speaker, tops - groups))
-        if speakers or not tops:
-            break
-        places, level = [rest if slash else top for top, slash, rest in split], level + 1
-    for row, (top, slash, _) in zip(rows, split, strict=True):
-        row.speaker = top if slash else None
-    if not tops:
-        return
+def by_folder(scan: Scan, rows: list[Row], files: list[str] | None = None) -> None:
+    """The top folder is the speaker, below any levels that hold only splits or the like.
 
-    scan.note("speakers", f'the folders at level {level}, unless "speaker_pattern" says otherwise')
-    for top in sorted(tops - with_clips - (speakers if len(tops) > 1 else set())):
-        inner = {rest.partition("/")[0] for each, _, rest in split if each == top}
-        if len(names := sorted(filter(paths.may_be_speaker, inner))) > 1:
+    `files` are those whose folders count, if not the rows' own: their indexes.
+    """
+    if files is None:
+        rows = by_convention(scan, rows)
+        files = [row.path for row in rows]
+    root = f"/{paths.name_of(scan.prefix[:-1])}/"
+    places = {
+        folder: (root + folder)[shard.end() :] if (shard := _SHARD.match(root + folder)) else folder
+        for folder in set(map(paths.folder_of, files))
+    }
+    level = 1
+    while True:
+        # The folders in each top folder, and "" if it holds clips itself.
+        inner: dict[str, set[str]] = defaultdict(set)
+        for top, _, rest in (place.partition("/") for place in places.values() if place):
+            inner[top].add(rest.partition("/")[0])
+        if not inner or any(_may_speak(top, names) for top, names in inner.items()):
+            break
+        places = {folder: place.partition("/")[2] for folder, place in places.items()}
+        level += 1
+
+    groups = {top for top, names in inner.items() if _holds_people(top, names)}
+    names = {}
+    for folder, place in places.items():
+        top, below, *_ = f"{place}/".split("/")
+        # Two apps may each have a user1.
+        names[folder] = (f"{top}-{below}" if len(inner) > 1 else below) if top in groups else top
+    for row, file in zip(rows, files, strict=True):
+        row.speaker = names[paths.folder_of(file)] or None
+    if inner:
+        levels = f"levels {level} and {level + 1}" if groups else f"level {level}"
+        scan.note("speakers", f'the folders at {levels}, unless "speaker_pattern" says otherwise')
+        _doubt(scan, {top: inner[top] for top in inner.keys() - groups}, level)
+
+
+def _may_speak(top: str, inner: set[str]) -> bool:
+    return paths.may_be_speaker(top) and ("" in inner or not _GROUP.fullmatch(top))
+
+
+def _holds_people(top: str, inner: set[str]) -> bool:
+    return not _PERSON.fullmatch(top) and all(map(_PERSON.fullmatch, inner))
+
+
+def _doubt(scan: Scan, inner: dict[str, set[str]], level: int) -> None:
+    """Name a folder whose own folders could as well be the speakers. One shows the doubt."""
+    for top in sorted(inner):
+        names = sorted(filter(paths.may_be_speaker, inner[top]))
+        if len(inner) > 1 and _may_speak(top, inner[top]):
+            is_person = _PERSON.fullmatch(top)
+            names = [n for n in names if not (is_person or _OCCASION.fullmatch(n) or top in n)]
+        if len(names) > 1 and "" not in inner[top]:
             message = (
                 f"taken for one speaker. If its folders ({', '.join(first_few(names, 3))}) are "
                 f'the speakers, {_ADVICE} to "{"*/" * level}{_PLACEHOLDER}/**"'
             )
+            if len(inner) > 1:
+                message += f', and if not, to "{"*/" * (level - 1)}{_PLACEHOLDER}/**"'
             scan.speaker_doubts.append(Finding.of("guess", None, f"{top}/", message))
+            return
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:

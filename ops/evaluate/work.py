@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from voxrecipe.ops import families, junit
 from voxrecipe.ops.corpus import Corpus
 from voxrecipe.ops.corpus.rejects import Rejects
@@ -40,14 +42,15 @@ def _family(params: EvaluateParams, step: Step | None) -> Family:
 
 
 def _job(params: EvaluateParams, console: Console, step: Step | None) -> ScoringJob:
-    def read(path: str) -> Corpus:
-        corpus = params.read_corpus(path)
+    def read(path: str, split: str | None, *, held_out: bool = False) -> Corpus:
+        corpus = replace(params, split=split).read_corpus(path, held_out=held_out)
         console.say(corpus.reading.one_line())
         if failure := Rejects(corpus).judge(console, params.on_error, "voxrecipe audit"):
             raise UserError(failure)
         return corpus
 
-    corpus = read(params.data) if params.data else None
+    split = params.split or ("all" if params.trials else None)  # Trials name their own clips.
+    corpus = read(params.data, split, held_out=True) if params.data else None
     if corpus and step:
         step.show(corpus.reading.table())
     return ScoringJob(
@@ -59,6 +62,6 @@ def _job(params: EvaluateParams, console: Console, step: Step | None) -> Scoring
         on_error=params.on_error,
         console=console,
         step=step,
-        cohort=read(params.cohort) if params.cohort else None,
+        cohort=read(params.cohort, None) if params.cohort else None,
         cohort_size=params.cohort_size,
     )

@@ -26,6 +26,7 @@ OP = Op(
     params=FetchParams,
     outputs={"files": Output(DATASET, "files", "A folder for any op that reads a corpus.")},
     run=_run,
+    version=2,
     check=check,
     remote_versions=_remote_versions,
     headline=("bytes", "clips", "files"),

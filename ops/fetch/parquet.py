@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow
 import pyarrow.parquet
+import soundfile
 
 from voxrecipe.ops.corpus import paths
+from voxrecipe.ops.corpus.decoders import RATES
 from voxrecipe.ops.fetch.unpacking import Unpacking
 from voxrecipe.runner.api import UserError, count, did_you_mean
 
@@ -28,6 +31,8 @@ _SIGNATURES = {
 """A row's path may name the format that the audio had before it was stored."""
 _UNSAFE = re.compile(r'^[. ]+|[\x00-\x1f:*?"<>|]')
 _LONGEST_STEM = 56
+_SAMPLES = ("array", "samples", "waveform", "audio", "audio_array", "wav", "speech")
+_RATES = ("sampling_rate", "sample_rate", "samplerate", "sr", "rate")
 
 
 def unpack(path: Path, into: Unpacking, rows_file: Path, wanted: str | None) -> bool:
@@ -50,6 +55,10 @@ def unpack(path: Path, into: Unpacking, rows_file: Path, wanted: str | None) -> 
 
 def _audio_column(table: Any, into: Unpacking, wanted: str | None) -> str | None:
     candidates = [field.name for field in table.schema_arrow if _may_hold_audio(field.type)]
+    # Other lists of numbers are tokens or embeddings.
+    lists = [field.name for field in table.schema_arrow if _number_type(field.type)]
+    if wanted in lists or not candidates:
+        candidates += [name for name in lists if name == wanted or name.lower() in _SAMPLES]
     if wanted and candidates and wanted not in candidates:
         hint = did_you_mean(wanted, candidates)
         raise UserError(f'{into.name}: has no audio column "{wanted}".{hint}')
@@ -66,17 +75,35 @@ def _audio_column(table: Any, into: Unpacking, wanted: str | None) -> str | None
 def _may_hold_audio(kind: Any) -> bool:
     if pyarrow.types.is_struct(kind):
         names = {field.name for field in kind}
-        return "bytes" in names or {"array", "sampling_rate"} <= names
+        return "bytes" in names or not (names.isdisjoint(_SAMPLES) or names.isdisjoint(_RATES))
     return bool(pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind))
 
 
+def _number_type(kind: Any) -> Any:
+    """The type of the samples in a list of them, a list of channels, or a struct with either."""
+    if pyarrow.types.is_struct(kind):
+        return next((_number_type(each.type) for each in kind if each.name in _SAMPLES), None)
+    if (inner := getattr(kind, "value_type", None)) is None:
+        return None
+    is_number = pyarrow.types.is_integer(inner) or pyarrow.types.is_floating(inner)
+    return inner if is_number else _number_type(inner)
+
+
 def _write_clips(table: Any, column: str, into: Unpacking) -> Iterator[bytes]:
-    others = [field.name for field in table.schema_arrow if not _may_hold_audio(field.type)]
+    schema = table.schema_arrow
+    others = [
+        each.name for each in schema if each.name != column and not _may_hold_audio(each.type)
+    ]
+    number_type = _number_type(schema.field(column).type)
     taken: set[str] = set()
     empty = []
     for number, row in enumerate(_rows(table, [column, *others]), 1):
         cell = row.pop(column)
-        if not (content := _content(cell)):
+        try:
+            content = _content(cell, row, number_type)
+        except ValueError as error:
+            raise UserError(f'{into.name}: row {number} of "{column}" {error}.') from error
+        if not content:
             empty.append(number)
             continue
         given = (cell.get("path") if isinstance(cell, dict) else None) or ""
@@ -105,13 +132,31 @@ def _rows(table: Any, columns: list[str]) -> Iterator[dict[str, Any]]:
         pyarrow.default_memory_pool().release_unused()
 
 
-def _content(cell: Any) -> bytes | None:
-    if not isinstance(cell, dict):
-        return bytes(cell or b"")
-    if cell.get("bytes") or not (cell.get("array") and cell.get("sampling_rate")):
-        return bytes(cell.get("bytes") or b"")
-    import soundfile
+def _content(cell: Any, row: dict[str, Any], number_type: Any) -> bytes:
+    """The cell as an audio file. A bare list of samples has its rate in another column."""
+    fields = cell if isinstance(cell, dict) else {"array" if number_type else "bytes": cell}
+    samples = next((fields[name] for name in _SAMPLES if fields.get(name)), None)
+    if fields.get("bytes") or not (samples and number_type):
+        return bytes(fields.get("bytes") or b"")
+    rate = next((each[name] for each in (fields, row) for name in _RATES if each.get(name)), None)
+    if not isinstance(rate, int | float) or int(rate) not in RATES:
+        raise ValueError("has samples, but no rate for them. Add a column sampling_rate, in Hz")
+    return _wav(samples, int(rate), number_type)
 
+
+def _wav(values: list[Any], rate: int, number_type: Any) -> bytes:
+    try:
+        samples = np.array(values, np.float64)
+    except ValueError as error:
+        raise ValueError("has channels of different lengths. Save it again") from error
+    if samples.ndim == 2 and len(samples) < samples.shape[1]:
+        samples = samples.T
+    if pyarrow.types.is_integer(number_type):
+        bits = number_type.bit_width
+        if bits > 16:  # Python's integers are stored wide, whatever the audio's depth was.
+            peak = np.abs(samples).max(initial=0)
+            bits = next((depth for depth in (16, 24) if peak <= 2 ** (depth - 1)), 32)
+        samples = samples / 2 ** (bits - 1) - pyarrow.types.is_unsigned_integer(number_type)
     buffer = io.BytesIO()
-    soundfile.write(buffer, cell["array"], cell["sampling_rate"], "FLOAT", format="WAV")
+    soundfile.write(buffer, samples, rate, "FLOAT", format="WAV")
     return buffer.getvalue()

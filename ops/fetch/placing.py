@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from voxrecipe.ops.corpus import paths
+from voxrecipe.ops.corpus import paths, splits
 from voxrecipe.ops.corpus.layouts import columns, times
 from voxrecipe.ops.fetch import archives
 from voxrecipe.ops.fetch.store import Stored
@@ -63,7 +63,13 @@ def _arrange(stored: list[Stored]) -> _Places:
             )
 
     members = [_beside(each) + name for each in shards for name in each.record.files]
-    do_clash = len(set(members)) < len(members)
+    # Where only the archives' names tell `train` from `test`, their folders must go on doing so.
+    named = {_role(paths.name_of(each.name)) for each in packed}
+    inside = {
+        _beside(each) + paths.folder_of(name) for each in packed for name in each.record.files
+    }
+    are_splits = len(named) > 1 and not any(map(_role, inside))
+    do_clash = are_splits or len(set(members)) < len(members)
     for each in shards:
         _add(places, each, _SHARDS + _own_folder(each) if do_clash else _beside(each))
     for each in packed:
@@ -71,9 +77,14 @@ def _arrange(stored: list[Stored]) -> _Places:
             continue
         tops = {name[: name.find("/") + 1] for name in each.record.files}
         is_wrapped = len(tops) == 1 and "" not in tops
-        stays = is_wrapped and not _first_clash(places, each, _beside(each))
+        stays = is_wrapped and not are_splits and not _first_clash(places, each, _beside(each))
         _add(places, each, _beside(each) if stays else _own_folder(each))
     return places
+
+
+def _role(place: str) -> splits.Role | None:
+    split = splits.split_of(place)
+    return split.role if split else None
 
 
 def _beside(each: Stored) -> str:

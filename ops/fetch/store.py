@@ -28,7 +28,7 @@ from voxrecipe.runner.api import (
 
 Kind = Literal["file", "archive", "parquet"]
 
-_VERSION = 1
+_KEY_VERSION, _VERSION = 1, 2
 _RECORD = "record.json"
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 0.5
@@ -117,9 +117,8 @@ class Store:
             shutil.rmtree(folder)
 
     def _folder(self, wanted: Object) -> Path:
-        key = (
-            f"{self._step.op_version}\0{self._params.audio_column}\0{wanted.identity}{self._query}"
-        )
+        # Not by the op's version: a new arrangement of the output is worth no new download.
+        key = f"{_KEY_VERSION}\0{self._params.audio_column}\0{wanted.identity}{self._query}"
         return self._root / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
 
     def _download(
@@ -206,8 +205,10 @@ def _kind_of(name: str, path: Path) -> Kind:
 def _intact_record(folder: Path) -> Record | None:
     try:
         record = Record(**json.loads((folder / _RECORD).read_bytes()))
-        is_intact = record.version == _VERSION and record.stamp == _stamp(folder, record.files)
-        return record if is_intact else None
+        # Version 1 passed a parquet file on whole if its audio was a bare list of samples.
+        is_table = record.kind == "file" and record.files[0].lower().endswith(".parquet")
+        is_current = record.version == _VERSION or (record.version == 1 and not is_table)
+        return record if is_current and record.stamp == _stamp(folder, record.files) else None
     except (OSError, TypeError, ValueError):
         return None
 

@@ -40,6 +40,7 @@ def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--microphone", choices=get_args(Microphone), default="mic1", help="of VCTK"
     )
+    parser.add_argument("--split", help="such as test, or all (default: what may be trained on)")
     parser.add_argument("--language", help="apply this language's text rules first: uz or en")
     parser.add_argument("--strict", action="store_true", help="exit 1 on warnings too")
     parser.add_argument("--json", action="store_true", help="print the whole audit as JSON")
@@ -58,6 +59,7 @@ def _run(arguments: Namespace, console: Console) -> int:
         speaker_pattern=arguments.speaker_pattern,
         columns=dict(map(_column, arguments.column)),
         microphone=arguments.microphone,
+        split=arguments.split,
     )
     corpus = normalised(corpus, arguments.language, None, console)
     report = audit(corpus, _measure_all(corpus.clips, console)).report

@@ -6,6 +6,7 @@ the step and that other jobs and programs write to.
 """
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -27,7 +28,7 @@ from voxrecipe.ops.tokenize.cache import (
     read_journals,
     token_name,
 )
-from voxrecipe.runner.api import ItemError, Step, UserError, count, file_if_part
+from voxrecipe.runner.api import ItemError, Step, UserError, count, file_if_part, split_part
 
 _History = list[tuple[Origin, TokenEntry]]
 
@@ -139,6 +140,10 @@ class CacheUpdate:
             self._check_recorded(target, matches)
         elif any(not entry.unverified for _, entry in history):
             self._conflicts.append(f"{path}: another program has replaced its tokens.")
+        elif _is_newer(target.path, than=path):
+            # It may be of an earlier take, so it is encoded again, unless it is not ours at all.
+            if reason := token_file.misfit(tokens, self.cache.origin.tokenizer):
+                self._conflicts.append(f"{path}: {reason}.")
         else:
             assert target.file
             self.entries[target.path] = entry = TokenEntry(
@@ -218,3 +223,10 @@ class CacheUpdate:
 
     def _fail(self, targets: list[_Target], failure: Failure) -> None:
         self.failures.update((target.path, failure) for target in targets)
+
+
+def _is_newer(audio: str, than: str) -> bool:
+    try:
+        return os.stat(split_part(audio)[0]).st_mtime_ns > os.stat(than).st_mtime_ns
+    except OSError:  # Encoding says what is wrong.
+        return True

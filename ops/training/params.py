@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from voxrecipe.ops.corpus import Corpus, CorpusParams, Layout, OnError
-from voxrecipe.ops.corpus.params import Columns, MicrophoneChoice, SpeakerPattern
+from voxrecipe.ops.corpus.params import Columns, MicrophoneChoice, SpeakerPattern, SplitChoice
 from voxrecipe.ops.kinds import DATASET
 from voxrecipe.ops.optim.settings import OptimizerChoice
 from voxrecipe.runner.api import (
@@ -223,6 +223,7 @@ class AudioTaskParams(TrainingParams, kw_only=True, frozen=True):
     speaker_pattern: SpeakerPattern = None
     columns: Columns = msgspec.field(default_factory=dict)
     microphone: MicrophoneChoice = "mic1"
+    split: SplitChoice = None
     on_error: OnError = "fail"
 
     def read_data(self) -> Corpus:

@@ -13,7 +13,7 @@ ROLES: dict[str, tuple[str, ...]] = {
     "id": ("id", "audio_id", "file_id", "utt_id", "utterance_id", "clip_id", "clip", "name"),
     "text": (
         *("text", "transcription", "transcript", "sentence", "raw_text", "raw_transcription"),
-        *("text_original", "original_text", "wrd", "words", "word"),
+        *("text_original", "original_text", "wrd", "words", "word", "txt"),
     ),
     "normalised_text": tuple(
         name

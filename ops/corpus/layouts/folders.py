@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from voxrecipe.ops.corpus import paths
-from voxrecipe.ops.corpus.layouts import columns
+from voxrecipe.ops.corpus.layouts import columns, samples
 from voxrecipe.ops.corpus.layouts.timed_text import without_times
 from voxrecipe.ops.corpus.records import Microphone
 from voxrecipe.ops.corpus.scan import Row, Scan
@@ -42,12 +42,27 @@ def add_transcripts(scan: Scan, rows: list[Row], texts: list[str]) -> list[Row]:
     if not texts:
         return rows
     _add_chapters(scan, [path for path in texts if _is_chapter(scan, path)], rows)
-    _add_json(scan, texts, rows)
     files = _text_files(scan, texts, rows)
-    contents = _read_all(scan, sorted({path for path in files if path}))
+    beside = {path for path in texts if path.endswith(".json")}
+    objects = [
+        p if beside and (p := f"{paths.stem(r.path)}.json") in beside else None for r in rows
+    ]
+    fields = samples.fields_of(rows, sorted(set(texts).difference(files, objects, scan.used)))
+    names: list[str | None] = [None] * len(rows)
+    for at, row in enumerate(rows):
+        if found := fields.get(row.path):
+            names[at], objects[at] = found.get("speaker"), objects[at] or found.get("json")
+            if not files[at] and (file := found.get("normalised_text") or found.get("text")):
+                files[at] = file
+                scan.note("text", f"the .{paths.name_of(file).partition('.')[2]} file of each clip")
+    _add_json(scan, [(row, path) for row, path in zip(rows, objects, strict=True) if path])
+    contents = _read_all(scan, sorted({path for path in (*files, *names) if path}))
     readable = []
-    for row, path in zip(rows, files, strict=True):
+    for row, path, name in zip(rows, files, names, strict=True):
         try:
+            if name:
+                row.speaker = _words(scan, name, contents[name])
+                scan.note("speakers", f"the .{paths.name_of(name).partition('.')[2]} files")
             if path:
                 row.text = _words(scan, path, contents[path])
             readable.append(row)
@@ -96,12 +111,8 @@ def _words(scan: Scan, path: str, content: str | UserError) -> str:
     return words
 
 
-def _add_json(scan: Scan, texts: list[str], rows: list[Row]) -> None:
+def _add_json(scan: Scan, owners: list[tuple[Row, str]]) -> None:
     """WebDataset keeps a clip's text and speaker in a JSON object beside it."""
-    available = {path for path in texts if path.endswith(".json")}
-    if not available:
-        return
-    owners = [(row, path) for row in rows if (path := f"{paths.stem(row.path)}.json") in available]
     contents = _read_all(scan, [path for _, path in owners])
     for row, path in owners:
         try:

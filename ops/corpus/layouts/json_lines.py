@@ -1,5 +1,6 @@
 """A JSON object on each line: our manifest, NeMo's, and an audiofolder's `metadata.jsonl`."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
@@ -12,6 +13,9 @@ from voxrecipe.ops.corpus.scan import Row, Scan
 from voxrecipe.runner.api import UsageError, UserError, missing_extra
 
 _Time = float | str | None
+_PLACEHOLDER = re.compile(
+    r"[\W_]*((n/?a|nan|none|null|unk|unknown|infer|dummy|placeholder|no[ _]?text)[\W_]*)?", re.I
+)
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -47,7 +51,7 @@ class _Shape(NamedTuple):
 
 
 def read_json_lines(scan: Scan, index: str) -> list[Row]:
-    base = paths.folder_of(index)
+    base, start = paths.folder_of(index), scan.start_of(index)
     rows = []
     shapes: dict[tuple[str, ...], _Shape] = {}
     for number, text in enumerate(_lines(scan, index), 1):
@@ -62,7 +66,7 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
         except (msgspec.DecodeError, LookupError, RecursionError) as error:
             scan.report("bad-row", None, origin, str(error))
             continue
-        if (path := scan.locate(line.audio, base, origin)) is None:
+        if (path := scan.locate(line.audio, start, origin)) is None:
             continue
         transcript, original = _string(line.text), line.original_text
         if line.normalised_text:
@@ -150,6 +154,8 @@ def _shape(scan: Scan, index: str, keys: tuple[str, ...]) -> _Shape:
     own = {name: name for name in ("original_text", "sample_rate", "reply_to", "text_by")}
     if scan.is_ours:  # Elsewhere these keys mean all sorts of things.
         own |= {"source": "source", "quality": "quality"}
+    if {"key", "wav"} <= set(names) and "id" not in {*roles, *scan.columns}:
+        own["id"] = "key"  # WeNet's.
     if "audio_filepath" in names and "speaker" not in {*roles, *scan.columns}:
         own["speaker"] = "label"  # NeMo's name for it.
     for role, name in own.items():
@@ -183,12 +189,15 @@ def _judge_keys(scan: Scan, index: str, shapes: list[_Shape], rows: list[Row]) -
             )
     if unread and "text" not in scan.columns and all(row.text is None for row in rows):
         columns.report_no_text(scan, index, unread)
-    # NeMo's manifests of untranscribed speech fill the field with "" or "-".
-    if len(rows) > 1 and all(row.text in ("", "-") for row in rows):
-        scan.report("no-transcript", None, index, "every transcript is blank, so none is read")
+    if (len(rows) > 1 or any(row.speaker for row in rows)) and _are_placeholders(rows):
+        message = "every transcript is blank or a placeholder, so none is read"
+        if all(row.speaker for row in rows):  # Then the speakers are what the list is for.
+            scan.note("notes", message)
+        else:
+            scan.report("no-transcript", None, index, message)
         for row in rows:
             row.text = None
-    # And those of whole files give each an offset of 0, with a rounded duration.
+    # NeMo's manifests of whole files give each an offset of 0, with a rounded duration.
     timed = [shape.keys for shape in shapes if shape.has_times]
     if (
         timed
@@ -199,6 +208,12 @@ def _judge_keys(scan: Scan, index: str, shapes: list[_Shape], rows: list[Row]) -
         scan.note("notes", "every offset is 0, so the files are read whole")
         for row in rows:
             row.part = None
+
+
+def _are_placeholders(rows: list[Row]) -> bool:
+    """NeMo's manifests of untranscribed speech must fill the field with something."""
+    texts = (row.text for row in rows if row.text is not None)
+    return any(row.text is not None for row in rows) and all(map(_PLACEHOLDER.fullmatch, texts))
 
 
 def _string(value: str | int | None) -> str | None:

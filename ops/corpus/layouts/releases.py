@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from voxrecipe.ops.corpus import paths, speakers
 from voxrecipe.ops.corpus.layouts.columns import canonical
-from voxrecipe.ops.corpus.layouts.tables import layout_of
+from voxrecipe.ops.corpus.layouts.tables import layout_of, read_table
 from voxrecipe.ops.corpus.scan import Row, Scan
 
 _SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
@@ -36,6 +36,16 @@ def choose_validated(scan: Scan, indexes: list[str]) -> list[str]:
     if len(chosen) < len(indexes):
         scan.note("notes", "to read another of Common Voice's lists, give its path")
     return chosen
+
+
+def read_common_voice(scan: Scan, index: str) -> list[Row]:
+    base, rows = paths.folder_of(index), read_table(scan, index)[1]
+    if scan.files and index == f"{base}validated.tsv":
+        by_name = {paths.name_of(row.path): row.path for row in rows}
+        for held_out in filter(scan.exists, (base + name for name in _SPLITS[1:])):
+            cells = (cell for line in scan.lines(held_out) for cell in line.split("\t"))
+            scan.held_out_by |= {by_name[cell]: held_out for cell in cells if cell in by_name}
+    return rows
 
 
 def is_fleurs(scan: Scan, path: str) -> bool:

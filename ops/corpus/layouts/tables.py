@@ -49,7 +49,7 @@ def layout_of(index: str, header: list[str]) -> Layout:
 
 
 def read_table(scan: Scan, index: str) -> tuple[Layout, list[Row]]:
-    base = paths.folder_of(index)
+    base = scan.start_of(index)
     lines = scan.lines(index)
     first, delimiter, header = _first_row(scan, index, lines)
     layout, origin = layout_of(index, header), f"{index}:{first}"
@@ -86,7 +86,7 @@ def read_table(scan: Scan, index: str) -> tuple[Layout, list[Row]]:
 
 def _first_row(scan: Scan, index: str, lines: list[str]) -> tuple[int, str, list[str]]:
     """The line of the header or else of the first clip, the delimiter there, and the header."""
-    base = paths.folder_of(index)
+    base = scan.start_of(index)
     chosen = scan.columns.get("audio")
     audio = chosen - 1 if isinstance(chosen, int) else 0
     lone = None
@@ -219,6 +219,8 @@ def _unnamed_columns(scan: Scan, origin: str, body: list[NumberedRow], delimiter
     advice = f'Set "columns", or add a first line that names them, such as {delimiter.join(names)}'
     if width == 3 and not contents.are_labels(third, second):
         if has_labels_first and not in_prose:
+            if all(map(str.isdecimal, second)) and paths.is_audio(full[0][1][0].strip()):
+                return _Columns(3, {"audio": 0, "speaker": 1, "text": 2})  # As VITS lists them.
             message = f"the second column looks like speakers, but is not read as such. {advice}"
             scan.report("unused-transcript", None, origin, message)
             return _Columns(3, {"audio": 0, "text": 2})
@@ -237,7 +239,7 @@ def _unnamed_columns(scan: Scan, origin: str, body: list[NumberedRow], delimiter
 
 def _row(scan: Scan, table: _Table, numbered: NumberedRow) -> Row | None:
     number, cells = numbered
-    origin, base = f"{table.path}:{number}", paths.folder_of(table.path)
+    origin, base = f"{table.path}:{number}", scan.start_of(table.path)
     delimiter, (width, roles, doubt) = table.delimiter, table.columns
     if len(cells) > width:
         cells = rejoin_prose(cells, delimiter)
@@ -249,7 +251,7 @@ def _row(scan: Scan, table: _Table, numbered: NumberedRow) -> Row | None:
         scan.report("bad-row", None, origin, message)
         return None
     if table.layout == "speechbrain":
-        path = scan.locate_above(_DATA_ROOT.sub("", name), base, origin)
+        path = scan.locate_above(_DATA_ROOT.sub("", name), paths.folder_of(table.path), origin)
     else:
         path = scan.locate(name, base, origin)
     if path is None:
@@ -276,7 +278,7 @@ def _row(scan: Scan, table: _Table, numbered: NumberedRow) -> Row | None:
             scan.report("bad-segment", paths.short_id(path), origin, str(error))
             return None
     if values.get("id") and (row.part or table.layout == "speechbrain" or "id" in scan.columns):
-        row.id = base + values["id"]
+        row.id = paths.folder_of(table.path) + values["id"]
     elif path[:5].lower() == "wavs/" != path[:5] and not name.startswith(path[:5]):
         row.id = paths.stem(path[5:])
     return row

@@ -265,7 +265,7 @@ def _id_of(clip: Clip) -> str:
 
 
 def _benchmark(params: SpeakerEncoderParams, config: EcapaConfig, step: Step) -> list[CropRange]:
-    corpus = read_corpus(str(params.eval_data))
+    corpus = read_corpus(str(params.eval_data), split=None, held_out=True)
     if len(corpus.clips) > _MOST_BENCHMARK_CLIPS:
         raise UserError(
             f"eval_data: {len(corpus.clips)} clips are too many to compare in all pairs at every "

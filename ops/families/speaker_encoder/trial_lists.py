@@ -1,8 +1,10 @@
-"""Trial lists: VoxCeleb's `1 a.wav b.wav`, and Kaldi's `a b target`."""
+"""Trial lists: VoxCeleb's `1 a.wav b.wav`, Kaldi's `a b target`, and their other spellings."""
 
+import csv
 import os
+import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,7 +14,13 @@ from voxrecipe.ops.families.speaker_encoder.scores import Trials
 from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 from voxrecipe.runner.api import UserError, count, first_few
 
-_LABELS = {"1": True, "0": False, "target": True, "nontarget": False}
+_SAME = ("1", "target", "tgt", "tar", "true", "t", "same", "yes", "y", "genuine", "positive")
+_OTHER = (
+    *("0", "-1", "nontarget", "nontgt", "non", "imp", "impostor", "imposter", "false", "f"),
+    *("different", "diff", "no", "n", "negative"),
+)
+_LABELS = dict.fromkeys(_SAME, True) | dict.fromkeys(_OTHER, False)
+_DELIMITERS = ("\t", ",", ";", "|")
 _AMBIGUOUS = -1
 
 
@@ -31,12 +39,18 @@ def read_trials(file: str, encoding: str, corpus: Corpus) -> Trials:
                 faults.append(f"{file}:{number}: {name} is not among the clips of {corpus.root}")
         return found[name]
 
-    for number, line in enumerate(read_lines(file, encoding), 1):
-        if not (fields := line.split()):
-            continue
-        if trial := _parse(fields):
-            rows.append((find(trial[0], number), find(trial[1], number), trial[2]))
-        else:
+    lines = {
+        n: _fields(line) for n, line in enumerate(read_lines(file, encoding), 1) if line.strip()
+    }
+    lines = {number: fields for number, fields in lines.items() if any(fields)}
+    # Clips may be called 0 and 1 too, so all lines vote on where the label is.
+    labelled = [sum(_label(each[at]) is not None for each in lines.values()) for at in (0, -1)]
+    is_first = labelled[0] > labelled[1]
+    for number, fields in lines.items():
+        label, *pair = fields if is_first else (fields[-1], *fields[:-1])
+        if len(pair) == 2 and (is_target := _label(label)) is not None:
+            rows.append((find(pair[0], number), find(pair[1], number), is_target))
+        elif rows or faults or any(_key(field) in index for field in fields):  # Else a header.
             faults.append(f'{file}:{number}: expected "1 CLIP CLIP" or "CLIP CLIP target"')
     if faults:
         heading = f"{file}: {count(len(faults), 'fault')} in the trials."
@@ -55,12 +69,20 @@ def require_both_classes(trials: Trials, where: object) -> None:
         )
 
 
-def _parse(fields: Sequence[str]) -> tuple[str, str, bool] | None:
-    if len(fields) != 3:
-        return None
-    if fields[2].lower() in ("target", "nontarget"):
-        return fields[0], fields[1], _LABELS[fields[2].lower()]
-    return (fields[1], fields[2], _LABELS[fields[0]]) if fields[0] in ("0", "1") else None
+def _fields(line: str) -> list[str]:
+    """By the first delimiter that gives three, or else by spaces."""
+    splits = (next(csv.reader([line], delimiter=mark)) for mark in _DELIMITERS if mark in line)
+    for cells in (*splits, line.split()):
+        fields = [cell.strip() for cell in cells if cell.strip()]
+        if len(fields) == 4 and fields[2].lower() in ("a", "b"):  # NIST's side of the call.
+            del fields[2]
+        if len(fields) == 3 or not fields:
+            break
+    return fields
+
+
+def _label(field: str) -> bool | None:
+    return _LABELS.get(re.sub(r"(?<=non)[-_]", "", field.lower()))
 
 
 def _key(name: str) -> str:

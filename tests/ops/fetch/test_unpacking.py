@@ -4,6 +4,7 @@ import json
 import os
 import tarfile
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -11,8 +12,9 @@ import soundfile
 
 from tests.ops.corpus.making import save, tree, voice
 from tests.ops.fetch.packing import tar, wav, zipped
-from tests.support import step
+from tests.support import manifest, step
 from voxrecipe.ops.corpus import read_corpus
+from voxrecipe.runner.api import UsageError
 
 CORPUS = {"ann/a.wav": wav(0), "ann/a.txt": b"One", "José/b.wav": wav(1), "José/b.txt": b"Two"}
 WRAPPED = {f"corpus-1.0/{name}": content for name, content in CORPUS.items()}
@@ -206,3 +208,82 @@ def test_a_parquet_list_of_files_is_passed_on_and_read(put, fetch):
 
 def test_a_damaged_parquet_file_is_refused(put, fetch):
     assert "cannot be read as parquet" in fetch(put({"a.parquet": b"PAR1"}), expect=1).stderr
+
+
+STRUCT = ["array", "sampling_rate"]
+PCM = (voice() * 32767).astype(np.int16)
+
+
+@pytest.mark.parametrize("is_bare", [False, True])
+@pytest.mark.parametrize(
+    "samples",
+    [
+        pyarrow.array([PCM]),
+        pyarrow.array([PCM.tolist()]),
+        pyarrow.array([PCM.astype(np.int32) << 16]),
+        pyarrow.array([PCM / 32768], pyarrow.large_list(pyarrow.float32())),
+        pyarrow.array([[PCM, PCM]]),
+    ],
+    ids=["int16", "python", "int32", "float", "stereo"],
+)
+def test_parquet_with_lists_of_samples(tmp_path, fetch, samples, is_bare):
+    columns = {"audio": samples, "sampling_rate": [22050]}
+    if not is_bare:
+        columns = {"audio": pyarrow.StructArray.from_arrays([samples, [22050]], STRUCT)}
+    source = write_parquet(tmp_path / "a.parquet", **columns, text=["One"], codes=[[1, 2]])
+    [clip] = read_corpus(fetch(source).folder).clips
+    heard, rate = soundfile.read(clip.audio, always_2d=True)
+    assert (clip.text, rate) == ("One", 22050)
+    assert np.array_equal(heard.mean(axis=1) * 32768, PCM)
+
+
+def test_samples_without_a_rate_are_refused(tmp_path, fetch):
+    source = write_parquet(tmp_path / "a.parquet", audio=[PCM])
+    assert 'row 1 of "audio" has samples, but no rate' in fetch(source, expect=1).stderr
+
+
+def packed(name, number):
+    if name.endswith(".tar"):
+        return tar({f"wavs/{number}.wav": wav(number), f"wavs/{number}.txt": name.encode()})
+    columns = {"audio": [{"bytes": wav(number), "path": None}], "text": [name]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), sink := pyarrow.BufferOutputStream())
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["data/{}-00000-of-00001.parquet", "en/{}/0000.parquet", "{}-000.tar", "talk_{}.tar"],
+)
+def test_the_splits_of_a_download_stay_apart(put, fetch, pattern):
+    names = [pattern.format(split) for split in ("train", "validation", "test")]
+    source = put({name: packed(name, number) for number, name in enumerate(names)})
+    then = [
+        step(f"s{number}", "resample", input="${steps.get.files}", split=split)
+        for number, split in enumerate([None, "validation", "test", "all"])
+    ]
+    steps = fetch(source, then=then).steps
+    found = [[(c["text"], c.get("speaker")) for c in manifest(steps[each["id"]])] for each in then]
+    assert found[:3] == [[(name, None)] for name in names]
+    assert len(found[3]) == 3
+
+
+def test_several_configs_need_a_choice(put, fetch):
+    names = [f"{c}/{s}-00000-of-00001.parquet" for c in ("de", "en") for s in ("test", "train")]
+    folder = fetch(put({name: packed(name, at) for at, name in enumerate(names)})).folder
+    with pytest.raises(UsageError, match=r'several configs.*"split" to one, such as de/train'):
+        read_corpus(folder, split=None)
+    for split, wanted in {"en": [3], "de/test": [0], "train": [1, 3]}.items():
+        texts = [clip.text for clip in read_corpus(folder, split=split).clips]
+        assert texts == [names[at] for at in wanted]
+
+
+@pytest.mark.parametrize("pattern", ["part{}.tar", "corpus_part_{}.tar", "talk-00000{}.tar"])
+@pytest.mark.parametrize("do_clash", [False, True])
+def test_the_speakers_are_the_folders_inside_parts_and_shards(put, fetch, pattern, do_clash):
+    def part(number):
+        name = 0 if do_clash else number
+        return tar({f"ann/{name}.wav": wav(number), f"bob/{name}.wav": wav(number + 2)})
+
+    corpus = read_corpus(fetch(put({pattern.format(n): part(n) for n in (1, 2)})).folder)
+    assert sorted(clip.speaker for clip in corpus.clips) == ["ann", "ann", "bob", "bob"]
+    assert corpus.findings == []

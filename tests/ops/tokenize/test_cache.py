@@ -1,5 +1,6 @@
 """The folder that existing training code reads, and that other jobs share."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -142,6 +143,26 @@ def test_earlier_files_are_adopted_until_their_audio_changes(job):
     write_clip(job.corpus / "0.wav", seed=50)
     assert job.run()["unverified"] == 1
     assert job.run(overwrite=True)["unverified"] == 0
+
+
+def test_a_clip_recorded_after_its_unlisted_tokens_is_encoded_again(job):
+    job.run()
+    shutil.rmtree(job.root / ".voxrecipe")  # As `cp -r root/* elsewhere` loses it.
+    old = job.tokens("0.wav")
+    write_clip(job.corpus / "0.wav", seed=50)
+    metrics, new = job.run(), job.tokens("0.wav")
+    assert (metrics["processed"], metrics["unverified"]) == (1, 3)
+    job.run(overwrite=True)
+    assert torch.equal(new, job.tokens("0.wav"))
+    assert not torch.equal(new, old)
+
+
+def test_another_tokenizers_file_is_not_replaced_for_being_old(job):
+    job.plant("0.wav", torch.ones(2, 7, dtype=torch.int64))
+    os.utime(job.file("0.wav"), (0, 0))
+    before = job.files()
+    job.run(expect=1)
+    assert ("has 2 codebooks, not 4" in job.stderr, job.files()) == (True, before)
 
 
 def test_an_adopted_misfit_is_pointed_out_and_left_to_its_own_tokenizer(job):

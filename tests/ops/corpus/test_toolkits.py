@@ -1,0 +1,99 @@
+"""Trees and lists as other people's apps and training scripts leave them."""
+
+import pytest
+
+from tests.ops.corpus.making import faults, json_lines, said, tree
+from voxrecipe.ops.corpus import read_corpus
+
+
+def two_levels(root, tops, inner):
+    return tree(root, *(f"{top}/{each}/1.flac" for top in tops for each in inner))
+
+
+def test_the_users_of_two_apps_are_four_speakers(tmp_path):
+    corpus = read_corpus(two_levels(tmp_path, ["appA", "appB"], ["user1", "user2"]))
+    names = ["appA-user1", "appA-user2", "appB-user1", "appB-user2"]
+    assert ([clip.speaker for clip in corpus.clips], corpus.findings) == (names, [])
+
+
+@pytest.mark.parametrize(
+    ("tops", "inner", "is_doubtful"),
+    [
+        (["north", "south"], ["ann", "bob"], True),
+        (["north", "south"], ["p225", "p226"], True),
+        (["ann", "bob"], ["session1", "2024-01-02", "7"], False),
+        (["speaker1", "speaker2"], ["happy", "sad"], False),
+    ],
+)
+def test_two_levels_that_could_each_be_the_speakers_are_a_doubt(tmp_path, tops, inner, is_doubtful):
+    corpus = read_corpus(two_levels(tmp_path, tops, inner))
+    assert {clip.speaker for clip in corpus.clips} == set(tops)
+    assert faults(corpus) == [("guess", None, f"{tops[0]}/")] * is_doubtful
+    assert read_corpus(tmp_path, speaker_pattern="{speaker}/**").findings == []
+
+
+def test_a_part_with_an_index_for_each_speaker_is_no_speaker(tmp_path):
+    folders = [f"{part}/{name}" for part in ("disc1", "disc2") for name in ("ann", "bob")]
+    tree(
+        tmp_path, *(f"{f}/1.wav" for f in folders), **{f"{f}/metadata.csv": "1|A" for f in folders}
+    )
+    assert said(read_corpus(tmp_path)) == [("ann", "A"), ("bob", "A")] * 2
+
+
+@pytest.mark.parametrize(
+    ("audio", "fields"),
+    [
+        ("k.audio.wav", {"k.txt": "One", "k.speaker": "ann"}),
+        ("k.audio.wav", {"k.transcript.txt": "One", "k.speaker_id.txt": "ann\n"}),
+        ("k.audio.flac", {"k.json": '{"text": "One", "speaker": "ann"}'}),
+        ("k.wav", {"k.text": "One", "k.meta.json": '{"speaker": "ann"}'}),
+    ],
+)
+def test_the_fields_of_a_webdataset_sample(tmp_path, audio, fields):
+    corpus = read_corpus(tree(tmp_path, audio, **fields))
+    assert (said(corpus), corpus.findings) == ([("ann", "One")], [])
+
+
+@pytest.mark.parametrize("audio", [["k.1.wav"], ["k.audio.wav", "k.noise.wav"]])
+def test_a_text_that_may_be_another_clips_is_not_taken(tmp_path, audio):
+    corpus = read_corpus(tree(tmp_path, *audio, **{"k.txt": "One"}))
+    assert said(corpus) == [(None, None)] * len(audio)
+    assert faults(corpus) == [("unused-transcript", None, "k.txt")]
+
+
+@pytest.mark.parametrize(
+    ("index", "content", "speakers"),
+    [
+        ("filelists/val.txt", "DUMMY1/a.wav|One two.\nDUMMY1/b.wav|Two one.\n", [None, None]),
+        ("filelists/a.txt.cleaned", "DUMMY1/a.wav|4|One two.\nDUMMY1/b.wav|4|Two one.", ["4", "4"]),
+        (
+            "data/train/data.list",
+            json_lines(
+                {"key": "a", "wav": "DUMMY1/a.wav", "txt": "One two."},
+                {"key": "b", "wav": "DUMMY1/b.wav", "txt": "Two one."},
+            ),
+            [None, None],
+        ),
+    ],
+)
+def test_a_list_whose_paths_start_above_it(tmp_path, index, content, speakers):
+    tree(tmp_path, "LJ/wavs/a.wav", "LJ/wavs/b.wav", **{index: content})
+    (tmp_path / "DUMMY1").symlink_to("LJ/wavs")
+    corpus = read_corpus(tmp_path / index)
+    assert said(corpus) == list(zip(speakers, ["One two.", "Two one."], strict=True))
+    assert [clip.audio for clip in corpus.clips] == [f"{tmp_path}/LJ/wavs/{c}.wav" for c in "ab"]
+    assert corpus.findings == []
+
+
+def test_one_missing_file_is_not_looked_for_above(tmp_path):
+    table = {"mine/metadata.csv": "wavs/a.wav|One\nwavs/b.wav|Two"}
+    corpus = read_corpus(tree(tmp_path, "mine/wavs/a.wav", "wavs/b.wav", **table) / "mine")
+    assert faults(corpus) == [("missing-audio", "b", "metadata.csv:2")]
+
+
+@pytest.mark.parametrize("texts", [["_", "_"], ["infer", "-"], ["N/A", None], ["<unk>"], ["?", ""]])
+def test_a_speaker_manifest_with_placeholders_for_text(tmp_path, texts):
+    rows = [{"audio_filepath": f"{n}.wav", "label": "a", "text": t} for n, t in enumerate(texts)]
+    tree(tmp_path, *(row["audio_filepath"] for row in rows), **{"manifest.json": json_lines(*rows)})
+    corpus = read_corpus(tmp_path)
+    assert (said(corpus), corpus.findings) == ([("a", None)] * len(texts), [])
