@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from voxrecipe.ops import families, junit
-from voxrecipe.ops.evaluate.params import EvaluateParams, require_encoder, require_fit
+from voxrecipe.ops.evaluate.params import EvaluateParams, require_fit, require_speaker
+from voxrecipe.ops.families.embedders import require_encoder
 from voxrecipe.ops.kinds import REPORT
 from voxrecipe.runner.api import Op, Outcome, Output, Step
 
@@ -13,14 +14,17 @@ def _variant(params: EvaluateParams) -> None:
     if family := families.expected_family(params.model):
         require_fit(params, family)
     if params.speaker_encoder:
-        require_encoder(families.expected_family(params.speaker_encoder))
+        require_encoder(families.expected_family(params.speaker_encoder), "likeness")
+    if params.baseline:
+        require_speaker(families.expected_family(params.baseline))
 
 
 def _reads(params: EvaluateParams) -> Iterable[str]:
-    yield from families.files_beside(params.model)
     yield from families.files_beside(params.speaker_encoder)
-    if family := families.expected_family(params.model):
-        yield from map(str, family.speaker_files(Path(params.model)))
+    for model in filter(None, [params.model, params.baseline]):
+        yield from families.files_beside(model)
+        if family := families.expected_family(model):
+            yield from map(str, family.speaker_files(Path(model)))
     for corpus in filter(None, [params.data, params.cohort]):
         yield from params.files_named_by(corpus)
 
@@ -45,25 +49,34 @@ def _run(params: EvaluateParams, step: Step) -> Outcome:
     libraries = [
         *(family.libraries if family else ()),
         *scores.libraries,
-        *["jiwer", "transformers"] * ("wer" in scores.metrics),
+        *["jiwer", "onnxruntime", "speechmos", "transformers"] * ("wer" in scores.metrics),
     ]
-    if any(str(model).endswith(".onnx") for model in (params.model, params.speaker_encoder)):
+    if params.model.endswith(".onnx"):
         libraries.append("onnxruntime")
-    return Outcome(scores.metrics, scores.summary, error=verdict.failure, libraries=libraries)
+    return Outcome(
+        scores.metrics,
+        scores.summary,
+        error=verdict.failure,
+        finished=verdict.is_complete,
+        libraries=libraries,
+    )
 
 
 OP = Op(
-    summary="Score an encoder on trials, or a voice through a recognizer, and hold it to bounds.",
+    summary="Score an encoder on trials, or a voice beside its base, and hold it to bounds.",
     params=EvaluateParams,
     outputs={
         "report": Output(REPORT, "report.json", "The scores, as `evaluate --json` gives them.")
     },
     run=_run,
+    version=2,
     variant=_variant,
     check=lambda params: params.corpus_problems(),
     reads=_reads,
     on_skip=_discard_junit,
-    plugins=lambda params: families.modules_of(params.model, params.speaker_encoder),
+    plugins=lambda params: families.modules_of(
+        params.model, params.speaker_encoder, params.baseline
+    ),
     libraries=("numpy", "torch"),
-    headline=("*eer*", "min_dcf", "trials", "*wer", "*cer", "likeness", "sentences"),
+    headline=("*eer*", "min_dcf", "trials", "*wer", "*cer", "*likeness", "*quality", "sentences"),
 )

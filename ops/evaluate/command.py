@@ -20,17 +20,18 @@ from voxrecipe.runner.api import (
 )
 
 _OPTIONS = {
-    "data": ("PATH", "clips of several speakers, or a voice's transcribed recordings"),
+    "data": ("PATH", "clips of several speakers, or for a voice, the real speaker's"),
     "trials": ("FILE", "for an encoder: a trial list; default: all pairs"),
     "target_prior": ("P", "the share of same-speaker trials that min_dcf assumes; default: 0.01"),
     "cohort": ("PATH", "for an encoder: other speakers, by whom to normalise scores (AS-norm)"),
     "cohort_size": ("N", "how many of them, the nearest to each clip; default: 300"),
-    "texts": ("FILE", "sentences to speak, one on each line; default: the transcripts"),
+    "texts": ("FILE", "sentences to speak, one on each line; default: held-out or built-in ones"),
     "max_sentences": ("N", "default: 100"),
     "recognizer": ("MODEL", "a Whisper or a CTC model, as a hub id or a folder"),
     "language": ("CODE", "default: the data's, or the voice's"),
     "speaker": ("NAME", "one of the voice's speakers"),
-    "speaker_encoder": ("MODEL", "also measure the likeness to the real speaker"),
+    "speaker_encoder": ("MODEL", "measures the likeness to the real speaker"),
+    "baseline": ("MODEL", "a voice to compare with; default: the one that it was tuned from"),
     "seed": ("N", "decides the voice's noise"),
     "layout": ("NAME", "how the corpus is arranged, if that is in doubt"),
     "encoding": ("NAME", "of the transcripts and lists; default: utf-8"),
@@ -96,7 +97,9 @@ def _params(args: Namespace) -> EvaluateParams:
         raise UsageError(str(error).replace("`$.", "`")) from error
     for problem in params.corpus_problems():
         raise UsageError(problem.message)
-    models = filter(None, [params.model, params.recognizer, params.speaker_encoder])
+    models = filter(
+        None, [params.model, params.recognizer, params.speaker_encoder, params.baseline]
+    )
     files = filter(None, [params.data, params.trials, params.cohort, params.texts])
     require_paths([*(model for model in models if not is_hub_id(model)), *files])
     return params

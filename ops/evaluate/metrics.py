@@ -1,136 +1,98 @@
-"""From a recognizer's transcriptions to error rates, likeness and the report's sections."""
+"""From the judgements of single clips to a reader's scores, with their intervals."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from statistics import fmean
+from typing import NamedTuple
 
-import jiwer
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from voxrecipe.ops.corpus.audio import Samples
-from voxrecipe.ops.families.scoring import Scores
-from voxrecipe.ops.listening.recognition import comparable
-from voxrecipe.runner.api import Audio, Console, Metric, Section, Table, count
+from voxrecipe.ops.evaluate.judges import Judgement
 
-_UNINTELLIGIBLE_WER = 0.5
-
-
-@dataclass(frozen=True, eq=False)
-class Transcription:
-    """One sentence, as the model or a person said it."""
-
-    text: str
-    speaker: str | None
-    recognised: str
-    language: str | None
-    embedding: Samples | None
-    """Of unit length. None without a speaker encoder."""
-
-    @cached_property
-    def reference(self) -> str:
-        return comparable(self.text, self.language)
-
-    @cached_property
-    def hypothesis(self) -> str:
-        return comparable(self.recognised, self.language)
-
-    @cached_property
-    def wer(self) -> float:
-        return float(jiwer.wer(self.reference, self.hypothesis))
+_RESAMPLINGS = 1000
 
 
 @dataclass(frozen=True)
-class Speech:
-    """All that the model said."""
+class Estimate:
+    """A mean over clips, each with an amount and a weight: its wrong words, and all its words."""
 
-    transcriptions: Sequence[Transcription]
-    played: Sequence[tuple[Transcription, bytes]]
-    """The worst, each with its WAV file."""
-    real_time_factor: float
+    amounts: NDArray[np.float64]
+    weights: NDArray[np.float64]
+    is_count: bool = False
 
+    @classmethod
+    def mean(cls, values: ArrayLike) -> "Estimate":
+        amounts = np.asarray(values, np.float64)
+        return cls(amounts, np.ones_like(amounts))
 
-def score_speech(
-    speech: Speech, real: Sequence[Transcription], method: str, console: Console
-) -> Scores:
-    spoken = speech.transcriptions
-    wer, cer = _error_rates(spoken)
-    words = sum(len(transcription.reference.split()) for transcription in spoken)
-    metrics: dict[str, Metric] = {
-        "wer": wer,
-        "cer": cer,
-        "real_time_factor": speech.real_time_factor,
-        "sentences": len(spoken),
-        "words": words,
-    }
-    parts, baseline = [f"WER {wer:.1%}", f"CER {cer:.1%}"], 0.0
-    if transcribed := [transcription for transcription in real if transcription.reference]:
-        baseline, metrics["recordings_cer"] = _error_rates(transcribed)
-        metrics |= {"recordings_wer": baseline, "recordings": len(transcribed)}
-        parts[0] += f" ({baseline:.1%} on {count(len(transcribed), 'real recording')})"
-    if (likeness := _likeness(spoken, real)) is not None:
-        among_real = _likeness(real, real)
-        metrics |= {"likeness": likeness, "recordings_likeness": among_real}
-        parts.append(f"likeness {likeness:.2f}")
-        parts[-1] += f" ({among_real:.2f} among the recordings)" if among_real else ""
-    parts.append(f"real-time factor {speech.real_time_factor:.3g}")
-    parts.append(f"on {count(words, 'word')} in {count(len(spoken), 'sentence')}")
+    @classmethod
+    def rate(cls, counts: Sequence[tuple[int, int]]) -> "Estimate":
+        errors, lengths = np.array(counts, np.float64).T
+        return cls(errors, lengths, is_count=True)
 
-    if baseline > _UNINTELLIGIBLE_WER:
-        console.warn(
-            f"the recognizer gets {baseline:.0%} of the real recordings' words wrong, "
-            "so its score says little. Choose another recognizer"
-        )
-    elif wer > _UNINTELLIGIBLE_WER:
-        console.warn(f"the speech is hardly intelligible: {wer:.0%} of its words are misheard")
+    @property
+    def value(self) -> float:
+        return float(self.amounts.sum() / self.weights.sum())
 
-    worst_first = sorted(spoken, key=lambda each: each.wer, reverse=True)
-    rows = [
-        {"text": r.text, "heard": r.recognised, "speaker": r.speaker, "wer": r.wer}
-        for r in worst_first
-    ]
-    return Scores(
-        metrics=metrics,
-        summary=f"{', '.join(parts)}, through {method}",
-        sections=list(_sections(speech, worst_first)),
-        details={"sentences": rows},
-    )
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """At 95%. Whole clips are resampled, since the words of one fail together."""
+        if (size := len(self.amounts)) < 2:
+            return None
+        drawn = np.random.default_rng(0).multinomial(size, [1 / size] * size, _RESAMPLINGS)
+        low, high = np.percentile(drawn @ self.amounts / (drawn @ self.weights), [2.5, 97.5])
+        if self.is_count:  # No error in n words still allows a rate of 3 / n.
+            high = max(high, min(1, 3 / self.weights.sum()))
+        return float(low), float(high)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        """Sentence by sentence, which cancels how hard each is."""
+        return Estimate(self.amounts - other.amounts, self.weights)
 
 
-def _error_rates(transcriptions: Sequence[Transcription]) -> tuple[float, float]:
-    sides = [r.reference for r in transcriptions], [r.hypothesis for r in transcriptions]
-    return float(jiwer.wer(*sides)), float(jiwer.cer(*sides))
+Estimates = dict[str, Estimate]
+"""By the metric's name. One that could not be measured is absent."""
 
 
-def _likeness(
-    transcriptions: Sequence[Transcription], real: Sequence[Transcription]
-) -> float | None:
-    """The mean cosine to the centre of the same speaker's other recordings.
+class Results(NamedTuple):
+    voice: Estimates
+    baseline: Estimates
+    recordings: Estimates
+
+    def by_metric(self) -> Estimates:
+        prefixes = ("", "baseline_", "recordings_")
+        return {
+            prefix + name: estimate
+            for prefix, estimates in zip(prefixes, self, strict=True)
+            for name, estimate in estimates.items()
+        }
+
+
+def estimate(judgements: Sequence[Judgement], recordings: Sequence[Judgement]) -> Estimates:
+    found = {}
+    if errors := [each.errors for each in judgements if each.errors.words]:
+        found["wer"] = Estimate.rate([(each.wrong_words, each.words) for each in errors])
+        found["cer"] = Estimate.rate([(each.wrong_characters, each.characters) for each in errors])
+    if cosines := _likenesses(judgements, recordings):
+        found["likeness"] = Estimate.mean(cosines)
+    if judgements:
+        found["quality"] = Estimate.mean([each.quality for each in judgements])
+    return found
+
+
+def _likenesses(judgements: Sequence[Judgement], recordings: Sequence[Judgement]) -> list[float]:
+    """Each one's cosine to the centre of the same speaker's other recordings.
 
     A speaker who has no recording is compared with all of them.
     """
-    recorded, cosines = {each.speaker for each in real}, []
-    for transcription in transcriptions:
-        others = [
-            each.embedding
-            for each in real
-            if each is not transcription and each.embedding is not None
-            if each.speaker == transcription.speaker or transcription.speaker not in recorded
-        ]
-        if others and transcription.embedding is not None:
+    by_speaker, cosines = defaultdict(list), []
+    for recording in recordings:
+        by_speaker[recording.sentence.speaker].append(recording)
+    for judgement in judgements:
+        own = by_speaker.get(judgement.sentence.speaker, recordings)
+        others = [r.embedding for r in own if r is not judgement and r.embedding is not None]
+        if others and judgement.embedding is not None:
             centre = np.mean(others, axis=0)
-            cosines.append(
-                float(transcription.embedding @ centre / max(np.linalg.norm(centre), 1e-12))
-            )
-    return fmean(cosines) if cosines else None
-
-
-def _sections(speech: Speech, worst_first: Sequence[Transcription]) -> Iterator[Section]:
-    for number, (transcription, wav) in enumerate(speech.played, 1):
-        caption = f'"{transcription.text}" was heard as "{transcription.recognised}"'
-        yield Audio(title=f"Worst sentence {number}", caption=caption, data=wav)
-    yield Table(
-        title="Sentences",
-        columns=["wer", "text", "heard"],
-        rows=[[round(r.wer, 3), r.text, r.recognised] for r in worst_first],
-    )
+            cosines.append(float(judgement.embedding @ centre / max(np.linalg.norm(centre), 1e-12)))
+    return cosines

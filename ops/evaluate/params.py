@@ -22,14 +22,21 @@ from voxrecipe.runner.api import (
     source,
 )
 
-_SPEECH_METRICS = ("wer", "cer", "real_time_factor", "likeness", "sentences", "words")
+_SPEECH_METRICS = (
+    *(
+        reader + measure
+        for reader in ("", "baseline_", "recordings_")
+        for measure in ("wer", "cer", "likeness", "quality")
+    ),
+    *("real_time_factor", "sentences", "words", "recordings"),
+)
 
 
 class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
     model: Annotated[str, source("A checkpoint, or an exported file.", CHECKPOINT, MODEL, hub=True)]
     data: Annotated[
         str | None,
-        source("Clips of several speakers, or for a voice, transcribed recordings.", DATASET),
+        source("Clips of several speakers, or for a voice, the real speaker's.", DATASET),
     ] = None
     at_most: Annotated[
         dict[str, float], param("The step fails if a metric is above its bound here.")
@@ -59,7 +66,7 @@ class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
 
     texts: Annotated[
         str | None,
-        source("A file with a sentence to speak on each line. If null, the transcripts."),
+        source("A file with a sentence to speak on each line. If null, held-out or built-in ones."),
     ] = None
     max_sentences: Annotated[
         PositiveInt, param("If there are more sentences, an even sample of this many is spoken.")
@@ -76,7 +83,21 @@ class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
     ] = None
     speaker_encoder: Annotated[
         str | None,
-        source("Measures the likeness to the real speaker.", CHECKPOINT, MODEL, hub=True),
+        source(
+            "Measures the likeness to the real speaker. If null, CAM++.",
+            CHECKPOINT,
+            MODEL,
+            hub=True,
+        ),
+    ] = None
+    baseline: Annotated[
+        str | None,
+        source(
+            "A model to compare with. If null, the one that this was tuned from.",
+            CHECKPOINT,
+            MODEL,
+            hub=True,
+        ),
     ] = None
     seed: Annotated[NonNegativeInt, param("Decides the voice's noise.")] = 0
 
@@ -86,7 +107,7 @@ class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
 
     def speech_settings(self) -> list[str]:
         """Those that are given, of the parameters that only apply to a model that speaks."""
-        names = ("recognizer", "texts", "language", "speaker", "speaker_encoder")
+        names = ("recognizer", "texts", "language", "speaker", "speaker_encoder", "baseline")
         return [name for name in names if getattr(self, name)]
 
 
@@ -100,8 +121,6 @@ def require_fit(params: EvaluateParams, family: Family) -> None:
             raise WiringError(f"{name} does not apply to a {family.noun}.", name)
     if not params.data and (family.scorer or params.speaker_encoder):
         raise WiringError("give the real recordings as data.", "data")
-    if not params.data and not params.texts:
-        raise WiringError("give transcribed recordings as data, or sentences as texts.", "data")
 
     rates = family.scorer.rates if family.scorer else ()
     known = (*rates, *family.scorer.metrics) if family.scorer else _SPEECH_METRICS
@@ -110,8 +129,8 @@ def require_fit(params: EvaluateParams, family: Family) -> None:
         if name not in known:
             advice = did_you_mean(name, known) or f" It has {', '.join(known)}."
             raise WiringError(f'a {family.noun} has no metric "{name}".{advice}', place)
-        if name == "likeness" and not params.speaker_encoder:
-            raise WiringError("likeness needs a speaker_encoder.", place)
+        if ("likeness" in name or "recordings" in name) and not params.data:
+            raise WiringError(f"{name} needs the real recordings as data.", place)
         if name.startswith("as_norm_") and not params.cohort:
             raise WiringError(f"{name} needs a cohort.", place)
         if not math.isfinite(limit):
@@ -120,6 +139,6 @@ def require_fit(params: EvaluateParams, family: Family) -> None:
             raise WiringError("rates are fractions: write 5% as 0.05.", place)
 
 
-def require_encoder(found: Family | None) -> None:
-    able = [family for family in families.installed() if family.embedder]
-    families.require(found, able, "likeness", "speaker_encoder")
+def require_speaker(found: Family | None) -> None:
+    able = [family for family in families.installed() if family.speaker]
+    families.require(found, able, "comparing voices", "baseline")

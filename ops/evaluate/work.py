@@ -22,13 +22,18 @@ def evaluate(params: EvaluateParams, console: Console, step: Step | None) -> Ver
             console.warn(f"{name} may reach {limit:.0%}. Rates are fractions: write 5% as 0.05")
     job = _job(params, console, step)
     if family.scorer:
-        scores = family.scorer.score(job)
+        if job.corpus and step:
+            step.show(job.corpus.reading.table())
+        verdict = Verdict(family.scorer.score(job), [])
     else:
         from voxrecipe.ops.evaluate.listening import listen
 
-        scores = listen(family, params, job)
+        verdict = listen(family, params, job)
 
-    verdict = Verdict(scores, [Bound.check(*bound, scores.metrics) for bound in params.bounds()])
+    own = [Bound.check(*bound, verdict.scores.metrics) for bound in params.bounds()]
+    replaced = {(bound.metric, bound.kind) for bound in own}
+    defaults = [bound for bound in verdict.bounds if (bound.metric, bound.kind) not in replaced]
+    verdict = Verdict(verdict.scores, own + defaults, verdict.is_complete)
     if params.junit:
         junit.write(Path(params.junit), "evaluate", [(Path(params.model).name, verdict.cases)])
     return verdict
@@ -51,8 +56,6 @@ def _job(params: EvaluateParams, console: Console, step: Step | None) -> Scoring
 
     split = params.split or ("all" if params.trials else None)  # Trials name their own clips.
     corpus = read(params.data, split, held_out=True) if params.data else None
-    if corpus and step:
-        step.show(corpus.reading.table())
     return ScoringJob(
         model=params.model,
         corpus=corpus,

@@ -1,12 +1,13 @@
 """What `speak` and `evaluate` ask of a family, and what they get back."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from voxrecipe.ops.corpus import Clip, Corpus
 from voxrecipe.ops.corpus.rejects import Rejects
+from voxrecipe.ops.training.provenance import Sentences
 from voxrecipe.runner.api import Console, Metric, Section, Step, UserError
 
 
@@ -28,7 +29,7 @@ class Speaker:
     """What runs it: "PyTorch"."""
     speakers: Sequence[str] = ()
     language: str | None = None
-    trained_on: Container[str] | None = None
+    trained_on: Sentences | None = None
     """The sentences that it may have been trained on. None if nothing is known of them."""
     base: str | None = None
     """The model that it was tuned from. `training.provenance` records both."""

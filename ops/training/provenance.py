@@ -17,6 +17,7 @@ from voxrecipe.runner.api import Step, replacing
 
 _BYTES_A_SENTENCE, _LEAST_BYTES, _PROBES = 2, 16, 10
 """These take about one new sentence in 2,000 for a trained one."""
+_EVERYTHING = b"\xff"
 _LOCAL = "sha256:"
 _NOT_SPELLING = re.compile(r"[\W_]+")
 
@@ -42,6 +43,11 @@ class Sentences(msgspec.Struct, frozen=True):
             for bits in self.filters
         )
 
+    @property
+    def is_complete(self) -> bool:
+        """False if it holds every sentence, since some of the training went unrecorded."""
+        return _EVERYTHING not in self.filters
+
     def __or__(self, other: "Sentences | None") -> "Sentences":
         return Sentences(tuple(sorted({*self.filters, *(other.filters if other else ())})))
 
@@ -61,7 +67,7 @@ class Provenance(msgspec.Struct, frozen=True):
 
 
 FOREIGN = Provenance()
-UNRECORDED = Provenance(Sentences((b"\xff",)))
+UNRECORDED = Provenance(Sentences((_EVERYTHING,)))
 """Of a model that we trained before this was recorded. It may have been trained on any sentence."""
 
 

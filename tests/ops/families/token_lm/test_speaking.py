@@ -77,7 +77,11 @@ def test_report_plays_a_sample_beside_the_real_clip(trained):
 def test_evaluate_listens_to_it(trained):
     recognizer = from_the_hub("openai/whisper-tiny")
     options = ("--data", "corpus", "--max-sentences", 2, "--recognizer", recognizer, "--json")
-    result = trained.cli("evaluate", trained.best, *options, "--at-most", "wer=0.1", expect=1)
+    refusal = trained.cli("evaluate", trained.best, *options, expect=1).stderr
+    assert "no sentence is sure to be new to it" in refusal
+    (trained.folder / "texts.txt").write_text("low\nhigh\n")
+    options += ("--texts", "texts.txt", "--at-most", "wer=0.1")
+    result = trained.cli("evaluate", trained.best, *options, expect=1)
     assert sorted(row["text"] for row in result.json["sentences"]) == ["high", "low"]
     assert "its score says little" in result.stderr
 
@@ -85,9 +89,8 @@ def test_evaluate_listens_to_it(trained):
 def test_evaluate_runs_again_when_the_codec_changes(trained, project):
     (project.folder / "texts.txt").write_text("low\n")
     recognizer = from_the_hub("openai/whisper-tiny")
-    project.write(
-        step("score", "evaluate", model=trained.best, texts="texts.txt", recognizer=recognizer)
-    )
+    settings = {"texts": "texts.txt", "recognizer": recognizer, "at_most": {"wer": 100}}
+    project.write(step("score", "evaluate", model=trained.best, **settings))
     project.run()
     assert project.run().steps["score"]["status"] == "cached"
     weights = trained.folder / "codec" / "model.safetensors"
