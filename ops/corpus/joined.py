@@ -27,8 +27,7 @@ _XING_FRAME = re.compile(
 )
 """The silent frame with which LAME and FFmpeg begin a file. Its numbers follow the name."""
 _HAS_COUNTS = 3
-_FEWEST_BYTES = 2048
-"""Less is a stray frame, which FFmpeg would not open."""
+_FEWEST_BYTES, _LONGEST_FRAME = 256, 1441
 _OGG_FIRST_PAGE, _OGG_LAST_PAGE_FLAG = b"OggS\0\2", 4
 
 
@@ -65,9 +64,11 @@ def _mp3_files(data: mmap.mmap) -> Iterator[range]:
         if frame and not any(at in tag for tag in tags):
             cuts.add(frame.start())
             flags, _, size = struct.unpack(">III", data[at + 4 : at + 16].ljust(12))
-            # The next file may have no header at all.
-            if flags & _HAS_COUNTS == _HAS_COUNTS and _FRAME.match(data, frame.start() + size):
-                cuts.add(frame.start() + size)
+            # The next file may have no header at all. Some encoders count one frame too few.
+            end = frame.start() + size
+            has_end = flags & _HAS_COUNTS == _HAS_COUNTS and end + 2 * _LONGEST_FRAME < len(data)
+            if has_end and _FRAME.match(data, end):
+                cuts.add(end)
     start = 0
     for stop, resume in sorted([*((t.start, t.stop) for t in tags), *((at, at) for at in cuts)]):
         if (frame := _FRAME.match(data, start, stop)) and stop - frame.end() >= _FEWEST_BYTES:

@@ -218,9 +218,10 @@ def _unnamed_columns(scan: Scan, origin: str, body: list[NumberedRow], delimiter
     names = ("id", "speaker", "text") if has_labels_first else ("id", "text", "speaker")
     advice = f'Set "columns", or add a first line that names them, such as {delimiter.join(names)}'
     if width == 3 and not contents.are_labels(third, second):
+        are_ids = all(cell.isdecimal() for cell in second if cell)
+        if has_labels_first and are_ids and any(second) and paths.is_audio(full[0][1][0].strip()):
+            return _Columns(3, {"audio": 0, "speaker": 1, "text": 2})  # As VITS lists them.
         if has_labels_first and not in_prose:
-            if all(map(str.isdecimal, second)) and paths.is_audio(full[0][1][0].strip()):
-                return _Columns(3, {"audio": 0, "speaker": 1, "text": 2})  # As VITS lists them.
             message = f"the second column looks like speakers, but is not read as such. {advice}"
             scan.report("unused-transcript", None, origin, message)
             return _Columns(3, {"audio": 0, "text": 2})

@@ -108,6 +108,12 @@ def test_files_joined_with_cat_are_read_whole(tmp_path, suffix, first, second):
             audio.load(cut(joined, 0.9))
 
 
+def test_joined_files_of_one_short_word_each_are_all_kept(tmp_path):
+    word = encode(tmp_path / "a.mp3", voice(0.3, 16000), "mp3", 16000, bit_rate=16000)
+    (joined := tmp_path / "joined.mp3").write_bytes(word.read_bytes() * 3)
+    assert np.array_equal(audio.load(joined), np.tile(audio.load(word), 3))
+
+
 def test_a_joined_jingle_of_another_format_takes_that_of_the_talk(tmp_path):
     talk = babble(3)
     jingle = lame(tmp_path / "a.mp3", voice(1, 22050), 22050).read_bytes()
