@@ -12,8 +12,8 @@ AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
 """Names that say what a folder holds, not who speaks. An id leaves them out."""
 
 _SPLIT = "(train|test|val|dev|eval)(ing|id|idation|uation)?([-_.].*)?"
-_PART = r"(.*[-_. ])?(part|shard|chunk|batch|dis[ck]|vol|volume|archive|data)[-_. ]?\d+"
-_NO_SPEAKER = re.compile("|".join([*AUDIO_FOLDERS, "data", _SPLIT, _PART]), re.IGNORECASE)
+PART = r"(part|shard|chunk|batch|dis[ck]|vol|volume|archive|data)[-_. ]?\d+"
+_NO_SPEAKER = re.compile("|".join([*AUDIO_FOLDERS, "data", _SPLIT, PART]), re.IGNORECASE)
 _AUDIO_PREFIXES = tuple(f"{name}/" for name in AUDIO_FOLDERS)
 
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 from functools import lru_cache
 
 from voxrecipe.ops.corpus import paths
@@ -26,6 +27,7 @@ _GROUP = re.compile(
 """Folders that sort speakers, where they hold only folders."""
 _SHARD = re.compile(r".*/shards/(?:.*?/)??([^/]*\d{3})/(?:\1/)?")
 """The folder that `fetch` gives a shard, and any of that name inside it."""
+_PART = re.compile(f"[-_. ]{paths.PART}$", re.IGNORECASE)
 _PERSON = re.compile(r"(user|speaker|spk|talker|reader|actor|person|voice)[-_ ]?\d+", re.IGNORECASE)
 _OCCASION = re.compile(
     r"[\d\W_]+|(session|ses|chapter|book|take|day|episode|ep|recording|rec)[\W_]*\d+",
@@ -79,7 +81,8 @@ def by_folder(scan: Scan, rows: list[Row], files: list[str] | None = None) -> No
         inner: dict[str, set[str]] = defaultdict(set)
         for top, _, rest in (place.partition("/") for place in places.values() if place):
             inner[top].add(rest.partition("/")[0])
-        if not inner or any(_may_speak(top, names) for top, names in inner.items()):
+        has_speaker = any(_may_speak(top, names) for top, names in inner.items())
+        if not inner or (has_speaker and not _are_parts_of_one(inner)):
             break
         places = {folder: place.partition("/")[2] for folder, place in places.items()}
         level += 1
@@ -100,6 +103,11 @@ def by_folder(scan: Scan, rows: list[Row], files: list[str] | None = None) -> No
 
 def _may_speak(top: str, inner: set[str]) -> bool:
     return paths.may_be_speaker(top) and ("" in inner or not _GROUP.fullmatch(top))
+
+
+def _are_parts_of_one(tops: Collection[str]) -> bool:
+    """`talks_part1` and `talks_part2`, but not `ann_part1` and `bob_part1`."""
+    return len(tops) > 1 and len({_PART.sub("/", top) for top in tops}) == 1
 
 
 def _holds_people(top: str, inner: set[str]) -> bool:

@@ -34,6 +34,7 @@ _OPTIONS = {
     "baseline": ("MODEL", "a voice to compare with; default: the one that it was tuned from"),
     "seed": ("N", "decides the voice's noise"),
     "layout": ("NAME", "how the corpus is arranged, if that is in doubt"),
+    "split": ("NAME", "which of the corpus's splits; default: test, if it has one"),
     "encoding": ("NAME", "of the transcripts and lists; default: utf-8"),
     "speaker_pattern": ("PATTERN", "where a clip's path names its speaker"),
     "on_error": ("fail|skip", "what to do about a bad clip; default: fail"),

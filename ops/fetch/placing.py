@@ -68,7 +68,7 @@ def _arrange(stored: list[Stored]) -> _Places:
     inside = {
         _beside(each) + paths.folder_of(name) for each in packed for name in each.record.files
     }
-    are_splits = len(named) > 1 and not any(map(_role, inside))
+    are_splits = len(named) > 1 and named != {"train", None} and not any(map(_role, inside))
     do_clash = are_splits or len(set(members)) < len(members)
     for each in shards:
         _add(places, each, _SHARDS + _own_folder(each) if do_clash else _beside(each))

@@ -22,6 +22,7 @@ def test_the_users_of_two_apps_are_four_speakers(tmp_path):
         (["north", "south"], ["ann", "bob"], True),
         (["north", "south"], ["p225", "p226"], True),
         (["ann", "bob"], ["session1", "2024-01-02", "7"], False),
+        (["ann_part1", "bob_part1"], ["1", "2"], False),
         (["speaker1", "speaker2"], ["happy", "sad"], False),
     ],
 )

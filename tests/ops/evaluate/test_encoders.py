@@ -77,6 +77,16 @@ def test_eer_and_min_dcf_equal_an_independent_scorers(project, encoder, evaluate
     assert worse == pytest.approx(eer, abs=0.005)
 
 
+def test_of_a_split_corpus_the_test_clips_are_scored_unless_trials_name_others(project, evaluate):
+    speakers = sorted({clip.partition("/")[0] for clip in CLIPS})
+    for clip in CLIPS:
+        split = "test" if clip.startswith((speakers[0] + "/", speakers[1] + "/")) else "train"
+        (copy := project.folder / "split" / split / clip).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes((SAMPLE_CORPUS / clip).read_bytes())
+    assert evaluate(data="split").json["metrics"]["speakers"] == 2
+    assert evaluate(data="split", trials=voxceleb()).json["metrics"]["speakers"] == 6
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_tied_scores_are_never_split_by_a_threshold(seed):
     rng = np.random.default_rng(seed)
