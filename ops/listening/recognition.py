@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxrecipe.ops.checkpoint import read_foreign_config, read_json
-from voxrecipe.ops.corpus.language import closest_language
+from voxrecipe.ops.corpus.language import closest_language, load_language
 from voxrecipe.ops.listening.comparison import comparable, compare
 from voxrecipe.ops.models.devices import best_device
 from voxrecipe.ops.models.hub import locate_model
@@ -70,7 +70,7 @@ def check_recognizer(
     elif "ForCTC" not in str(config.get("architectures")):
         raise UserError(f"{name}: not a recognizer. Give a Whisper or a CTC model.")
     elif alphabet := _ctc_vocabulary(name, language, step)[1]:
-        _require_alphabet(name, alphabet, "".join(texts))
+        _require_alphabet(name, alphabet, "".join(texts), language)
 
 
 def identity(name: str, step: Step) -> object:
@@ -247,12 +247,16 @@ def _ctc_vocabulary(name: str, language: str | None, step: Step | None) -> tuple
     return adapter, "".join(vocabulary[adapter])
 
 
-def _require_alphabet(name: str, alphabet: str, text: str) -> None:
+def _require_alphabet(name: str, alphabet: str, text: str, language: str | None) -> None:
     """A CTC model names no language, but it cannot write a letter that it lacks."""
-    letters, known = Counter(filter(str.isalpha, text.casefold())), set(alphabet.casefold())
-    unknown = [letter for letter, _ in letters.most_common() if letter not in known]
-    if sum(letters[letter] for letter in unknown) > _MOST_UNKNOWN_LETTERS * letters.total():
-        raise UserError(
-            f"{name} cannot write the letters {' '.join(first_few(unknown, 10))}. "
-            "Choose a recognizer of the sentences' language."
-        )
+    known = set(alphabet.casefold())
+    # Texts are compared in the language's standard alphabet, so a model may write either.
+    for form in (load_language(language).respell(text), text):
+        letters = Counter(filter(str.isalpha, form.casefold()))
+        unknown = [letter for letter, _ in letters.most_common() if letter not in known]
+        if sum(letters[letter] for letter in unknown) <= _MOST_UNKNOWN_LETTERS * letters.total():
+            return
+    raise UserError(
+        f"{name} cannot write the letters {' '.join(first_few(unknown, 10))}. "
+        "Choose a recognizer of the sentences' language."
+    )

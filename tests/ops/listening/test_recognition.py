@@ -65,7 +65,7 @@ def test_mms_listens_with_the_language_s_adapter(tmp_path):
         recognizer = Recognizer(model, language)
         assert list(recognizer.transcribe([NOISE])) == [letter]
         assert max(recognizer.letters, key=recognizer.letters.get) == letter
-    check_recognizer(model, "uz", texts=["qyz"])
+    check_recognizer(model, "uz", texts=["qyz", "ҚЙЗ"])
     for language, message in {
         None: "set language",
         "de": "does not know",
