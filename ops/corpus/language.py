@@ -101,7 +101,9 @@ class Language(msgspec.Struct, forbid_unknown_fields=True, dict=True):
     sure: list[str] = []
     """The forms of numbers and symbols that people read as the rules do. Others are guesses."""
     unsure: list[str] = []
-    """Exceptions to those, and other things that may be read in several ways."""
+    """Exceptions to those."""
+    numerals: str | None = None
+    """A pattern for numbers that are written in letters, which no rule reads."""
     library: str | None = None
     """The language's code in num2words."""
     number_words: NumberWords | None = None
@@ -123,10 +125,11 @@ class Language(msgspec.Struct, forbid_unknown_fields=True, dict=True):
 
     def doubts(self, text: str) -> list[str]:
         """The parts of a respelled text that `spell_out` can only guess at, or leaves unsaid."""
-        found = [match[0] for match in self._unsure.finditer(text)]
-        if found or not has_signs(text):
-            return found
-        return list(filter(has_signs, self._sure.sub(" ", text).split()))
+        found = re.findall(self.numerals, text) if self.numerals else []
+        if has_signs(text):
+            found += (match[0] for match in self._unsure.finditer(text))
+            found += filter(has_signs, self._sure.sub(" ", text).split())
+        return found
 
     def _respell(self, match: re.Match[str]) -> str:
         spelling = self._spellings[(match.lastindex or 1) - 1]

@@ -18,7 +18,7 @@ numbers:
   - ['(?<![^\s(])\.(?=[0-9])([0-9]+)', "point {1:digits} "]
   # Money.
   - ['([$£€])(?=\.[0-9])', "{1}0"]
-  - ['([$£€][0-9]+(?:[.,][0-9]+)*)([kKmMBT]|[bt]n)\b', "{1} {2:scale}"]
+  - ['([$£€][0-9]+(?:[.,][0-9]+)*) ?([kKmMBT]|[bt]n)\b', "{1} {2:scale}"]
   - ['([$£€])([0-9]+(?:[.,][0-9]+)* (?:thousand|[mb]illion|trillion)\b)', "{2} {1:unit}s"]
   - ['([$£€][0-9][0-9,]*)\.00(?![0-9])', "{1}"]
   - ['([$£€])0\.01(?![0-9])', "one {1:coin}"]
@@ -31,7 +31,7 @@ numbers:
   - ['(?<![0-9/.,])1/([2-9])(?![0-9/])', "one {1:part}"]
   - ['(?<![0-9/.,])([2-8])/([3-9])(?![0-9/])', "{1} {2:part}s"]
   - ['(?<=[0-9])/(?=[0-9])', " "]
-  - ['\b(January|February|March|April|May|June|July|August|September|October|November|December) ([1-9]|[12][0-9]|3[01])\b(?![.,:]?[0-9])', "{1} {2:ordinal}"]
+  - ['\b(January|February|March|April|May|June|July|August|September|October|November|December) ([1-9]|[12][0-9]|3[01])\b(?![.,:]?[0-9]|\s?%)', "{1} {2:ordinal}"]
   - ['(?<![0-9])([0-9]{1,2}):00(?![0-9])', "{1:count} o'clock"]
   - ['(?<![0-9])([0-9]{1,2}):0([0-9])(?![0-9])', "{1:count} oh {2}"]
   - ['(?<![0-9])([0-9]{1,2}):([0-9]{2})(?![0-9])', "{1:count} {2}"]
@@ -74,5 +74,7 @@ unsure:
   - '\b[Aa]n? [$£€][0-9]\S*|[$£€][0-9.,]{1,20}-[a-z]+' # A five-dollar bill.
   - '\b[0-9]{1,2} (?:January|February|March|April|May|June|July|August|September|October|November|December)\b|\b(?:Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\.? [0-9]+'
   - '[0-9]{1,2}:00 ?[AaPp]\.?[Mm]\b'
-  - '[0-9]{1,9} ?(?:[kcm]?m|[km]?g|ml|mph|km/h|kmph|lbs?|oz|ft|[kMG]Hz|[KMGT]B|hrs?|mins?|secs?)\b'
-  - '\b[IVX]{2,}\b'
+  - '(?<![0-9.,$£€])[0-9][0-9.,]{0,12} ?(?:[kcm]?m|[km]?g|ml|mph|km/h|kmph|lbs?|oz|ft|[kMG]Hz|[KMGT]B|hrs?|mins?|secs?)\b'
+  - '\b(?:[Rr]oom|[Ff]light|[Rr]oute|[Hh]ighway) [0-9]{3,4}\b|(?<![0-9,.$£€])10(?!00)[0-9]{2}\b'
+
+numerals: '\b[IVX](?:[IVX]+|(?<=[a-z] V)(?!\.)|(?<=War I)|(?<=Chapter [IX]))\b(?!-)'

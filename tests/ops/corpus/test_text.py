@@ -66,6 +66,7 @@ def test_uzbek(typed, spoken):
             "$0.50, £0.01, $1.01, $1,500",
             "fifty cents, one penny, one dollar one cent, one thousand five hundred dollars",
         ),
+        ("In March 20% of $5 bn", "In March twenty percent of five billion dollars"),
         ("2/3, 3/4 or 1/2", "two thirds, three quarters or one half"),
         (".5 or .25%", "point five or point two five percent"),
         ("March 5, 1999, at 20°", "March fifth, nineteen ninety-nine, at twenty degrees"),
@@ -82,7 +83,7 @@ def test_english(typed, spoken):
     [
         (EN, "In 1984, the 21st of 1,234 (or 42) won $5M, £13.60 and £1; that's 2/3, .5 or 3.14%."),
         (EN, 'A 5-year-old said "7" at 9:05—in the mid-1990s, on March 5, of mp3 & AT&T at -5°.'),
-        (EN, "I mix a vivid *civil* _six_."),
+        (EN, "I mix a vivid *civil* _six_, and a V-neck, for £1m or $5 bn."),
         (UZ, "1 500 000 so'm, 15000, 3,5 va 10%ga, 5-sinf, 7ta, 5-6 kun, 09:30 da, «$20», -5°C."),
         (UZ, "2020 йил 8 март, 2024-yilda 3 g'isht"),
         (TextRules(language="de"), "Grüße, l´été!"),
@@ -100,7 +101,7 @@ def test_the_rules_are_sure_of_the_usual_forms(rules, text):
 UNSURE = {
     "en": "24/7|1/2|on 3/4|1 2/3|3:1|14:00|5:00 pm|10-20|10 - 20|555 0199|007|90210|1.2.3"
     "|12/25/2020|#5|No. 5|5 March|Jan. 5|a $5|5 km|5kg|5M|¥500|½|x²|2+2|A380"
-    "|VIII|and/or|me@home|$|20°C",
+    "|VIII|V|room 101|1066|and/or|me@home|$|20°C",
     "uz": "+998 90 123 45 67|90 123 45 67|901234567|123-45-67|01.09.2024|3:1|2/3|1,500|№5|007|XX"
     "|5 mln|4km|1990-1995|2024-y.|£5",
     "de": "1990|5 %|٣",
