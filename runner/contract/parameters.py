@@ -80,7 +80,7 @@ def source(
     url: bool = False,
     path_matters: bool | Literal["relative"] = False,
 ) -> msgspec.Meta:
-    """An input, typed `str` or `str | None`: a step's output of one of `kinds`, or a path.
+    """An input, typed `str`, `list[str]` or null: a step's output of one of `kinds`, or a path.
 
     The op receives an absolute path. Its content decides whether the step reruns, and its place
     too with `path_matters`. That is `"relative"` if outputs name it only by `Step.relative`.

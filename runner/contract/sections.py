@@ -63,6 +63,8 @@ class Timeline(_Section, frozen=True, kw_only=True):
 
     length: float
     lanes: dict[str, list[tuple[float, float, str]]]
+    good_lanes: int = 1
+    """So many of the first are blue, and the others orange."""
 
 
 Section = Table | Series | Bars | Histogram | Image | Audio | Timeline

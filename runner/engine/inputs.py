@@ -13,7 +13,7 @@ from voxrecipe.runner.contract.paths import is_url, query_digest
 from voxrecipe.runner.plugins import OPS, code_of
 from voxrecipe.runner.recipe.binding import PlannedStep
 from voxrecipe.runner.recipe.plan import Plan
-from voxrecipe.runner.recipe.settings import value_of
+from voxrecipe.runner.recipe.settings import value_of, with_value
 from voxrecipe.runner.store import records
 from voxrecipe.runner.store.hashing import Hasher, Snapshot
 from voxrecipe.runner.store.identity import NAMED_FILES, Fingerprint, digest
@@ -41,7 +41,6 @@ class InputReader:
         self._given: dict[Path, Snapshot] = {}
         self._made: dict[tuple[str, str], Snapshot] = {}
         self._remote: dict[str, Mapping[str, str]] = {}
-        self._candidates = {step.id: step.choice.candidates for step in plan.steps if step.choice}
         self._lock = threading.Lock()
 
     def offer(self, step_id: str, outputs: dict[str, Snapshot]) -> None:
@@ -125,10 +124,11 @@ class InputReader:
         return self._remote.setdefault(step.id, versions)
 
     def _named_files(self, step: PlannedStep) -> list[str]:
-        """What a step's output holds is all in its own digest, whether or not it exists yet."""
-        makers = [each for need in step.needs for each in (need, *self._candidates.get(need, ()))]
-        made = tuple(os.path.join(self._out, step_id, "") for step_id in makers)
-        return [path for path in step.op.reads(step.params) if not path.startswith(made)]
+        """A step's output answers for all that it holds or names, so the op is not shown it."""
+        params = step.params
+        for name in step.wired:
+            params = with_value(params, name, str(self._out / "${...}"))
+        return list(step.op.reads(params))
 
     def _path(self, path: Path) -> Snapshot:
         with self._lock:

@@ -229,6 +229,9 @@ def _path_fault(path: Path, step_folder: Path) -> str | None:
 
 def _put(root: Node, name: str, node: Node) -> Node:
     key, _, rest = name.partition(".")
+    if root.items:
+        items = [node if at == int(key) else each for at, each in enumerate(root.items)]
+        return replace(root, value=items)
     return root.with_entry(key, _put(root.child(key), rest, node) if rest else node)
 
 

@@ -83,8 +83,8 @@ class Node:
         """The node at `path`, or the last one on the way that exists."""
         node = self
         for part in path:
-            if isinstance(part, int):
-                node = node.items[part]
+            if isinstance(part, int) or (node.items and part.isdigit()):
+                node = node.items[int(part)]
             elif part in node.entries:
                 node = node.entries[part]
             else:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, reduce
-from operator import getitem
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -16,7 +15,7 @@ from voxrecipe.runner.recipe.nodes import Node
 @dataclass(frozen=True)
 class Setting:
     name: str
-    """With dots for nested settings: `model.channels`."""
+    """With dots for nested settings: `model.channels`, or in a list of paths, `input.0`."""
     value: object
     role: Role
     default: object = None
@@ -32,6 +31,8 @@ def flatten(params: msgspec.Struct, prefix: str = "") -> Iterator[Setting]:
         role = _role_of(field)
         if isinstance(value, msgspec.Struct) and role.value_matters:
             yield from flatten(value, f"{name}.")
+        elif role.is_path and isinstance(value, list):
+            yield from (Setting(f"{name}.{at}", each, role) for at, each in enumerate(value))
         else:
             factory = field.default_factory
             default = factory() if callable(factory) else field.default
@@ -47,12 +48,17 @@ def _as_json(value: object) -> Any:
 
 def value_of(params: Any, name: str) -> Any:
     """As the op gets it, secrets and all."""
-    return reduce(getitem, name.split("."), msgspec.to_builtins(params))
+    value = msgspec.to_builtins(params)
+    for key in name.split("."):
+        value = value[int(key) if isinstance(value, list) else key]
+    return value
 
 
 def with_value(params: Any, name: str, value: object) -> Any:
     """A copy of `params` in which the setting `name` has another value."""
     key, _, rest = name.partition(".")
+    if isinstance(params, list):
+        return [value if at == int(key) else each for at, each in enumerate(params)]
     (field,) = (each.name for each in msgspec.structs.fields(params) if each.encode_name == key)
     inner = with_value(getattr(params, field), rest, value) if rest else value
     return msgspec.structs.replace(params, **{field: inner})
@@ -84,5 +90,9 @@ def path_roles(kind: msgspec.inspect.Type, written: Node, prefix: str = "") -> d
             if (node := written.entries.get(field.encode_name)) is None:
                 continue
             name, role = prefix + field.encode_name, _role_of(field)
-            roles |= {name: role} if role.is_path else path_roles(field.type, node, f"{name}.")
+            if role.is_path:
+                listed = [f"{name}.{at}" for at in range(len(node.items))]
+                roles |= dict.fromkeys(listed or [name], role)
+            else:
+                roles |= path_roles(field.type, node, f"{name}.")
     return roles
