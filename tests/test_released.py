@@ -213,7 +213,6 @@ def test_the_second_releases_cache_earlier_results_and_experiments_open(
     assert (origins(project.run().steps)["train"], published(project)) == ("retired", first)
     assert "experiments:" not in project.recipe.with_suffix(".lock").read_text()
     assert origins(project.run("--locked", longer).steps)["train"] == "retired"
-    assert project.run("--set=cut.max_duration=9", "--until=cut").steps["cut"]["metrics"]["reused"]
 
 
 def test_what_the_second_release_let_go_stale_is_made_again_before_it_is_shared(

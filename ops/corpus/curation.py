@@ -1,5 +1,6 @@
-"""What `segment` and `transcribe` share: writing the clips that they keep, and their findings."""
+"""What the ops that curate a corpus share: writing the clips that they keep, and findings."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -54,18 +55,26 @@ class Curation(Rejects):
 
     def publish(self, entries: Sequence[Entry], outcome: Outcome, on_error: str) -> Outcome:
         """Write the dataset, unless an error or an empty result fails the step."""
+        seconds = sum(entry.duration for entry in entries)
+        if not (outcome := self.conclude_with(outcome, len(entries), seconds, on_error)).error:
+            write_dataset(self._step.output("dataset"), entries, self.corpus.text_rules)
+        return outcome
+
+    def conclude_with(self, outcome: Outcome, clips: int, seconds: float, on_error: str) -> Outcome:
+        """Write the findings, and add their verdict to the outcome."""
         step, errors = self._step, sorted(self.errors, key=str)
         self.findings = errors + self.warnings
         report = msgspec.json.encode({"version": _VERSION, "findings": self.findings})
         content = msgspec.json.format(report) + b"\n"
-        failure = self.conclude(step, on_error, "findings", content, is_empty=not entries)
+        failure = self.conclude(step, on_error, "findings", content, is_empty=not clips)
         step.show(self.corpus.reading.table(), *self._doubtful_audio())
-        hours = round(sum(entry.duration for entry in entries) / 3600, 6)
-        metrics = {**outcome.metrics, "failed": len(errors), "clips": len(entries), "hours": hours}
-        if failure:
-            return Outcome(metrics, error=failure)
-        write_dataset(step.output("dataset"), entries, self.corpus.text_rules)
-        return Outcome(metrics, outcome.summary, libraries=outcome.libraries)
+        sizes = {"failed": len(errors), "clips": clips, "hours": round(seconds / 3600, 6)}
+        metrics = {**outcome.metrics, **sizes}
+        return (
+            Outcome(metrics, error=failure)
+            if failure
+            else dataclasses.replace(outcome, metrics=metrics)
+        )
 
     def _doubtful_audio(self) -> Iterator[Audio]:
         worst = sorted(self._doubts, key=lambda doubt: -doubt[0])[:_MOST_PLAYED]

@@ -16,30 +16,41 @@ _CONTEXT = 64
 """Each frame is given with this many samples of the one before."""
 _FRAMES_AT_ONCE = 512
 _SPEECH_PROBABILITY = 0.35
+OCTAVES = (3, 8, 16, 32, 64, 128)
+"""The first bin of each, from 94 Hz to 4 kHz."""
 
 
 class Activity(NamedTuple):
-    """One value for each frame."""
+    """The arrays have a value for each frame."""
 
     is_speech: np.ndarray[Any, np.dtype[np.bool_]]
     decibels: Samples
+    bands: Samples
+    """`[frames, octaves]`, in decibels."""
+    seconds: float
 
 
 def detect(blocks: Iterable[Samples]) -> Activity:
     """`blocks` are mono at `SAMPLE_RATE`, and of any length. None of them is kept."""
     state = dict.fromkeys("hc", np.zeros((1, 1, 128), np.float32))
-    probabilities, powers = [], []
-    for frames in _frames(blocks):
+    probabilities, powers, spectra, samples = [], [], [], 0
+    for frames, length in _frames(blocks):
+        samples += length
         found, state["h"], state["c"] = _model().run(
             ["speech_probs", "hn", "cn"], {"input": frames, **state}
         )
         probabilities.append(found.reshape(-1))
         powers.append(frames[:, _CONTEXT:].var(axis=1))
-    decibels = 10 * np.log10(np.concatenate(powers) + 1e-10)
-    return Activity(np.concatenate(probabilities) >= _SPEECH_PROBABILITY, decibels)
+        spectrum = abs(np.fft.rfft(frames[:, _CONTEXT:] * np.hanning(FRAME))) ** 2
+        spectra.append(np.add.reduceat(spectrum, OCTAVES, axis=1).astype(np.float32))
+    decibels, bands = (10 * np.log10(np.concatenate(each) + 1e-10) for each in (powers, spectra))
+    is_speech = np.concatenate(probabilities) >= _SPEECH_PROBABILITY
+    return Activity(is_speech, decibels, bands, samples / SAMPLE_RATE)
 
 
-def _frames(blocks: Iterable[Samples]) -> Iterator[Samples]:
+def _frames(blocks: Iterable[Samples]) -> Iterator[tuple[Samples, int]]:
+    """Many frames at a time, and how many new samples they hold."""
+
     def overlapping(samples: Samples) -> Samples:
         windows = np.lib.stride_tricks.sliding_window_view(samples, _CONTEXT + FRAME)
         return np.ascontiguousarray(windows[::FRAME])
@@ -48,9 +59,9 @@ def _frames(blocks: Iterable[Samples]) -> Iterator[Samples]:
     for block in blocks:
         held = np.concatenate([held, block])
         while len(held) > _CONTEXT + size:
-            yield overlapping(held[: _CONTEXT + size])
+            yield overlapping(held[: _CONTEXT + size]), size
             held = held[size:]
-    yield overlapping(np.pad(held, (0, FRAME)))
+    yield overlapping(np.pad(held, (0, FRAME))), len(held) - _CONTEXT
 
 
 @cache

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from voxrecipe.ops.models.licences import CARDS
-from voxrecipe.runner.api import Step, UserError, count
+from voxrecipe.runner.api import Step, UserError, count, list_files
 
 _ONE_FILE = re.compile(r"hf://(?:datasets/)?([^/]+/[^/]+)/(.+)")
 _BESIDE = (*CARDS, "config.json", "config.yaml", "hyperparams.yaml")
@@ -41,6 +41,14 @@ def locate_model(
     file = Path(found[0])
     beside = [glob.escape(str(file.with_name(each))) for each in (f"{file.name}.json", *_BESIDE)]
     return _snapshot(name, repository, beside, folder.name, step) / file
+
+
+def model_identity(name: str, step: Step) -> object:
+    """What changes when the model does: its files' digests, or its commit on the hub."""
+    if Path(name).is_dir():
+        return step.digests([str(Path(name, file)) for file in list_files(name)])
+    path = locate_model(name, ["config.json"], step=step)
+    return step.digests([str(path)]) if path.is_file() else (name, path.name)
 
 
 def _snapshot(

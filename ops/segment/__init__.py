@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 
+from voxrecipe.ops import families
+from voxrecipe.ops.families.embedders import encoder_problems
 from voxrecipe.ops.kinds import DATASET, REPORT
 from voxrecipe.ops.segment.beside import subtitles_beside
 from voxrecipe.ops.segment.params import SegmentParams
@@ -11,6 +13,7 @@ from voxrecipe.runner.api import Op, Outcome, Output, Problem, Step
 
 def _check(params: SegmentParams) -> Iterator[Problem]:
     yield from params.corpus_problems()
+    yield from encoder_problems(params.speaker_encoder)
     if params.min_duration >= params.max_duration:
         yield Problem('"min_duration" must be below "max_duration".', "min_duration")
 
@@ -18,7 +21,8 @@ def _check(params: SegmentParams) -> Iterator[Problem]:
 def _reads(params: SegmentParams) -> list[str]:
     named = params.files_named_by(params.input)
     subtitles = subtitles_beside(filter(os.path.isfile, named))
-    return [*named, *(file for files in subtitles.values() for file in files)]
+    beside = [file for files in subtitles.values() for file in files]
+    return [*named, *beside, *families.files_beside(params.speaker_encoder)]
 
 
 def _run(params: SegmentParams, step: Step) -> Outcome:
@@ -30,15 +34,17 @@ def _run(params: SegmentParams, step: Step) -> Outcome:
 
 
 OP = Op(
-    summary="Cut long recordings at pauses into clips, and give each its part of the text.",
+    summary="Cut long recordings into clips, and give each its speaker and its part of the text.",
     params=SegmentParams,
     outputs={
         "dataset": Output(DATASET, "dataset", "The clips, in the order spoken."),
         "findings": Output(REPORT, "findings.json", "The speech and the text that were left out."),
     },
     run=_run,
+    version=2,
     check=_check,
+    plugins=lambda params: families.modules_of(params.speaker_encoder),
     reads=_reads,
-    headline=("clips", "failed", "hours", "left_out_seconds", "unread_words"),
+    headline=("clips", "failed", "hours", "speakers", "left_out_seconds", "unread_words"),
     libraries=("av", "onnxruntime", "pysubs2", "silero-vad", "soundfile"),
 )

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from voxrecipe.ops.segment.pieces import Analysis, Piece, Seconds, ending_of
+from voxrecipe.ops.segment.pieces import Analysis, Fault, Piece, Seconds, ending_of
 
-_ROOM = 0.15
+ROOM = 0.15
 """Seconds of the pause that a clip keeps at each end."""
 _FULL_PAUSE, _USUAL_PAUSE_IN_CLIP, _LONGEST_PAUSE_IN_CLIP = 0.4, 1.0, 3.0
 _CUT_COSTS = {"sentence": -1.5, "clause": 1.5, "word": 3.5}
 _COST_WITHOUT_TEXT, _COST_WITHOUT_PAUSE, _COST_OF_LOSS = 0.6, 8.0, 1000.0
 
-Fate = Literal["clip", "unscripted-speech", "too-short", "too-long"]
+Fate = Literal["clip", "too-short", "too-long"] | Fault
 
 
 class Span(NamedTuple):
@@ -21,6 +21,8 @@ class Span(NamedTuple):
     end: Seconds
     text: str
     fate: Fate
+    speaker: str | None
+    channel: int | None
 
 
 def cut(analysis: Analysis, shortest: Seconds, longest: Seconds) -> list[Span]:
@@ -29,9 +31,9 @@ def cut(analysis: Analysis, shortest: Seconds, longest: Seconds) -> list[Span]:
     if not pieces:
         return []
     pauses = [after.start - before.end for before, after in pairwise(pieces)]
-    rooms = [min(_ROOM, pause / 2) for pause in pauses]
-    starts = [max(p.start - room, 0) for p, room in zip(pieces, [_ROOM, *rooms], strict=True)]
-    ends = [p.end + room for p, room in zip(pieces, [*rooms, _ROOM], strict=True)]
+    rooms = [min(ROOM, pause / 2) for pause in pauses]
+    starts = [max(p.start - room, 0) for p, room in zip(pieces, [ROOM, *rooms], strict=True)]
+    ends = [p.end + room for p, room in zip(pieces, [*rooms, ROOM], strict=True)]
     ends[-1] = min(ends[-1], analysis.seconds)
 
     # best[n]: the cost of the first n pieces, where their last span begins, and if it is a clip.
@@ -40,7 +42,8 @@ def cut(analysis: Analysis, shortest: Seconds, longest: Seconds) -> list[Span]:
         options, inner = [(best[last][0] + _COST_OF_LOSS, last, False)], 0.0
         for first in range(last, -1, -1):
             seconds = ends[last] - starts[first]
-            if pieces[first].is_unscripted or seconds > longest or inner == math.inf:
+            is_other = (pieces[first].label, pieces[first].channel) != (piece.label, piece.channel)
+            if pieces[first].fault or is_other or seconds > longest or inner == math.inf:
                 break
             if seconds >= shortest:
                 options.append((best[first][0] + inner, first, True))
@@ -53,8 +56,10 @@ def cut(analysis: Analysis, shortest: Seconds, longest: Seconds) -> list[Span]:
     end = len(pieces)
     while end:
         _, first, is_clip = best[end]
-        text = " ".join(piece.text for piece in pieces[first:end] if piece.text)
-        span = Span(starts[first], ends[end - 1], text, "clip")
+        text = "".join(piece.text for piece in pieces[first:end]).strip()
+        span = Span(
+            starts[first], ends[end - 1], text, "clip", pieces[first].label, pieces[first].channel
+        )
         if not is_clip:
             span = span._replace(fate=_why_left_out(pieces[first], span, longest))
         spans.append(span)
@@ -73,9 +78,7 @@ def _cost_of_keeping(pause: Seconds) -> float:
 
 
 def _why_left_out(piece: Piece, span: Span, longest: Seconds) -> Fate:
-    if piece.is_unscripted:
-        return "unscripted-speech"
-    return "too-long" if span.end - span.start > longest else "too-short"
+    return piece.fault or ("too-long" if span.end - span.start > longest else "too-short")
 
 
 def _joined(spans: Sequence[Span]) -> Iterator[Span]:

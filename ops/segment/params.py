@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from voxrecipe.ops.corpus import CorpusParams, OnError
-from voxrecipe.ops.kinds import DATASET
-from voxrecipe.runner.api import NonNegativeFloat, param, source
+from voxrecipe.ops.kinds import CHECKPOINT, DATASET, MODEL
+from voxrecipe.runner.api import NonNegativeFloat, PositiveInt, param, source
 
 DEFAULT_ALIGNER = "facebook/wav2vec2-base-960h"
 
@@ -26,4 +26,15 @@ class SegmentParams(CorpusParams, kw_only=True, frozen=True):
     language: Annotated[
         str | None, param("The texts' language code. Its rules spell numbers for the aligner.")
     ] = None
+    speakers: Annotated[
+        PositiveInt | None,
+        param("How many people speak in all. If null, it finds out. With 1, it does not listen."),
+    ] = None
+    speaker_encoder: Annotated[
+        str | None,
+        source("Tells the voices apart. If null, CAM++ from the hub.", CHECKPOINT, MODEL, hub=True),
+    ] = None
+    keep_background: Annotated[
+        bool, param("Also keep clips with music or noise that their speaker's others lack.")
+    ] = False
     on_error: OnError = "fail"

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 Seconds = float
+Fault = Literal["unscripted-speech", "two-voices", "unknown-voice", "background"]
 Ending = Literal["sentence", "clause", "word"]
 
 _SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
@@ -19,8 +20,12 @@ class Piece(msgspec.Struct, frozen=True, array_like=True, gc=False):
     start: Seconds
     end: Seconds
     text: str = ""
-    is_unscripted: bool = False
-    """It is speech that the script or the subtitles lack."""
+    """With the space before it, if there is one."""
+    label: str | None = None
+    """Who says it: as the text has it at first, and then as the clip's speaker."""
+    fault: Fault | None = None
+    """Why no clip may hold it."""
+    channel: int | None = None
 
 
 class Unread(NamedTuple):
@@ -31,7 +36,7 @@ class Unread(NamedTuple):
 
 
 class Analysis(msgspec.Struct, frozen=True):
-    """All that the models found in one recording. The duration limits have no part in it."""
+    """The pieces of one recording. The duration limits have no part in it."""
 
     seconds: Seconds
     pieces: list[Piece]

@@ -167,7 +167,7 @@ def test_renamed_subtitles_are_chosen_anew(project):
     for language, text in (("en", "Hello."), ("uz", "Salom.")):
         cue = f"1\n00:00:00,000 --> 00:00:09,000\n{text}\n"
         (project.folder / f"talk.{language}.srt").write_text(cue)
-    project.write(step("cut", "segment", input="talk.flac", language="uz"))
+    project.write(step("cut", "segment", input="talk.flac", language="uz", speakers=1))
     assert [clip["text"] for clip in manifest(project.run().steps["cut"])] == ["Salom."]
     (project.folder / "talk.uz.srt").rename(project.folder / "talk.zu.srt")
     (project.folder / "talk.en.srt").rename(project.folder / "talk.uz.srt")

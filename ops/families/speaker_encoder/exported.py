@@ -2,9 +2,7 @@
 
 import math
 import os
-import threading
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -48,7 +46,7 @@ def default_threads() -> int:
     return min(available_cores(), _MOST_THREADS_BY_DEFAULT)
 
 
-def open_encoder(file: str | Path, threads: int) -> ExportedEncoder:
+def open_encoder(file: str | Path, threads: int, *, is_verified: bool = False) -> ExportedEncoder:
     """An ONNX or GGUF file, in any layout. One that fails `verify` raises a UserError."""
     if not is_onnx(file):
         for problem in ggml_problems():
@@ -60,22 +58,25 @@ def open_encoder(file: str | Path, threads: int) -> ExportedEncoder:
 
     from voxrecipe.ops.families.speaker_encoder import onnx_checks, onnx_encoder
 
-    report = onnx_checks.verify(os.fspath(file))
-    if not report.ok:
+    if not is_verified and not (report := onnx_checks.verify(os.fspath(file))).ok:
         raise UserError(f"{file}\n{report.text.rstrip()}")
     return onnx_encoder.OnnxEncoder(Path(file), threads=threads)
 
 
 def load_exported(file: Path) -> Embedder:
-    """For `evaluate`, with a core for each clip: on a busy machine, ggml's threads only spin."""
-    encoder = open_encoder(file, threads=1)
-    of_thread = cache(lambda thread: open_encoder(file, threads=1))
+    """With a core for each clip: on a busy machine, ggml's threads only spin."""
+    idle = [encoder := open_encoder(file, threads=1)]
 
     def embed(samples: Any) -> tuple[Any, Any]:
         try:
-            layers = of_thread(threading.get_ident()).trace(samples)
+            own = idle.pop()
+        except IndexError:
+            own = open_encoder(file, threads=1, is_verified=True)
+        try:
+            layers = own.trace(samples)
         except ValueError as error:
             raise UserError(f"{file}: {error}") from error
+        idle.append(own)
         if "mel" not in layers:
             raise UserError(f'{file}: its graph has no value named "mel". Export it again.')
         if not all(map(math.isfinite, layers["embedding"][:, 0])):

@@ -74,9 +74,9 @@ def test_every_word_is_in_one_span_and_clips_keep_their_limits(seed):
     for number in range(200):
         start = time + rng.choice([0, 0, 0.05, 0.5, 4], p=[0.4, 0.3, 0.15, 0.13, 0.02])
         time = start + rng.choice([0.3, 9], p=[0.99, 0.01])
-        pieces.append(Piece(start, time, f"w{number}{rng.choice(['', '', '', ',', '.'])}"))
+        pieces.append(Piece(start, time, f" w{number}{rng.choice(['', '', '', ',', '.'])}"))
     spans = cut(Analysis(time, pieces), 2, 8)
-    assert " ".join(span.text for span in spans) == " ".join(piece.text for piece in pieces)
+    assert " ".join(span.text for span in spans) == "".join(piece.text for piece in pieces)[1:]
     assert all(one.end <= other.start + 1e-9 for one, other in pairwise(spans))
     assert all(2 <= span.end - span.start <= 8 for span in spans if span.fate == "clip")
     assert sum(len(span.text.split()) for span in spans if span.fate == "clip") > 170
@@ -85,7 +85,7 @@ def test_every_word_is_in_one_span_and_clips_keep_their_limits(seed):
 def test_end_of_a_sentence_wins_over_a_longer_pause():
     times = [(0, 3), (3.3, 6), (6.8, 9)]
     pieces = [
-        Piece(*span, text) for span, text in zip(times, ["One.", "Two", "three."], strict=True)
+        Piece(*span, text) for span, text in zip(times, [" One.", " Two", " three."], strict=True)
     ]
     assert [span.text for span in cut(Analysis(9, pieces), 1, 7)] == ["One.", "Two three."]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.ops.segment.support import srt
 from tests.ops.training.support import running, wait_for
 from tests.support import findings, from_the_hub, manifest, step
 from voxrecipe.ops.corpus import audio
@@ -23,7 +24,7 @@ def corpus(project, book):
 
 
 def segment(project, expect=0, **params):
-    project.write(step("cut", "segment", **{"input": "corpus"} | params))
+    project.write(step("cut", "segment", **{"input": "corpus", "speakers": 1} | params))
     return project.run(expect=expect).steps["cut"]
 
 
@@ -31,16 +32,6 @@ def spoken_in(clip, book):
     """The text of the sentences whose middle lies in the clip."""
     start, end = clip["source"]["start"], clip["source"]["end"]
     return " ".join(said.text for said in book.said if start < (said.start + said.end) / 2 < end)
-
-
-def srt(cues):
-    def stamp(seconds):
-        return f"00:{int(seconds // 60):02}:{seconds % 60:06.3f}".replace(".", ",")
-
-    return "".join(
-        f"{number}\n{stamp(start)} --> {stamp(end)}\n{text}\n\n"
-        for number, (start, end, text) in enumerate(cues, 1)
-    )
 
 
 @pytest.mark.parametrize(("shortest", "longest"), [(1, 12), (1, 6), (4, 20)])
@@ -167,7 +158,7 @@ def test_killed_run_continues_and_ends_the_same(project, book, corpus):
     samples = audio.load(book.file)
     for number in range(6):
         soundfile.write(corpus / f"{number}.wav", np.tile(samples[number:], 1 + number), 22050)
-    project.write(step("cut", "segment", input="corpus"))
+    project.write(step("cut", "segment", input="corpus", speakers=1))
     index = project.out / "cut" / ".voxrecipe" / "items.sqlite"
 
     def has_a_result():
@@ -188,7 +179,7 @@ def test_killed_run_continues_and_ends_the_same(project, book, corpus):
 
 def test_source_and_times_reach_the_resampled_dataset(project, corpus):
     project.write(
-        step("cut", "segment", input="corpus"),
+        step("cut", "segment", input="corpus", speakers=1),
         step("audio", "resample", input="${steps.cut.dataset}", sample_rate=16000),
     )
     cut, resampled = (manifest(found) for found in project.run().steps.values())
