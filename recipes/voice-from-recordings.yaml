@@ -1,8 +1,12 @@
-# From long recordings of one speaker, with or without their text, to a voice that Piper speaks.
+# From long recordings, with or without their text, to one person's voice that Piper speaks.
 version: 1
 name: voice-from-recordings
 vars:
   corpus: speakers/en-us-male # A synthetic sample. For real speech: --set corpus=/data/book.mp3
+  speaker: null # If several people speak, the name of one, as the report gives it.
+  like: null # Or a recording of that person alone.
+  corrections: null # Your edited copy of the table that the step "text" writes.
+  speaker_encoder: null # Null is CAM++, from the hub.
   language: en
   recognizer: openai/whisper-small
   base: hf://rhasspy/piper-voices/en_US-ljspeech-medium
@@ -13,6 +17,7 @@ steps:
     with:
       input: ${vars.corpus}
       language: ${vars.language}
+      speaker_encoder: ${vars.speaker_encoder}
       max_duration: 10
 
   - id: text
@@ -22,10 +27,21 @@ steps:
       recognizer: ${vars.recognizer}
       language: ${vars.language}
 
+  - id: keep
+    op: select
+    with:
+      input: ${steps.text.dataset}
+      corrections: ${vars.corrections}
+      speakers: ${vars.speaker}
+      like: ${vars.like}
+      speaker_encoder: ${vars.speaker_encoder}
+      min_quality: 2 # Only what is plainly bad. The report plays clips on both sides.
+      held_out: 0.1
+
   - id: audio
     op: resample
     with:
-      input: ${steps.text.dataset}
+      input: ${steps.keep.dataset}
       sample_rate: ${vars.sample_rate}
       language: ${vars.language}
       trim_silence: true
@@ -61,6 +77,8 @@ steps:
     op: evaluate
     with:
       model: ${steps.onnx.model}
-      data: ${steps.audio.dataset}
+      data: ${steps.keep.held_out}
       recognizer: ${vars.recognizer}
+      speaker_encoder: ${vars.speaker_encoder}
+      language: ${vars.language}
       max_sentences: 20

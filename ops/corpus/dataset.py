@@ -21,7 +21,7 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     id: str
     audio: str
     duration: float
-    sample_rate: int
+    sample_rate: int | None = None
     speaker: str | None = None
     text: str | None = None
     original_text: str | None = None
@@ -29,9 +29,15 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     source: Source | None = None
     text_by: str | None = None
     quality: float | None = None
+    start: float | None = None
+    """This and the next four are for a clip that is only a part of its `audio`."""
+    end: float | None = None
+    start_sample: float | None = None
+    end_sample: float | None = None
+    channel: int | None = None
 
     @classmethod
-    def of(cls, clip: Clip, audio: str, duration: float, sample_rate: int) -> "Entry":
+    def of(cls, clip: Clip, audio: str, duration: float, sample_rate: int | None) -> "Entry":
         """`clip`, with new audio."""
         labels = clip.speaker, clip.text, clip.original_text, clip.reply_to
         history = clip.source, clip.text_by, clip.quality
@@ -42,9 +48,13 @@ class Header(msgspec.Struct):
     format: str
     version: int
     text_rules: TextRules | None = None
+    audio_digest: str | msgspec.UnsetType = msgspec.UNSET
+    """Of all the clips' audio, where that lies outside the dataset."""
 
 
-def write_dataset(folder: Path, entries: Sequence[Entry], text_rules: TextRules | None) -> None:
+def write_dataset(
+    folder: Path, entries: Sequence[Entry], text_rules: TextRules | None, audio_digest: str = ""
+) -> None:
     """A reply to a clip that was left out becomes an ordinary clip."""
     ids = {entry.id for entry in entries}
     for entry in entries:
@@ -52,7 +62,9 @@ def write_dataset(folder: Path, entries: Sequence[Entry], text_rules: TextRules 
             entry.reply_to = None
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST).write_bytes(msgspec.json.Encoder().encode_lines(entries))
-    header = msgspec.json.encode(Header(_FORMAT, _VERSION, text_rules))
+    header = msgspec.json.encode(
+        Header(_FORMAT, _VERSION, text_rules, audio_digest or msgspec.UNSET)
+    )
     (folder / HEADER).write_bytes(msgspec.json.format(header) + b"\n")
 
 

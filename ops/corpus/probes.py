@@ -1,7 +1,8 @@
-"""The rate and length of clips, remembered by content so that a later run need not open them."""
+"""Facts about clips, remembered by content so that a later run need not open them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from typing import TypeVar
 
 import msgspec
 
@@ -9,6 +10,8 @@ from voxrecipe.ops.corpus import Clip, audio
 from voxrecipe.ops.corpus.digests import clip_digests
 from voxrecipe.ops.corpus.rejects import Rejects
 from voxrecipe.runner.api import Step
+
+R = TypeVar("R")
 
 
 class Recording(msgspec.Struct, frozen=True, gc=False):
@@ -23,36 +26,59 @@ class Recording(msgspec.Struct, frozen=True, gc=False):
 
 
 def measure(clips: Sequence[Clip], rejects: Rejects, step: Step) -> list[Recording]:
-    """Open each clip, since a manifest's rate and duration may be wrong or rounded.
+    """Open each clip, since a manifest's rate and duration may be wrong or rounded."""
+
+    def probe(source: str) -> tuple[int, int]:
+        rate, _, frames = audio.probe(source)
+        return rate, frames
+
+    # Decoders disagree about the padding of a lossy file.
+    decoders = version("av"), version("soundfile")
+    found = map_clips("checking", probe, tuple[int, int], decoders, clips, rejects, step)
+    return [Recording(clip, *size, digest) for clip, size, digest in found]
+
+
+def map_clips(
+    label: str,
+    work: Callable[[str], R],
+    kind: type[R],
+    method: object,
+    clips: Sequence[Clip],
+    rejects: Rejects,
+    step: Step,
+    threads: int | None = None,
+) -> list[tuple[Clip, R, str]]:
+    """Each good clip, with what `work` makes of its audio by this `method`, and with its digest.
 
     A fault is not remembered, so a bad clip is opened every time.
     """
     digests = [each or "" for each in clip_digests([clip.audio for clip in clips], step)]
-    memo = step.memo(tuple[int, int])
-    # Decoders disagree about the padding of a lossy file.
-    decoders = memo.key(version("av"), version("soundfile"))[:8]
-    keys = [decoders + digest[:24] for digest in digests]
+    memo = step.memo(kind)
+    prefix = memo.key(label, method)[:8]
+    keys = [prefix + digest[:24] for digest in digests]
     known = memo.find(keys)
     new = {clip.audio: key for clip, key in zip(clips, keys, strict=True) if key not in known}
-    found: dict[str, tuple[int, int]] = {}
+    found: dict[str, R] = {}
     faults: dict[str, audio.AudioError] = {}
 
-    def probe(source: str) -> None:
+    def attempt(source: str) -> None:
         try:
-            rate, _, frames = audio.probe(source)
-            found[new[source]] = rate, frames
+            found[new[source]] = result = work(source)
         except audio.AudioError as error:
             faults[source] = error
+            return
+        if threads:  # Such work is slow enough to save from a kill.
+            memo.add({new[source]: result})
 
     try:
-        step.map("checking", probe, list(new))
+        step.map(label, attempt, list(new), threads)
     finally:
-        memo.add(found)
+        memo.add({} if threads else found)
     known |= found
-    recordings = []
+    good = []
     for clip, key, digest in zip(clips, keys, digests, strict=True):
         if fault := faults.get(clip.audio):
             rejects.add(clip, fault.reason, fault.check)
         else:
-            recordings.append(Recording(clip, *known[key], digest))
-    return recordings
+            good.append((clip, known[key], digest))
+    return good

@@ -1,7 +1,8 @@
 """A corpus as every op sees it, whatever its layout."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -9,6 +10,7 @@ from voxrecipe.ops.corpus.findings import Finding
 from voxrecipe.ops.corpus.text import TextRules
 from voxrecipe.runner.api import Table, printable, split_part
 
+T = TypeVar("T")
 Layout = Literal[
     "ljspeech",
     "speakers",
@@ -109,3 +111,9 @@ class Corpus(msgspec.Struct, frozen=True):
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """A sample from all over, in order."""
+    size = min(len(items), most)
+    return [items[index * len(items) // size] for index in range(size)]

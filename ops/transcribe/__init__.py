@@ -19,6 +19,9 @@ OP = Op(
     outputs={
         "dataset": Output(DATASET, "dataset", "The clips that passed, in the same order."),
         "findings": Output(REPORT, "findings.json", "The clips that were left out, and why."),
+        "corrections": Output(
+            REPORT, "corrections.csv", "A table to copy and correct, the most doubtful clips first."
+        ),
     },
     run=_run,
     version=2,

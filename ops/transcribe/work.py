@@ -1,21 +1,25 @@
 """The `transcribe` step."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
-from voxrecipe.ops.corpus import Clip
+from voxrecipe.ops.corpus import Clip, audio
+from voxrecipe.ops.corpus.corrections import write_table
 from voxrecipe.ops.corpus.curation import Curation, quoted
+from voxrecipe.ops.corpus.records import spread
 from voxrecipe.ops.listening import DEFAULT_RECOGNIZER
 from voxrecipe.ops.listening.recognition import check_recognizer, comparable, compare
+from voxrecipe.ops.transcribe.competence import SAMPLE_SIZE, require_competence
 from voxrecipe.ops.transcribe.params import TranscribeParams
-from voxrecipe.ops.transcribe.recognising import Hypothesis, recognise_all
-from voxrecipe.runner.api import Histogram, Metric, Outcome, Step, count
+from voxrecipe.ops.transcribe.recognising import Hypotheses, Hypothesis
+from voxrecipe.runner.api import Audio, Histogram, Metric, Outcome, Step, count
 
-_LEAST_SPEECH_SECONDS = 0.1
+_MOST_PLAYED, _PLAYED_SECONDS = 8, 15
 _MOST_LETTERS_A_SECOND, _SPARE_LETTERS = 35, 20
 """Fast speech has about 25 letters a second."""
 _LOOP = re.compile(r"(.{1,9}?)\1{7}|(.{10,200}?)\2{2}")
@@ -30,7 +34,12 @@ def transcribe(params: TranscribeParams, step: Step) -> Outcome:
     check_recognizer(name, language, step, [clip.text for clip in wanted if clip.text])
     if language is None:
         step.say("with no language, numbers are not spelled out and Whisper guesses for each clip")
-    hypotheses, reused = recognise_all(wanted, name, language, curation, step)
+    # A sample first, so that hours are not spent on a recognizer of the wrong language.
+    hypotheses = Hypotheses(name, language, curation, step)
+    hypotheses.add(sample := spread(wanted, SAMPLE_SIZE))
+    require_competence(name, language, sample, hypotheses)
+    sampled = {clip.id for clip in sample}
+    hypotheses.add([clip for clip in wanted if clip.id not in sampled])
 
     judge = _Judge(Path(name).name if Path(name).exists() else name, language, params, curation)
     kept: list[Clip] = []
@@ -40,6 +49,9 @@ def transcribe(params: TranscribeParams, step: Step) -> Outcome:
         elif clip.id in hypotheses and (passed := judge(clip, hypotheses[clip.id])):
             kept.append(passed)
     entries = curation.write(kept)
+    doubts = sorted(((c, judge.doubts.get(c.id, 0)) for c in kept), key=lambda pair: -pair[1])
+    write_table(step.output("corrections"), doubts)
+    step.show(*_played(doubts, hypotheses))
     if judge.rates:
         step.show(_histogram(judge.rates))
         if params.max_cer and (usual := float(np.median(judge.rates))) > params.max_cer / 2:
@@ -49,8 +61,8 @@ def transcribe(params: TranscribeParams, step: Step) -> Outcome:
             )
 
     metrics: dict[str, Metric] = {
-        "processed": len(hypotheses) - reused,
-        "reused": reused,
+        "processed": len(hypotheses) - hypotheses.reused,
+        "reused": hypotheses.reused,
         "transcribed": judge.written,
         "checked": len(judge.rates),
         "left_out": judge.left_out,
@@ -72,16 +84,19 @@ class _Judge:
         self._recognizer, self._language, self._curation = recognizer, language, curation
         self._max_cer = params.max_cer or 0
         self.rates: list[float] = []
+        self.doubts: dict[str, float] = {}
+        """From 0 to 1: a transcript's CER, or how unsure the recognizer is of its own."""
         self.written = self.left_out = 0
 
     def __call__(self, clip: Clip, hypothesis: Hypothesis) -> Clip | None:
         words, quote = comparable(hypothesis.text, self._language), quoted(hypothesis.text)
-        if hypothesis.speech_seconds < _LEAST_SPEECH_SECONDS:
+        if not hypothesis.has_speech:
             hallucinated = f", though the recognizer writes {quote}" if words else ""
             return self._leave_out(clip, "no-speech", f"it holds no speech{hallucinated}")
         is_hallucinated = _is_hallucinated(words, hypothesis.speech_seconds)
         if clip.text:
             cer = compare(clip.text, hypothesis.text, self._language).cer
+            self.doubts[clip.id] = min(cer, 1)
             if cer > self._max_cer and is_hallucinated:
                 message = f"is kept unchecked, since the recognizer loops: {quote}"
                 self._curation.warn(clip, "recognizer-loop", message, play=clip.audio)
@@ -96,6 +111,7 @@ class _Judge:
         if not words:
             return self._leave_out(clip, "no-words", "the recognizer makes out no word")
         self.written += 1
+        self.doubts[clip.id] = 1 - math.exp(hypothesis.confidence)
         return replace(clip, text=" ".join(hypothesis.text.split()), text_by=self._recognizer)
 
     def _leave_out(self, clip: Clip, check: str, reason: str, rank: float = 1) -> Clip | None:
@@ -107,6 +123,15 @@ class _Judge:
 def _is_hallucinated(words: str, speech_seconds: float) -> bool:
     is_too_much = len(words) > _MOST_LETTERS_A_SECOND * speech_seconds + _SPARE_LETTERS
     return is_too_much or bool(_LOOP.search(f"{words} "))
+
+
+def _played(doubts: Sequence[tuple[Clip, float]], hypotheses: Hypotheses) -> Iterator[Audio]:
+    for clip, doubt in doubts[:_MOST_PLAYED]:
+        if doubt and (wav := audio.excerpt(clip.audio, _PLAYED_SECONDS)):
+            caption, recognised = quoted(clip.text or ""), hypotheses[clip.id].text
+            if not clip.text_by:
+                caption += f", heard as {quoted(recognised)}"
+            yield Audio(title=f"Kept, with doubt {doubt:.2f}: {clip.id}", caption=caption, data=wav)
 
 
 def _histogram(rates: Sequence[float]) -> Histogram:

@@ -31,6 +31,7 @@ class _Line(msgspec.Struct, gc=False):
     source: Source | None = None
     text_by: str | None = None
     quality: float | None = None
+    channel: int | None = None
     start: _Time = None
     end: _Time = None
     start_ms: _Time = None
@@ -83,6 +84,8 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
         try:
             if shape.has_times:
                 row.part = times.part_of(msgspec.structs.asdict(line), has_stop=shape.has_stop)
+            if row.part and line.channel is not None:
+                row.part = msgspec.structs.replace(row.part, channel=line.channel)
         except ValueError as error:
             scan.report("bad-segment", clip or paths.short_id(path), origin, str(error))
         else:
@@ -153,7 +156,7 @@ def _shape(scan: Scan, index: str, keys: tuple[str, ...]) -> _Shape:
         del roles["id"]  # A `name` or a `file_id` need not be unique.
     own = {name: name for name in ("original_text", "sample_rate", "reply_to", "text_by")}
     if scan.is_ours:  # Elsewhere these keys mean all sorts of things.
-        own |= {"source": "source", "quality": "quality"}
+        own |= {name: name for name in ("source", "quality", "channel")}
     if {"key", "wav"} <= set(names) and "id" not in {*roles, *scan.columns}:
         own["id"] = "key"  # WeNet's.
     if "audio_filepath" in names and "speaker" not in {*roles, *scan.columns}:

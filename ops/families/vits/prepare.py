@@ -10,6 +10,7 @@ import msgspec
 from TTS.tts.configs.vits_config import VitsConfig
 
 from voxrecipe.ops.corpus.language import base_code
+from voxrecipe.ops.corpus.speaker_sections import speaker_sections
 from voxrecipe.ops.corpus.text import TextRules, normaliser
 from voxrecipe.ops.families.vits import VitsParams, checks, espeak
 from voxrecipe.ops.families.vits import config as coqui
@@ -28,7 +29,7 @@ from voxrecipe.ops.optim.settings import AdamWSettings, settings_of
 from voxrecipe.ops.training.clips import Rejects, content_of, measure
 from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
 from voxrecipe.ops.training.provenance import FOREIGN, Provenance, Sentences, name_base
-from voxrecipe.runner.api import Step, UserError
+from voxrecipe.runner.api import Step, UserError, first_few
 
 _TEACHING_TEXTS, _MOST_TEACHING_TOKENS = 32, 400
 _ONNX_LR = 0.0001
@@ -279,7 +280,10 @@ def _choose_speakers(config: VitsConfig, lines: Sequence[Line], step: Step) -> N
     if config.model_args.use_speaker_embedding:
         config.speakers = [*config.speakers, *sorted(map(str, present - set(config.speakers)))]
     elif len(present) > 1:
-        step.warn(
-            f"the corpus has {len(present)} speakers, who will blur into one voice. "
-            "Set model.use_speaker_embedding: true to keep them apart."
+        step.show(*speaker_sections([line.clip for line in lines]))
+        names = ", ".join(first_few(sorted(name or "(no name)" for name in present), 8))
+        raise UserError(
+            f"the corpus has {len(present)} speakers ({names}), and this voice has one. The report "
+            'plays them. Keep one with the op "select", by "speakers" or by "like", or set '
+            "model.use_speaker_embedding: true for a voice of several."
         )

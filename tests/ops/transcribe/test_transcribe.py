@@ -1,3 +1,4 @@
+import csv
 import shutil
 
 import jiwer
@@ -5,9 +6,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support import findings, from_the_hub, manifest, step
+from tests.support import SAMPLE_CORPUS, findings, from_the_hub, manifest, step
 from voxrecipe.ops.corpus import read_corpus
-from voxrecipe.ops.listening.recognition import Recognizer
+from voxrecipe.ops.listening.recognition import Recognition, Recognizer
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +52,8 @@ def test_missing_text_is_written_and_a_swapped_one_is_found(project, corpus, tra
     ]
     assert corpus["b"] in findings(found)[0]["message"]
     assert "comparatively modern" in findings(found)[0]["message"]
-    assert (project.out / "report.html").read_text().count("<audio") == 2
+    report = (project.out / "report.html").read_text()
+    assert report.count("Doubt ") == 2 and "Kept, with doubt" in report
 
     write_texts(project, a=corpus["a"])
     again = transcribe()
@@ -73,7 +75,7 @@ def test_text_on_silence_is_not_believed(project, corpus, transcribe):
 def test_loop_is_never_a_transcript_and_convicts_none(project, corpus, transcribe, monkeypatch):
     # A published model cannot be made to loop at will.
     loops = ["and the " * 9, "Thank you for watching. " * 3, "No, no, no!", "la" * 20]
-    monkeypatch.setattr(Recognizer, "transcribe", lambda self, waves: iter(loops))
+    monkeypatch.setattr(Recognizer, "recognise", lambda *_: (Recognition(t, -0.2) for t in loops))
     write_texts(project, d=corpus["d"])  # The longest, so the first to be heard.
     found = transcribe()
     assert [clip["text"] for clip in manifest(found)] == ["No, no, no!", corpus["d"]]
@@ -91,3 +93,23 @@ def test_long_or_broken_clip_fails_the_step_and_the_rest_is_kept(project, corpus
 
 def test_language_that_the_recognizer_lacks(corpus, transcribe):
     assert 'does not know the language "xh"' in transcribe(expect=1, language="xh")["error"]
+
+
+@pytest.mark.parametrize("has_text", [False, True])
+def test_stock_whisper_stops_on_uzbek(project, transcribe, has_text):
+    (project.folder / "corpus").mkdir()
+    for file in SAMPLE_CORPUS.glob("uz-male/0[1-5].*" if has_text else "uz-male/0[1-5].flac"):
+        shutil.copy(file, project.folder / "corpus")
+    assert 'does not understand this speech as "uz"' in transcribe(expect=1, language="uz")["error"]
+
+
+def test_the_table_begins_with_the_clip_in_noise(project, corpus, transcribe):
+    samples, rate = soundfile.read(file := project.folder / "corpus" / "c.wav")
+    soundfile.write(file, samples + np.random.default_rng(0).normal(0, 0.06, len(samples)), rate)
+    found = transcribe()
+    with open(found["outputs"]["corrections"], encoding="utf-8-sig", newline="") as table:
+        rows = list(csv.DictReader(table))
+    assert rows[0]["clip"] == "c"
+    assert {row["clip"]: row["text"] for row in rows} == {
+        c["id"]: c["text"] for c in manifest(found)
+    }
