@@ -3,6 +3,7 @@
 import math
 import os
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -58,9 +59,10 @@ def open_encoder(file: str | Path, threads: int, *, is_verified: bool = False) -
 
     from voxrecipe.ops.families.speaker_encoder import onnx_checks, onnx_encoder
 
-    if not is_verified and not (report := onnx_checks.verify(os.fspath(file))).ok:
+    load = cache(partial(onnx_encoder.OnnxEncoder, threads=threads))  # Loading takes seconds.
+    if not is_verified and not (report := onnx_checks.verify(os.fspath(file), load=load)).ok:
         raise UserError(f"{file}\n{report.text.rstrip()}")
-    return onnx_encoder.OnnxEncoder(Path(file), threads=threads)
+    return load(Path(file))
 
 
 def load_exported(file: Path) -> Embedder:

@@ -49,6 +49,7 @@ def verify(
     strict: bool = False,
     max_error: float | None = None,
     in_runtime: bool = False,
+    load: Callable[[Path], OnnxEncoder] = OnnxEncoder,
 ) -> FileReport:
     """With `in_runtime`, our own file for sherpa-onnx is run there too."""
     remarks: list[str] = []
@@ -56,7 +57,7 @@ def verify(
     layers: list[LayerError] = []
     scope = "the model was not run"
     try:
-        encoder = OnnxEncoder(Path(path))
+        encoder = load(Path(path))
         is_sherpas = encoder.is_for_sherpa
         if encoder.runs_in_sherpa or (is_sherpas and in_runtime):
             remarks.append(_check_in_sherpa(path, encoder, checks))
