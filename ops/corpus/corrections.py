@@ -118,6 +118,8 @@ def _correction(origin: str, cells: dict[str, str]) -> Correction:
         text = text.removeprefix("'")  # The guard has stayed before a text that needs none now.
     if (drop := cells.get("drop", "").lower()) not in _YES | _NO:
         raise ValueError(f'"drop" is "{cells["drop"]}". Write yes, or leave it empty.')
+    if re.search(r"[\0-\x1f]", text + speaker):
+        raise ValueError("holds a control character. Type its text again.")
     if _SPREADSHEET_ERROR.fullmatch(text):
         raise ValueError(f"a spreadsheet took the text for a formula ({text}). Begin it with '.")
     if original and "text" in cells and not has_words(text) and drop not in _YES:

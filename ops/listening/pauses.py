@@ -18,6 +18,7 @@ _SHORTEST_PAUSE_FRAMES = 5
 """160 ms. A shorter silence may be the closure of a stop, inside a word."""
 _BELOW_SPEECH_DB = (12, 25)
 _ABOVE_NOISE_DB = 4
+_NEARBY_FRAMES = 125
 _LONG_PAUSE, _NEIGHBOURS = 0.6, 3
 
 
@@ -33,7 +34,7 @@ class Pauses:
         self.seconds = seconds = activity.seconds
         self._decibels = activity.decibels
         # The model hears speech through a short pause, so the level has a say too.
-        self._is_quiet = ~activity.is_speech | (activity.decibels < _quiet_level(activity))
+        self._is_quiet = ~activity.is_speech | (activity.decibels < _quiet_levels(activity))
         edges = np.flatnonzero(np.diff(np.r_[False, True, self._is_quiet, True, False]))
         starts, ends = edges.reshape(-1, 2).T - 1
         is_pause = ends - starts >= _SHORTEST_PAUSE_FRAMES
@@ -99,11 +100,14 @@ def samples_of(
         yield held[start - offset : end - offset]
 
 
-def _quiet_level(activity: Activity) -> float:
-    """Just above the noise, but always well below the speech."""
-    if not activity.is_speech.any():
-        return 0.0
-    speech = float(np.median(activity.decibels[activity.is_speech]))
-    noise = float(np.percentile(activity.decibels, 5))
+def _quiet_levels(activity: Activity) -> Samples:
+    """For each frame: just above the noise around it, but always well below the speech."""
+    from scipy.ndimage import minimum_filter1d, uniform_filter1d
+
+    decibels = activity.decibels
+    speech = np.median(decibels[activity.is_speech]) if activity.is_speech.any() else 0
+    # Each speaker of a podcast brings their own room, and the editor adds true silence.
+    nearby = minimum_filter1d(uniform_filter1d(decibels, _SHORTEST_PAUSE_FRAMES), _NEARBY_FRAMES)
+    noise = np.maximum(nearby, np.percentile(decibels, 5))
     least, most = _BELOW_SPEECH_DB
-    return min(max(noise + _ABOVE_NOISE_DB, speech - most), speech - least)
+    return np.asarray(np.clip(noise + _ABOVE_NOISE_DB, speech - most, speech - least))

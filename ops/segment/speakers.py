@@ -10,6 +10,8 @@ from voxrecipe.ops.listening.voices import Voice
 from voxrecipe.ops.segment.spoken import is_numbered
 from voxrecipe.ops.segment.turns import Talker
 
+_FEWEST_WINDOWS_ALONE = 8
+
 
 class Appearance(NamedTuple):
     recording: Clip
@@ -37,7 +39,9 @@ def find_people(appearances: Sequence[Appearance], limit: float, most: int | Non
     known = [(each, each.talker.voice) for each in appearances if each.talker.voice]
 
     def may_join(index: int, group: list[int]) -> bool:
-        return not any(_are_two_people(known[index][0], known[other][0]) for other in group)
+        if (one := known[index][0]).is_alone and not one.name:
+            return True
+        return not any(_are_two_people(one, known[other][0]) for other in group)
 
     def voice_of(group: list[int]) -> Voice:
         return Voice.joined([known[index][1] for index in group])
@@ -70,7 +74,7 @@ def name_people(people: Sequence[Person]) -> dict[Talker, str | None]:
     for index, person in enumerate(people):
         for each in person:
             holders[each.talker.label].add(index)
-    unnamed = [p for p in people if any(_needs_a_name(each) for each in p)]
+    are_several = sum(map(_needs_a_name, people)) > 1
 
     names: dict[Talker, str | None] = {}
     for person in people:
@@ -78,21 +82,23 @@ def name_people(people: Sequence[Person]) -> dict[Talker, str | None]:
         label = first.talker.label
         if label and len(holders[label]) == 1:
             name = label
-        elif label or len(unnamed) > 1 or not first.is_alone:
+        elif label or (are_several and _needs_a_name(person)):
             name = f"{first.recording.id}-{label or f'voice-{first.number}'}"
         else:
             name = None
         own = {each.recording.speaker for each in person if each.keeps_speaker}
         for each in person:
             speaker = each.recording.speaker
-            is_unheard = each.is_alone and not each.talker.voice
-            keeps = not label and (speaker in own or is_unheard or name is None)
-            names[each.talker] = speaker if keeps or each.keeps_speaker else name
+            keeps = each.keeps_speaker or not name or (speaker in own and not label)
+            names[each.talker] = speaker if keeps else name
     return names
 
 
-def _needs_a_name(each: Appearance) -> bool:
-    return not each.keeps_speaker and bool(each.talker.voice or not each.is_alone)
+def _needs_a_name(person: Person) -> bool:
+    """A short clip or two that sound unlike the rest are no proof of another person."""
+    unnamed = [each for each in person if not each.keeps_speaker]
+    windows = sum(float(each.talker.voice.windows) for each in unnamed if each.talker.voice)
+    return windows >= _FEWEST_WINDOWS_ALONE or not all(each.is_alone for each in unnamed)
 
 
 def _are_two_people(one: Appearance, other: Appearance) -> bool:

@@ -4,8 +4,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
-_INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_INVISIBLE = re.compile(
+    r"\x1b\[[\d;]*m|[\0\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+)
 _REMARK = re.compile(r"\s*(?:\[[^\]\[]{0,300}\]|【[^【】]{0,300}】|[♪♫][^♪♫]{0,300}[♪♫])|[♪♫]")
 _FOOTNOTE = re.compile(r"(?<=[^\W\d_]{3}|.{2}[.,;:!?”\"])[⁰¹²³⁴-⁹†‡]+")
 _BROKEN_WORD = re.compile(r"\b([^\W\d_]{1,40})[-‐] ([^\W\d_]{1,40})")
@@ -16,7 +19,10 @@ _LABEL = re.compile(
     rf"\[(?P<marked>{_NAME})\] ?[:：]|\[(?P<numbered>(?i:speaker|spk)[ _]?\d+)\]"
     rf"|(?P<plain>{_NAME})(?: ?[(\[][^()\[\]]{{1,30}}[)\]])? ?(?::(?!\S)|：)"
 )
-_PLACE_FOR_A_LABEL = re.compile(r"^|(?<=[.!?…\])”\"—♪]) |(?<=[。！？])")
+_BEFORE_A_LABEL = (
+    r"(?<=[.!?…\])”\"—♪])(?<!\b(?i:dr|mr|ms)\.)(?<!\b(?i:mrs)\.) |(?<=[。！？])"
+    r"|(?<![A-Z.]) (?=[A-Z]{2}[A-Z_\d ]{0,20}: |\[(?i:speaker))"
+)
 _NUMBERED = re.compile(r"(?:speaker|spk|s|voice|person|unknown)[ _#-]?(?:\d+|[a-z])", re.IGNORECASE)
 _ROLES = frozenset({"host", "guest", "narrator", "interviewer", "moderator", "announcer"})
 _HEADING = re.compile(
@@ -68,19 +74,22 @@ def split_labels(passages: Sequence[str]) -> list[Labelled]:
 def turns_of(script: str) -> Iterator[Labelled]:
     """A script's spoken text, split where a label stands."""
     text = _with_whole_words(tidy(script))
-    starts = sorted({0, *(place.end() for place in _PLACE_FOR_A_LABEL.finditer(text))})
-    starts = [
-        at for at in starts if not re.search(r"\b(?:Dr|Mrs?|Ms)\. $", text[at - 6 : at], re.I)
-    ]
-    passages = [text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
+    # The script's lines have been joined, so a turn may follow the last word of another directly.
+    names = {re.escape(name) for name, _ in _passages(text, _BEFORE_A_LABEL) if name}
+    places = "|".join([_BEFORE_A_LABEL, *(f"(?<![A-Z]) (?={name}:)" for name in names)])
     label: str | None = None
     held: list[str] = []
-    for found, passage in split_labels(passages):
+    for found, passage in _passages(text, places):
         if found:
             yield label, without_remarks("".join(held))
             label, held = found, []
         held.append(passage)
     yield label, without_remarks("".join(held))
+
+
+def _passages(text: str, places: str) -> list[Labelled]:
+    starts = sorted({0, *(place.end() for place in re.finditer(places, text))})
+    return split_labels([text[start:end] for start, end in pairwise([*starts, len(text)])])
 
 
 def _name(match: re.Match[str]) -> str | None:

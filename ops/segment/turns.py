@@ -149,7 +149,8 @@ def _told_apart(windows: Sequence[Stretch], vectors: Vectors | None, limit: floa
     allowed = np.where(is_long, np.where(at_a_change, _MIXED_AT_A_CHANGE, _MIXED), _MIXED_IF_SHORT)
     is_mixed = towards.max(axis=1) > allowed
 
-    usual = np.array([np.median(distance[is_long & (nearest == n)]) for n in range(len(found))])
+    own = (distance[is_long & (nearest == index)] for index in range(len(found)))
+    usual = np.array([np.median(each) if len(each) else np.inf for each in own])
     relative = distance / np.maximum(usual[nearest], 1e-9)
     furthest = max(_STRANGE, 1 + _STRANGE_DEVIATIONS * np.median(abs(relative[is_long] - 1)) * 1.48)
     is_strange = relative > furthest * np.where(is_long, 1, _STRANGE_IF_SHORT / _STRANGE)

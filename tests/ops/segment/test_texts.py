@@ -152,6 +152,7 @@ def test_a_script_gives_only_what_is_spoken(project, data):
     assert [clip["speaker"] for clip in manifest(found)] == ["BOB", "ANN", "BOB"]
     assert findings(found) == []
 
+    assert "no clip is left" in segment(project, "talk.txt", "[music]", expect=1)["error"]
     typed = "in being，comparatively modern. " + " ".join(text for *_, text in said[1:])
     assert " ".join(texts(segment(project, "talk.txt", typed))) == typed
 
@@ -166,3 +167,14 @@ def test_a_script_gives_only_what_is_spoken(project, data):
 )
 def test_speech_is_not_taken_for_a_label_or_a_footnote(script):
     assert list(turns_of(script)) == [(None, script)]
+
+
+def test_a_turn_that_ends_without_a_mark_ends_at_the_next_label():
+    script = "Dr. Lee: so Ann: yes. Ann: well, Dr. Lee: no MARY JO: hello"
+    assert [turn for turn in turns_of(script) if turn[1]] == [
+        ("Dr. Lee", "so"),
+        ("Ann", "yes."),
+        ("Ann", "well,"),
+        ("Dr. Lee", "no"),
+        ("MARY JO", "hello"),
+    ]

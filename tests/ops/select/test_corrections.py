@@ -104,6 +104,7 @@ def test_cells_stay_text(tmp_path, text):
         (b"clip,text\na,#NAME?\n", "took the text for a formula"),
         (b"clip,text,original\na,,Was.\n", "the text has been deleted"),
         (b"clip,text\na,caf\xe9\n", 'Save it as "CSV UTF-8"'),
+        (b"clip,text\na,\x1b[32mb\n", "holds a control character"),
         (b"a,b\n", "no line names the columns"),
     ],
 )
