@@ -83,7 +83,7 @@ class Family:
         from voxrecipe.ops.training.session import train
 
         plan = self.prepare(params, checkpoint, step)
-        outcome = train(params, plan, step, is_tuning=checkpoint is not None)
+        outcome = train(params, plan, step, is_tuning=bool(checkpoint or self.base_model))
         # The runner takes from these the ones that the recipe left null.
         used = {
             **params.values(*params.__struct_fields__),

@@ -60,6 +60,27 @@ class SlurmParams(Params, kw_only=True, frozen=True):
     memory_gb: Annotated[PositiveInt | None, param("Memory to ask for on each node.")] = None
 
 
+class LoraParams(Params, kw_only=True, frozen=True):
+    rank: Annotated[PositiveInt, param("The rank of each adapter.")] = 16
+    alpha: Annotated[
+        PositiveInt | None, param("Adapters are scaled by `alpha / rank`. If null, twice `rank`.")
+    ] = None
+
+
+Lora = Annotated[
+    bool | LoraParams,
+    param(
+        "Train low-rank adapters on a frozen model, with gradient checkpointing: "
+        "`true`, or their `rank` and `alpha`. The outputs are merged.",
+        added=True,
+    ),
+]
+
+
+def lora_of(choice: bool | LoraParams) -> LoraParams | None:
+    return LoraParams() if choice is True else choice or None
+
+
 TrackerName = Literal["mlflow", "wandb"]
 
 

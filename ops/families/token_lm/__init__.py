@@ -8,7 +8,7 @@ from msgspec import Meta
 from voxrecipe.ops.checkpoint import read_foreign_config, read_info
 from voxrecipe.ops.families import Family, lazy
 from voxrecipe.ops.kinds import CHECKPOINT, TOKENS
-from voxrecipe.ops.training.params import BatchSize, TrainingParams
+from voxrecipe.ops.training.params import BatchSize, Lora, TrainingParams
 from voxrecipe.runner.api import PositiveInt, list_files, param, source
 
 PromptFormat = Literal["dialogue", "text-to-speech", "speech"]
@@ -36,6 +36,7 @@ class TokenLmParams(TrainingParams, kw_only=True, frozen=True, tag="token-lm"):
         Annotated[int, Meta(ge=16)] | None,
         param("Longer examples are cut. If null, the model's own limit, but at most 2048 tokens."),
     ] = None
+    lora: Lora = False
     batch_size: BatchSize = 4
 
 

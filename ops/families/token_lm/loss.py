@@ -36,7 +36,9 @@ def next_token_loss(
     def learnt(positions: Tensor) -> Tensor:
         return positions[batch["rows"], batch["columns"]]
 
-    inputs = {"input_ids": batch["input_ids"], "use_cache": _has_only_attention(model)}
+    recomputes = model.training and getattr(model.base_model, "gradient_checkpointing", False)
+    use_cache = _has_only_attention(model) and not recomputes
+    inputs = {"input_ids": batch["input_ids"], "use_cache": use_cache}
     # The output layer is a large part of the work, and prompts and padding need none of it.
     head = model.get_output_embeddings()
     with head.register_forward_pre_hook(lambda _, given: learnt(given[0])):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from voxrecipe.ops.families.token_lm.loss import next_token_loss
+from voxrecipe.ops.training.lora import trained_rows
 from voxrecipe.ops.training.task import Batch
 
 _STEPS = 40
@@ -20,14 +21,17 @@ _RATE = 0.3
 
 
 def fit_new_tokens(model: Any, groups: Sequence[Tensor], batches: Sequence[Batch]) -> None:
-    layers = {
-        id(layer.weight) for layer in (model.get_input_embeddings(), model.get_output_embeddings())
-    }
-    tables = {name: weight for name, weight in model.named_parameters() if id(weight) in layers}
-    device = model.get_input_embeddings().weight.device
+    device = model.device
     ids = torch.cat(list(groups)).to(device)
     group_of = torch.cat([torch.full_like(group, n) for n, group in enumerate(groups)]).to(device)
-    old = {name: table.detach()[: int(ids.min())] for name, table in tables.items()}
+    names = {weight: name for name, weight in model.named_parameters()}
+    tables, places, old = {}, {}, {}
+    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+        trained = trained_rows(layer)
+        table = trained.rows.weight if trained else layer.weight
+        name = names[table]
+        tables[name], old[name] = table, layer.weight.detach()[: int(ids.min())]
+        places[name] = torch.searchsorted(trained.ids, ids) if trained else ids
     vectors = {
         name: rows.mean(dim=0).repeat(len(groups), 1).requires_grad_() for name, rows in old.items()
     }
@@ -38,7 +42,7 @@ def fit_new_tokens(model: Any, groups: Sequence[Tensor], batches: Sequence[Batch
 
     def filled() -> dict[str, Tensor]:
         return {
-            name: tables[name].detach().index_put((ids,), vectors[name][group_of])
+            name: tables[name].detach().index_put((places[name],), vectors[name][group_of])
             for name in tables
         }
 

@@ -16,6 +16,7 @@ from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, TokenExamp
 from voxrecipe.ops.families.token_lm.task import Pretrained, TokenLm, TokenLmSetup
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.token_set import TokenClip, read_token_set
+from voxrecipe.ops.training.params import lora_of
 from voxrecipe.ops.training.plan import TrainingPlan, digest, split
 from voxrecipe.ops.training.provenance import Provenance, Sentences, name_base, recorded_in
 from voxrecipe.runner.api import Step, UserError, first_few
@@ -56,15 +57,16 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
     ]
     samples = held_out[:_SAMPLES] if format != "dialogue" and _is_audible(speech, step) else []
     files = sorted(str(file) for file in pretrained.folder.iterdir() if file.is_file())
+    provenance, lora = _provenance(pretrained, train, step), lora_of(params.lora)
     return TrainingPlan(
         task=f"{TokenLm.__module__}:{TokenLm.__name__}",
-        setup=TokenLmSetup(
-            pretrained, layout, format, warm_start, samples, _provenance(pretrained, train, step)
-        ),
+        setup=TokenLmSetup(pretrained, layout, format, warm_start, samples, provenance, lora),
         train=train,
         held_out=held_out,
         identity={
-            "model": digest(step.digests(files)),
+            # Released snapshots do not say that they have no adapters, but their digest does.
+            "model": digest([*step.digests(files), *filter(None, [lora])]),
+            "lora": lora,
             "speech tokenizer": speech.weights,
             "format": format,
             "num_codebooks": layout.codebooks,

@@ -84,6 +84,7 @@ class Vocabulary:
         self._user, self._start, self.end, *codes = tokenizer.convert_tokens_to_ids(names)
         self.codes = torch.tensor(codes).view(layout.codebooks, -1)
         groups = [*torch.tensor([[self._user], [self._start], [self.end]]), *self.codes]
+        self.ids = torch.cat(groups)
         self.new_groups = [group for group in groups if group[0] >= known]
         """The ids that the model has yet to learn: each marker, and each codebook."""
 

@@ -30,6 +30,8 @@ from voxrecipe.ops.families.token_lm.sequences import (
 from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.speech_codecs.codec import Codec
 from voxrecipe.ops.speech_codecs.token_file import load_tokens
+from voxrecipe.ops.training import lora
+from voxrecipe.ops.training.params import LoraParams
 from voxrecipe.ops.training.plan import Examples
 from voxrecipe.ops.training.provenance import Provenance
 from voxrecipe.ops.training.shapes import fixed_lengths
@@ -53,6 +55,11 @@ class Pretrained:
         folder = locate_model(name, _HUB_FILES, step=step)
         if not any(folder.glob("*.safetensors")):
             folder = locate_model(name, [_PICKLED_WEIGHTS], folder.name, step)
+        if (folder / lora.TRAINED_FILE).is_file():
+            raise UserError(
+                f"{name}: holds only the adapters that a training resumes from. "
+                "Give that step's output `checkpoint` or `best`."
+            )
         if not (folder / "config.json").is_file():
             raise UserError(
                 f"{name}: has no config.json. Give a folder that save_pretrained wrote."
@@ -91,6 +98,7 @@ class TokenLmSetup:
     samples: Sequence[TokenExample]
     """Those whose prompt is spoken at each evaluation."""
     provenance: Provenance
+    lora: LoraParams | None = None
 
 
 class TokenLm(Task):
@@ -105,6 +113,10 @@ class TokenLm(Task):
         if len(self._tokenizer) > self.model.get_input_embeddings().num_embeddings:
             self.model.resize_token_embeddings(len(self._tokenizer))
         self.model.generation_config.eos_token_id = self._vocabulary.end
+        if setup.lora:
+            tables = self.model.get_input_embeddings(), self.model.get_output_embeddings()
+            rows = dict.fromkeys(tables, self._vocabulary.ids)
+            lora.add_lora(self.model, setup.lora, within=[self.model.base_model], rows=rows)
         speed_up_layers(self.model, device)
         self.model.to(device)
         self.parts = {"model": Part(self.model, self._losses)}
@@ -156,8 +168,29 @@ class TokenLm(Task):
         )
 
     def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
+        if self._setup.lora:
+            lora.save_trained(self.model, folder)
+            self._write_info(folder)
+        else:
+            self.publish(folder)
+
+    def publish(self, folder: Path) -> None:
+        merged = lora.merged_weights(self.model) if self._setup.lora else None
+        self.model.save_pretrained(folder, state_dict=merged)
         self._tokenizer.save_pretrained(folder)
+        self._write_info(folder)
+
+    def restore(self, folder: Path) -> None:
+        if self._setup.lora:
+            lora.restore_trained(self.model, folder)
+        else:
+            # Only transformers knows how it shards, ties and renames what it saves.
+            saved = replace(self._setup.pretrained, name=str(folder), folder=folder)
+            weights = saved.load(AutoModelForCausalLM, dtype=torch.float32).state_dict()
+            self.model.load_state_dict(weights)
+        self._provenance = self._provenance.continuing(folder)
+
+    def _write_info(self, folder: Path) -> None:
         layout = self._setup.layout
         speech = msgspec.structs.replace(layout.speech, num_codebooks=layout.codebooks)
         info = CheckpointInfo(
@@ -172,13 +205,6 @@ class TokenLm(Task):
             ),
         )
         write_info(folder, info)
-
-    def restore(self, folder: Path) -> None:
-        # Only transformers knows how it shards, ties and renames what it saves.
-        saved = replace(self._setup.pretrained, name=str(folder), folder=folder)
-        weights = saved.load(AutoModelForCausalLM, dtype=torch.float32).state_dict()
-        self.model.load_state_dict(weights)
-        self._provenance = self._provenance.continuing(folder)
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         return {"loss": next_token_loss(self.model, batch) * batch["tokens_weight"]}

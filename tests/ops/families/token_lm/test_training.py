@@ -4,10 +4,12 @@ from pathlib import Path
 import msgspec
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.ops.families.token_lm.support import SPEECH, save_language_model, token_clip
 from tests.ops.speech_codecs.support import save_codec
+from tests.ops.training.support import saved
 from tests.support import ROOT, step
 from voxrecipe.ops.checkpoint import CheckpointInfo, write_info
 from voxrecipe.ops.speech_codecs.token_set import write_token_set
@@ -133,3 +135,27 @@ def test_model_that_diverges_is_not_summed_up_as_progress(project, dialogues):
     assert found["metrics"]["perplexity_after"] > SPEECH.codebook_size
     assert any("no better than guessing: perplexity" in each for each in found["warnings"])
     assert "(guessing 16) on" in found["summary"]
+    assert found["metrics"]["best_step"] == 0
+    _, held_out = split(dialogues[1::2], 0.25, lambda reply: reply.reply_to)
+    best = reply_perplexity(found["outputs"]["best"], held_out)
+    assert best == pytest.approx(found["metrics"]["perplexity_before"], rel=1e-4)
+
+
+def test_lora_keeps_only_what_trains_resumes_and_publishes_it_merged(project, dialogues):
+    settings = {"checkpoint": "lm", "data": "tokens", "lora": {"rank": 2}, "held_out": 0.25}
+    settings |= {"processes": 2, "device": "cpu", "batch_size": 2, "lr": 0.02}
+    project.write(step("train", "optimize", **settings, max_steps=6))
+    project.run()
+    result = project.run("--set=train.max_steps=12").steps["train"]
+    metrics = result["metrics"]
+    assert metrics["resumed_from"] == 6
+    assert metrics["perplexity_after"] < metrics["perplexity_before"]
+    _, held_out = split(dialogues[1::2], 0.25, lambda reply: reply.reply_to)
+    expected = reply_perplexity(result["outputs"]["checkpoint"], held_out)
+    assert metrics["perplexity_after"] == pytest.approx(expected, rel=1e-4)
+
+    snapshot = saved(project)[-1]
+    [weights] = snapshot.glob("*.safetensors")
+    adapters, speech_rows = 2 * 2 * (4 * (32 + 32) + 3 * (32 + 64)), (3 + 2 * 16) * 32
+    assert sum(each.numel() for each in load_file(weights).values()) == adapters + speech_rows
+    assert "holds only the adapters" in project.cli("speak", snapshot, "low", expect=1).stderr
