@@ -95,7 +95,7 @@ def _run(params: _ExportParams, step: Step) -> Outcome:
 
 
 OP = Op(
-    summary="Write a speaker encoder as GGUF or ONNX, or a voice for Piper and sherpa-onnx.",
+    summary="Write a model as GGUF or ONNX, for llama.cpp, Piper, sherpa-onnx and others.",
     params=with_fields_of(_ExportParams, (format.export_options for *_, format in _OFFERS)),
     outputs={"model": Output(MODEL, "model.gguf", "The file. A voice's side files lie beside it.")},
     run=_run,

@@ -6,14 +6,11 @@ import msgspec
 
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
 from voxrecipe.ops.families import Family, lazy
+from voxrecipe.ops.families.any_gguf import ggml_problems
 from voxrecipe.ops.families.formats import Format
 from voxrecipe.ops.families.scoring import Scorer
 from voxrecipe.ops.families.speaker_encoder import published, verifier
-from voxrecipe.ops.families.speaker_encoder.exported import (
-    ggml_problems,
-    is_onnx,
-    is_speaker_onnx,
-)
+from voxrecipe.ops.families.speaker_encoder.exported import is_onnx, is_speaker_onnx
 from voxrecipe.ops.families.speaker_encoder.options import (
     EncoderVerifyOptions,
     GgufOptions,

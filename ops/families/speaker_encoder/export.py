@@ -11,7 +11,6 @@ from gguf import GGUFWriter
 from voxrecipe.ops.families.speaker_encoder import spk_enc
 from voxrecipe.ops.families.speaker_encoder.config import EcapaConfig
 from voxrecipe.ops.families.speaker_encoder.gguf_file import (
-    FILE_TYPES,
     StoredTensor,
     architecture_of,
     describe_model,
@@ -20,6 +19,7 @@ from voxrecipe.ops.families.speaker_encoder.gguf_file import (
 )
 from voxrecipe.ops.families.speaker_encoder.options import GgufOptions, OnnxOptions
 from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights, load_encoder
+from voxrecipe.ops.models.gguf_writing import FILE_TYPES
 from voxrecipe.runner.api import Outcome, Step, Table, UserError, first_few
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from voxrecipe import cpp_check
+from voxrecipe.ops.families.any_gguf import ggml_problems
 from voxrecipe.ops.families.scoring import Embedder
-from voxrecipe.runner.api import Problem, UsageError, UserError, available_cores
+from voxrecipe.runner.api import UsageError, UserError, available_cores
 
 if TYPE_CHECKING:
     from voxrecipe.ops.families.speaker_encoder.onnx_encoder import OnnxEncoder
@@ -37,10 +38,6 @@ def is_speaker_onnx(file: Path) -> bool:
         tail = stream.read() if is_onnx(file) else b""
         return b"\n\noutput_dim" in tail or b"\n\x04embs" in tail
     return False
-
-
-def ggml_problems() -> list[Problem]:
-    return [] if cpp_check.is_built() else [Problem(cpp_check.NOT_BUILT)]
 
 
 def default_threads() -> int:

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from gguf import (
-    GGML_QUANT_SIZES,
     GGML_QUANT_VERSION,
     GGMLQuantizationType,
     GGUFValueType,
     GGUFWriter,
-    LlamaFileType,
     dequantize,
     quantize,
 )
@@ -27,17 +25,9 @@ from voxrecipe.ops.families.speaker_encoder.reference import (
     weights_sha256,
 )
 from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights
+from voxrecipe.ops.models.gguf_writing import tensor_type
 
 RECORD_VERSION = 1
-
-FILE_TYPES = {
-    "f32": LlamaFileType.ALL_F32,
-    "f16": LlamaFileType.MOSTLY_F16,
-    "bf16": LlamaFileType.MOSTLY_BF16,
-    "q8_0": LlamaFileType.MOSTLY_Q8_0,
-}
-_SMALLEST_NARROWED = 1024
-_Q8_BLOCK, _ = GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0]
 
 
 @dataclass(frozen=True)
@@ -49,21 +39,13 @@ class StoredTensor:
 
 
 def store(values: Floats, dtype: str) -> StoredTensor:
-    kind = _type_for(values, dtype)
     # q8_0's blocks run along the last axis, and a kernel's is only 1 to 5 long.
-    rows = values.reshape(len(values), -1) if kind == GGMLQuantizationType.Q8_0 else values
+    flat = values.reshape(len(values), -1) if values.ndim > 1 else values
+    kind = tensor_type(flat.shape, dtype)
+    rows = flat if kind == GGMLQuantizationType.Q8_0 else values
     with np.errstate(over="ignore", invalid="ignore"):
         data = quantize(rows, kind)
         return StoredTensor(kind, data, dequantize(data, kind).reshape(values.shape))
-
-
-def _type_for(values: Floats, dtype: str) -> GGMLQuantizationType:
-    # ggml aborts when it adds a narrow bias to float32 activations, however long the bias is.
-    if values.ndim == 1 or values.size < _SMALLEST_NARROWED:
-        return GGMLQuantizationType.F32
-    if dtype == "q8_0" and values[0].size % _Q8_BLOCK:
-        return GGMLQuantizationType.F16
-    return GGMLQuantizationType[dtype.upper()]
 
 
 def architecture_of(config: EcapaConfig) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
+from voxrecipe.ops.families.any_gguf import Complete
 from voxrecipe.ops.families.formats import ExportOptions, VerifyOptions
 from voxrecipe.ops.kinds import DATASET
 from voxrecipe.runner.api import Problem, param, source
@@ -49,12 +50,7 @@ class EncoderVerifyOptions(VerifyOptions, kw_only=True, frozen=True):
 
 
 class GgufVerifyOptions(EncoderVerifyOptions, kw_only=True, frozen=True):
-    complete: Annotated[
-        bool,
-        param(
-            "Fail on any tensor of a GGUF or of the checkpoint that has no counterpart.", added=True
-        ),
-    ] = False
+    complete: Complete = False
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()

@@ -4,20 +4,16 @@ Imports wait until they are needed: only an encoder's reference and a pickle tak
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 
 from voxrecipe import cpp_check
-from voxrecipe.cpp_check import FileReport, pickles
-from voxrecipe.ops.checkpoint import weights_in
-from voxrecipe.ops.families import lazy
+from voxrecipe.cpp_check import FileReport
+from voxrecipe.ops.families import any_gguf, lazy
 from voxrecipe.ops.families.speaker_encoder.options import EncoderVerifyOptions, GgufVerifyOptions
-from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.runner.api import Step
 
 _load_reference = lazy(f"{__package__}.reference:load_reference")
 _load_references = lazy(f"{__package__}.reference:load_references")
-_rewrite = lazy("voxrecipe.ops.models.tensor_files:rewrite_as_safetensors")
 
 
 def gguf_verifier(options: GgufVerifyOptions, step: Step | None) -> Callable[[str], FileReport]:
@@ -26,17 +22,9 @@ def gguf_verifier(options: GgufVerifyOptions, step: Step | None) -> Callable[[st
         reference = _load_reference(name, options.audio, step)
         # Then the reference is all that it needs. Only Qwen3-TTS's is part of a larger model.
         name = None if options.encoder_only or reference.architecture != "qwen3-tts" else name
-    path = locate_model(name, pickles.HUB_FILES, step=step) if name else None
-    if name and path and path.is_dir() and not weights_in(path):
-        path = locate_model(name, pickles.HUB_PICKLES, path.name, step)
-    flags = {
-        key: getattr(options, key) for key in ("complete", "strict", "max_error", "encoder_only")
-    }
-    with pickles.as_safetensors(path, _rewrite) if path else nullcontext() as checkpoint:
-        reports = cpp_check.verify_together(
-            options.models, checkpoint=checkpoint, reference=reference, **flags
-        )
-    return lambda model: _with_dump(reports[options.models.index(model)], options)
+    flags = {"complete": options.complete, "encoder_only": options.encoder_only}
+    reports = any_gguf.compare(options, name, step, reference=reference, **flags)
+    return lambda model: _with_dump(reports[model], options)
 
 
 def onnx_verifier(options: EncoderVerifyOptions, step: Step | None) -> Callable[[str], FileReport]:

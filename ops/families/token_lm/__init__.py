@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from voxrecipe.ops.checkpoint import read_foreign_config, read_info
-from voxrecipe.ops.families import Family, lazy
+from voxrecipe.ops.families import Family, any_gguf, lazy
+from voxrecipe.ops.families.formats import Format
 from voxrecipe.ops.kinds import CHECKPOINT, TOKENS
 from voxrecipe.ops.training.params import BatchSize, Lora, TrainingParams
 from voxrecipe.runner.api import PositiveInt, list_files, param, source
@@ -34,7 +35,10 @@ class TokenLmParams(TrainingParams, kw_only=True, frozen=True, tag="token-lm"):
     ] = None
     max_length: Annotated[
         Annotated[int, Meta(ge=16)] | None,
-        param("Longer examples are cut. If null, the model's own limit, but at most 2048 tokens."),
+        param(
+            "Longer examples are left out if they have a transcript, and else cut. "
+            "If null, the model's own limit, but at most 2048 tokens."
+        ),
     ] = None
     lora: Lora = False
     batch_size: BatchSize = 4
@@ -63,6 +67,16 @@ FAMILY = Family(
     fixed_by_checkpoint=("model",),
     base_model="model",
     planned=("format", "num_codebooks", "max_length"),
+    formats={
+        "gguf": Format(
+            export=lazy(f"{__name__}.export:export_gguf"),
+            dtypes=("f16", "f32", "q8_0"),
+            result="logits",
+            verify_options=any_gguf.TensorOptions,
+            verifier=any_gguf.tensor_verifier,
+            verify_problems=any_gguf.ggml_problems,
+        )
+    },
     best_by=("held_out_loss", "perplexity"),
     speaker=lazy(f"{__name__}.speak:load_speaker"),
     speaker_files=_codec_files,

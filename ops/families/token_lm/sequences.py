@@ -3,8 +3,7 @@
     [BOS] prompt <|speech_start|> codes <|speech_end|>
 
 The prompt is `<|user_speech|> codes <|speech_end|>`, or a transcript, or nothing.
-The loss covers what follows `<|speech_start|>`. Codes go frame by frame, and code `c` of codebook
-`q` is `<|speech_N|>` with `N = q * codebook_size + c`.
+The loss covers what follows `<|speech_start|>`. `speech_codecs/token_text.py` spells the codes.
 """
 
 from collections.abc import Sequence
@@ -17,10 +16,10 @@ from torch import Tensor
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.token_file import digest_tokens, load_tokens, misfit
 from voxrecipe.ops.speech_codecs.token_set import TokenClip
+from voxrecipe.ops.speech_codecs.token_text import MARKERS, spell
 from voxrecipe.ops.training.plan import Example
 from voxrecipe.runner.api import UserError
 
-MARKERS = ("<|user_speech|>", "<|speech_start|>", "<|speech_end|>")
 IGNORED = -100
 
 
@@ -49,6 +48,7 @@ class SequenceLayout:
         """Shorten an example that is too long: first its prompt, down to half of `max_length`.
 
         A question loses its start, since its end leads into the reply. A transcript loses its end.
+        It then disagrees with its speech, so only the new tokens' first guess is fitted on it.
         """
         markers = (self.bos is not None) + (4 if question else 2)
         room = self.max_length - markers
@@ -78,7 +78,7 @@ class Vocabulary:
     def __init__(self, tokenizer: Any, layout: SequenceLayout) -> None:
         self._layout = layout
         count = layout.codebooks * layout.speech.codebook_size
-        names = [*MARKERS, *(f"<|speech_{number}|>" for number in range(count))]
+        names = [*MARKERS, *map(spell, range(count))]
         known = len(tokenizer)
         tokenizer.add_tokens(names, special_tokens=True)
         self._user, self._start, self.end, *codes = tokenizer.convert_tokens_to_ids(names)
@@ -91,22 +91,29 @@ class Vocabulary:
     def prompt(self, text: Sequence[int]) -> list[int]:
         return [*([] if self._layout.bos is None else [self._layout.bos]), *text, self._start]
 
+    def question(self, codes: Tensor) -> list[int]:
+        """What stands in a prompt in place of a text."""
+        return [self._user, *self._ids(codes), self.end]
+
     def sequence(self, example: TokenExample) -> tuple[Tensor, Tensor]:
         """The ids, and the same with `IGNORED` where nothing is to be learned."""
-        prompt = [] if self._layout.bos is None else [self._layout.bos]
         if question := example.question:
-            last_frames = slice(question.frames - example.question_frames, None)
-            prompt += [self._user, *self._ids(question, last_frames), self.end]
-        prompt += [*example.text, self._start]
-        speech = self._ids(example.clip, slice(example.frames))
+            first = question.frames - example.question_frames
+            prompt = self.prompt(self.question(self._load(question)[:, first:]))
+        else:
+            prompt = self.prompt(example.text)
+        speech = self._ids(self._load(example.clip)[:, : example.frames])
         if example.frames == example.clip.frames:  # A cut clip must not teach the model to stop.
             speech.append(self.end)
         return torch.tensor(prompt + speech), torch.tensor([IGNORED] * len(prompt) + speech)
 
-    def _ids(self, clip: TokenClip, frames: slice) -> list[int]:
+    def _ids(self, codes: Tensor) -> list[int]:
+        return self.codes.gather(1, codes[: self._layout.codebooks]).T.flatten().tolist()
+
+    def _load(self, clip: TokenClip) -> Tensor:
         tokens = load_tokens(clip.tokens)
         if digest_tokens(tokens) != clip.digest:
             raise UserError(f"{clip.tokens}: has changed since tokenize ran. Run that step again.")
         if reason := misfit(tokens, self._layout.speech):
             raise UserError(f"{clip.tokens}: {reason}. Run tokenize with overwrite: true.")
-        return self.codes.gather(1, tokens[: self._layout.codebooks, frames]).T.flatten().tolist()
+        return tokens

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from voxrecipe.ops.checkpoint import CheckpointInfo, write_info
+from voxrecipe.ops.checkpoint import CheckpointInfo, read_info, write_info
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.families.token_lm import PromptFormat
 from voxrecipe.ops.families.token_lm.fast_layers import speed_up_layers
@@ -29,6 +29,7 @@ from voxrecipe.ops.families.token_lm.sequences import (
 )
 from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.speech_codecs.codec import Codec
+from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.token_file import load_tokens
 from voxrecipe.ops.training import lora
 from voxrecipe.ops.training.params import LoraParams
@@ -70,6 +71,15 @@ class Pretrained:
                 f"{name}: has no text tokenizer. Add it with tokenizer.save_pretrained(folder)."
             )
         return cls(name, folder, trust_remote_code)
+
+    def learnt_speech(self) -> tuple[PromptFormat, TokenizerInfo]:
+        if (info := read_info(self.folder)) is None:
+            raise UserError(
+                f"{self.name}: has learnt no speech tokens. Train it with optimize first."
+            )
+        return info.extras["format"], msgspec.convert(
+            info.extras["speech_tokenizer"], TokenizerInfo
+        )
 
     def load(self, auto_class: Any, **options: Any) -> Any:
         transformers.logging.disable_progress_bar()

@@ -30,10 +30,10 @@ def of(id):
 @pytest.mark.parametrize(
     ("op", "params", "message"),
     [
-        ("export", {"checkpoint": of("lm")}, "is a language model, and export is for speaker"),
-        ("export", {"checkpoint": of("tuned")}, "is a language model"),
-        ("export", {"checkpoint": of("named")}, "is a language model"),
-        ("export", {"checkpoint": "gpt"}, "is a language model"),
+        ("export", {"checkpoint": of("lm"), "format": "onnx"}, "and format onnx is for speaker"),
+        ("export", {"checkpoint": of("tuned"), "dtype": "bf16"}, "a language model in gguf takes"),
+        ("export", {"checkpoint": of("named"), "format": "onnx"}, "is a language model"),
+        ("export", {"checkpoint": "gpt", "format": "onnx"}, "is a language model"),
         ("verify", {"model": "${steps.gguf.model}", "checkpoint": of("voice")}, "is a VITS voice"),
         ("export", {"checkpoint": of("encoder"), "language": "uz"}, "language does not apply"),
         ("export", {"checkpoint": of("voice"), "layout": "spk_enc"}, "layout does not apply"),
