@@ -16,6 +16,7 @@ Vectors = NDArray[np.float32]
 FEWEST_WINDOWS = 3
 _LEAST_SEPARATION, _SEPARATION_IN_ONE_DIMENSION = 0.6, 20
 _WINDOWS_AT_ONCE, _WINDOWS_IN_A_SEED, _MOST_SEEDS = 400, 6, 24
+_LEAST_SPREAD = 0.3
 _CHANCE = 1.5
 """Sampling alone parts two means by 1 in these units, and clustering picks those that part more."""
 
@@ -44,12 +45,20 @@ class Voice(NamedTuple):
         scatter: NDArray[np.float64] = self.windows - (self.total * self.mean).sum(axis=-1)
         return scatter
 
+    @property
+    def spread(self) -> NDArray[np.float64]:
+        return self.scatter / np.maximum(self.windows - 1, 1)
+
     def separation(self, other: "Voice") -> NDArray[np.float64]:
         """The squared distance of the means over the spread, less what chance would give."""
         spread = (self.scatter + other.scatter) / np.maximum(self.windows + other.windows - 2, 1)
+        spread = np.maximum(spread, 1e-9)
         distance = np.square(self.mean - other.mean).sum(axis=-1)
-        chance = _CHANCE * (1 / self.windows + 1 / other.windows)
-        return np.asarray(distance / np.maximum(spread, 1e-9) - chance)
+        return np.asarray(distance / spread - self._chance(spread) - other._chance(spread))
+
+    def _chance(self, spread: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Windows that hardly differ, as those of a recurring jingle do, count as one."""
+        return np.asarray(np.maximum(_CHANCE / self.windows, 1 - 2 * self.spread / spread))
 
 
 def separation_limit(vectors: Vectors) -> float:
@@ -69,12 +78,13 @@ def separation_limit(vectors: Vectors) -> float:
 
 
 def find_voices(vectors: Vectors, limit: float) -> list[Voice]:
-    """The largest first. Windows that are too few for a voice of their own are in none."""
+    """The largest first. Windows that are too few or too alike for a person are in none."""
     voices = list(_seeds(vectors))
     while len(groups := link(voices, limit)) < len(voices):
         voices = [Voice.joined([voices[index] for index in group]) for group in groups]
-    voices.sort(key=lambda voice: -float(voice.windows))
-    return voices[:1] + [voice for voice in voices[1:] if voice.windows >= FEWEST_WINDOWS]
+    main, *others = sorted(voices, key=lambda voice: -float(voice.windows))
+    least = _LEAST_SPREAD * main.spread
+    return [main, *(v for v in others if v.windows >= FEWEST_WINDOWS and v.spread >= least)]
 
 
 def link(

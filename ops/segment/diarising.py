@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from voxrecipe.ops.listening.pauses import SHORTEST_WINDOW
 from voxrecipe.ops.listening.voices import Vectors, separation_limit
 from voxrecipe.ops.segment.listening import Recording
+from voxrecipe.ops.segment.params import SegmentParams
 from voxrecipe.ops.segment.pieces import Analysis, Piece
 from voxrecipe.ops.segment.speakers import Appearance, find_people, name_people
 from voxrecipe.ops.segment.turns import Talker, Turn, find_turns, pieces_of, talkers_of
@@ -17,27 +18,18 @@ _STRICTER = (1, 0.75, 0.55, 0.4, 0.3, 0.2)
 """Factors for the limit, which are tried until as many voices show as the recipe says."""
 
 
-def with_one_speaker(recording: Recording, text: Analysis | None) -> Analysis:
-    """For `speakers: 1`."""
-    text = text or Analysis(
-        recording.pauses.seconds, [Piece(*s) for s in recording.pauses.speech()]
-    )
-    pieces = [
-        replace(piece, label=recording.clip.speaker, fault=None)
-        if piece.fault == "two-voices"
-        else replace(piece, label=recording.clip.speaker)
-        for piece in text.pieces
-    ]
-    return replace(text, pieces=pieces)
-
-
 def diarise(
     recordings: Sequence[Recording],
     texts: Mapping[str, Analysis],
     vectors: Mapping[str, Vectors],
-    speakers: int | None,
+    params: SegmentParams,
 ) -> Iterator[Analysis]:
     """`texts` and `vectors` are by the recordings' ids, for those that have them."""
+    if (speakers := params.speakers) == 1:
+        for each in recordings:
+            turns = [Turn(window, None) for window in each.pauses.windows]
+            yield _with_one_speaker(each, _text(each, texts, turns, params))
+        return
     limits = [_limit(each, vectors.get(each.clip.id)) for each in recordings]
     for factor in _STRICTER if speakers and vectors else _STRICTER[:1]:
         all_turns = [
@@ -57,7 +49,8 @@ def diarise(
             break
     names = name_people(people)
     for recording, turns in pairs:
-        yield _with_speakers(recording, texts.get(recording.clip.id), turns, names)
+        text = _text(recording, texts, turns, params)
+        yield _with_speakers(text, turns, names) if turns else _with_one_speaker(recording, text)
 
 
 def _limit(recording: Recording, vectors: Vectors | None) -> float:
@@ -71,16 +64,28 @@ def _appearances(recording: Recording, turns: Sequence[Turn]) -> Iterator[Appear
         yield Appearance(recording.clip, talker, number, is_alone=len(talkers) == 1)
 
 
-def _with_speakers(
+def _text(
     recording: Recording,
-    text: Analysis | None,
+    texts: Mapping[str, Analysis],
     turns: Sequence[Turn],
-    names: Mapping[Talker, str | None],
+    params: SegmentParams,
 ) -> Analysis:
-    pauses = recording.pauses
-    text = text or Analysis(pauses.seconds, list(pieces_of(turns, pauses.speech())))
-    if not turns:
-        return with_one_speaker(recording, text)
+    clip, pauses, *_ = recording
+    pieces = pieces_of(turns, pauses.speech(), params.max_duration)
+    return texts.get(clip.id) or Analysis(pauses.seconds, list(pieces))
+
+
+def _with_one_speaker(recording: Recording, text: Analysis) -> Analysis:
+    def own(piece: Piece) -> Piece:
+        fault = None if piece.fault == "two-voices" else piece.fault
+        return replace(piece, label=recording.clip.speaker, fault=fault)
+
+    return replace(text, pieces=list(map(own, text.pieces)))
+
+
+def _with_speakers(
+    text: Analysis, turns: Sequence[Turn], names: Mapping[Talker, str | None]
+) -> Analysis:
     pieces = [
         replace(piece, label=names[who], channel=who.channel)
         if isinstance(who, Talker)

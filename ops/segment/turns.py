@@ -14,6 +14,7 @@ from voxrecipe.ops.listening.pauses import SHORTEST_WINDOW, Stretch
 from voxrecipe.ops.listening.voice_activity import FRAME_SECONDS
 from voxrecipe.ops.listening.voices import Vectors, Voice
 from voxrecipe.ops.segment.channels import QUIET, SHARED
+from voxrecipe.ops.segment.cutting import ROOM
 from voxrecipe.ops.segment.pieces import Fault, Piece, Seconds
 
 _OVERLAP = 0.2
@@ -68,14 +69,18 @@ def find_turns(
     return _with_short_ones_told(turns)
 
 
-def pieces_of(turns: Sequence[Turn], runs: Iterable[Stretch]) -> Iterator[Piece]:
-    """For a recording without text: its runs of speech, split where the voice changes."""
+def pieces_of(turns: Sequence[Turn], runs: Iterable[Stretch], longest: Seconds) -> Iterator[Piece]:
+    """For a recording without text: its runs of speech.
+
+    Where the voice changes, or no clip could hold the run, even a moment of quiet splits it.
+    """
     starts = [turn.window.start for turn in turns]
     for run in runs:
         inside = turns[bisect_left(starts, run.start) : bisect_left(starts, run.end)]
-        start = run.start
+        start, is_too_long = run.start, run.end - run.start + 2 * ROOM > longest
         for before, after in pairwise(inside):
-            if before.who != after.who and after.window.start - before.window.end >= _SHORTEST_GAP:
+            has_gap = after.window.start - before.window.end >= _SHORTEST_GAP
+            if has_gap and (is_too_long or before.who != after.who):
                 yield Piece(start, before.window.end)
                 start = after.window.start
         yield Piece(start, run.end)

@@ -11,7 +11,7 @@ from voxrecipe.ops.families.embedders import Unfetchable, choose_encoder
 from voxrecipe.ops.listening.voices import FEWEST_WINDOWS
 from voxrecipe.ops.segment.background import mark_backgrounds
 from voxrecipe.ops.segment.cutting import Span, cut
-from voxrecipe.ops.segment.diarising import diarise, with_one_speaker
+from voxrecipe.ops.segment.diarising import diarise
 from voxrecipe.ops.segment.listening import Listener, Recording, check_aligner
 from voxrecipe.ops.segment.params import SegmentParams
 from voxrecipe.ops.segment.pieces import Analysis, clock
@@ -107,9 +107,7 @@ def _analyse(
 
     failed = {finding.clip for finding in curation.errors}
     recordings = [each for each in recordings if each.clip.id not in failed]
-    if params.speakers == 1:
-        return [(each, with_one_speaker(each, texts.get(each.clip.id))) for each in recordings]
-    analyses = diarise(recordings, texts, vectors, params.speakers)
+    analyses = diarise(recordings, texts, vectors, params)
     return list(zip(recordings, analyses, strict=True))
 
 

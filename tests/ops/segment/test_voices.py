@@ -8,6 +8,7 @@ from tests.ops.podcasts import RATE, score, utterances, write_podcast
 from tests.ops.segment.support import srt
 from tests.support import findings, manifest, step
 from voxrecipe.ops.families import embedders
+from voxrecipe.ops.listening import voices
 
 HOST, GUEST, CALLER = "3080", "1998", "2414"
 
@@ -120,3 +121,16 @@ def test_speech_over_music_is_left_out_unless_it_is_wanted(project, speech):
     assert {each["check"] for each in findings(found)} == {"background"}
     everything = segment(project, speakers=1, max_duration=6, keep_background=True)
     assert score(spans(everything, None, "1.wav"), truth, HOST)[1] > 0.1
+
+
+@pytest.mark.parametrize("dimensions", [16, 192])
+def test_voices_are_counted_whatever_the_encoder_and_a_jingle_is_none(dimensions):
+    rng = np.random.default_rng(0)
+    offset, *centres = rng.normal(size=(5, dimensions))
+    people = [2 * centre + rng.normal(size=(60, dimensions)) for centre in centres[:3]]
+    jingle = np.tile(2 * centres[3], (9, 1))
+    for number in (1, 2, 3):
+        vectors = np.concatenate([*people[:number], jingle]) + 10 * offset
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        found = voices.find_voices(vectors, voices.separation_limit(vectors))
+        assert [float(each.windows) for each in found] == pytest.approx([60] * number, abs=10)
