@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -80,7 +81,12 @@ def _variant(params: _ExportParams) -> str | None:
 
 def _check(params: _ExportParams) -> Iterable[Problem]:
     family = families.expected_family(params.checkpoint, _fallback(params))
-    return family.formats[_choose(params, family)[0]].export_problems() if family else ()
+    yield from family.formats[_choose(params, family)[0]].export_problems() if family else ()
+    yield from families.needs_of(params.checkpoint)
+
+
+def _command(file: Path) -> str | None:
+    return next(filter(None, (format.command(file) for *_, format in _OFFERS)), None)
 
 
 def _run(params: _ExportParams, step: Step) -> Outcome:
@@ -97,9 +103,14 @@ def _run(params: _ExportParams, step: Step) -> Outcome:
 OP = Op(
     summary="Write a model as GGUF or ONNX, for llama.cpp, Piper, sherpa-onnx and others.",
     params=with_fields_of(_ExportParams, (format.export_options for *_, format in _OFFERS)),
-    outputs={"model": Output(MODEL, "model.gguf", "The file. A voice's side files lie beside it.")},
+    outputs={
+        "model": Output(
+            MODEL, "model.gguf", "The file. A voice's side files lie beside it.", command=_command
+        )
+    },
     run=_run,
     variant=_variant,
+    readers=lambda params: families.versions_for(params.checkpoint),
     check=_check,
     reads=lambda params: families.files_beside(params.checkpoint),
     plugins=lambda params: families.modules_of(params.checkpoint),

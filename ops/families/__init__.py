@@ -22,6 +22,7 @@ from voxrecipe.runner.api import (
     Kind,
     Outcome,
     Pending,
+    Problem,
     Registry,
     Step,
     UserError,
@@ -48,6 +49,10 @@ class Family:
     """Whether its loader is tried on a model that no family recognises, to say what is wrong."""
     side_files: Callable[[Path], Iterable[Path]] = lambda file: ()
     """The files beside such a file that loading it may read, if they exist."""
+    needs: Callable[[str], Iterable[Problem]] = lambda checkpoint: ()
+    """What this installation lacks for one model, by its path or hub id. It asks no hub."""
+    version: Callable[[Any], int] = lambda new: 1
+    """Raise it when its steps must run again. It gets the parameters of a new model, or None."""
     fixed_by_checkpoint: tuple[str, ...] = ()
     """The parameters that `optimize` does not take."""
     base_model: str | None = None
@@ -113,6 +118,21 @@ def modules_of(*models: str | None) -> list[str]:
     """For `Op.plugins`. A model on the hub may turn out to be of any family."""
     found = (expected_family(model) for model in models if model)
     return [each.params.__module__ for one in found for each in ([one] if one else installed())]
+
+
+def versions_for(model: str, among: Iterable[Family] | None = None) -> dict[str, int]:
+    """For `Op.readers`."""
+    return {each.noun: each.version(None) for each in _possible(model, among)}
+
+
+def needs_of(model: str) -> list[Problem]:
+    """For `Op.check`."""
+    known = [] if isinstance(model, Pending) else _possible(model)
+    return [problem for family in known for problem in family.needs(model)]
+
+
+def _possible(model: str, among: Iterable[Family] | None = None) -> list[Family]:
+    return [family] if (family := expected_family(model)) else list(among or installed())
 
 
 def files_beside(name: str | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -46,6 +47,8 @@ class Format:
     """Given its `verify_options`, loads what to compare with. Returns what checks a file."""
     result: str
     """The last stage that a check compares, for the metric `RESULT_error`."""
+    command: Callable[[Path], str | None] = lambda file: None
+    """A shell command that tries such a file in its runtime. None if the file is another's."""
     takes_any_checkpoint: bool = False
     """Whether it verifies other families' models too."""
     export_options: type[ExportOptions] = ExportOptions

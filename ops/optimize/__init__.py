@@ -102,7 +102,8 @@ def _variant(params: Any) -> str | None:
 
 def _check(params: Any) -> Iterable[Problem]:
     family = _expected(params)
-    return _for_family(params, family).problems() if family else LoopParams.problems(params)
+    yield from _for_family(params, family).problems() if family else LoopParams.problems(params)
+    yield from families.needs_of(params.checkpoint)
 
 
 def _reads(params: Any) -> list[str]:
@@ -132,6 +133,9 @@ OP: Op[Any] = Op(
     outputs=training.OUTPUTS,
     run=_run,
     variant=_variant,
+    readers=lambda params: families.versions_for(
+        params.checkpoint, [FAMILIES[params.task]] if params.task else None
+    ),
     check=_check,
     reads=_reads,
     resume_state=training.RESUME_STATE,

@@ -20,12 +20,18 @@ def _variant(params: TrainingParams) -> str:
     return family.name
 
 
+def _readers(params: TrainingParams) -> dict[str, int]:
+    family = _FAMILIES[type(params)]
+    return {family.noun: family.version(params)}
+
+
 OP: Op[Any] = Op(
     summary="Train a model with DistributedDataParallel, on one machine or many, and resume it.",
     params=reduce(or_, _FAMILIES),
     outputs=training.OUTPUTS,
     run=lambda params, step: _FAMILIES[type(params)].train(params, None, step),
     variant=_variant,
+    readers=_readers,
     check=lambda params: params.problems(),
     reads=lambda params: params.named_files(),
     resume_state=training.RESUME_STATE,

@@ -122,6 +122,11 @@ def _check(params: _VerifyParams) -> Iterator[Problem]:
         yield from options_for(params, family, format).problems()
 
 
+def _readers(params: _VerifyParams) -> dict[str, int]:
+    family, _ = find_format(params.model)
+    return {family.noun: family.version(None)}
+
+
 def _reads(params: _VerifyParams) -> list[str]:
     model = Path(params.model)
     beside = (
@@ -151,6 +156,7 @@ OP = Op(
     run=_run,
     version=2,
     variant=_variant,
+    readers=_readers,
     check=_check,
     reads=_reads,
     plugins=lambda params: [find_format(params.model)[0].params.__module__],

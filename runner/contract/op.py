@@ -26,6 +26,8 @@ class Output:
 
     It is given the step's work or attempt folder, its other outputs, and where to create this one.
     """
+    command: Callable[[Path], str | None] = lambda path: None
+    """A shell command that puts the output to use, which a run prints at its end."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Op(Generic[P]):
     """Called on a thread of its own, perhaps beside other steps."""
     version: int = 1
     """Raise it when the same inputs and parameters would give another result."""
+    readers: Callable[[P], Mapping[str, int]] = lambda params: {}
+    """Like `Kind.version`, by name, for a change that concerns only some of the op's steps."""
     check: Callable[[P], Iterable[Problem]] = _nothing
     """Rules that the schema cannot state. An input from another step is a `Pending`."""
     reads: Callable[[P], Iterable[str]] = _nothing

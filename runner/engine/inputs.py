@@ -73,6 +73,7 @@ class InputReader:
             if each.role.is_path and each.role.value_matters and (path := str(each.value or ""))
         }
         kinds = (kind for each in step.settings if each.value for kind in each.role.kinds)
+        readers = {kind.name: kind.version for kind in kinds} | {**step.op.readers(step.params)}
         fingerprint = Fingerprint(
             op=step.op_name,
             op_version=step.op.version,
@@ -80,7 +81,7 @@ class InputReader:
             params=step.deciding_params,
             inputs=dict(sorted(inputs.items())),
             names={key: name for key in sorted(snapshots) if (name := _name(snapshots[key]))},
-            readers={kind.name: kind.version for kind in kinds if kind.version != 1},
+            readers={name: version for name, version in readers.items() if version != 1},
             places=places,
         )
         return StepInputs(snapshots, fingerprint, relative)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.plugins import OPS
 from voxrecipe.runner.report import wording
 from voxrecipe.runner.store.layout import OutFolder
 from voxrecipe.runner.store.records import RunResult, StepResult
@@ -29,10 +30,18 @@ def result_lines(result: RunResult) -> Iterator[str]:
     used = {need for step in result.steps for need in step.needs}
     yield ""
     for step in result.steps:
-        if step.id not in used or not result.ok:
-            for name, path in step.outputs.items():
+        for name, path in step.outputs.items():
+            command = _command(step.op, name, _shortened(Path(path)))
+            if command or step.id not in used or not result.ok:
                 yield f"{step.id}.{name}: {_shortened(Path(path))}"
+            if command:
+                yield f"  try it: {command}"
     yield f"report: {_shortened(OutFolder(Path(result.out)).report)}"
+
+
+def _command(op: str, output: str, path: str) -> str | None:
+    declared = OPS[op].outputs.get(output) if op in OPS else None
+    return declared.command(Path(path)) if declared else None
 
 
 def headline(step: StepResult) -> str:

@@ -1,6 +1,9 @@
 """The family `vits`: voices, with the model, losses and tokenizer of coqui-tts."""
 
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +12,7 @@ from msgspec import Meta
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
 from voxrecipe.ops.families import Family, lazy
 from voxrecipe.ops.families.formats import ExportOptions, Format
+from voxrecipe.ops.families.vits import piper_json
 from voxrecipe.ops.families.vits.settings import VitsModel
 from voxrecipe.ops.models.licences import CARDS
 from voxrecipe.ops.optim.settings import AdamWSettings
@@ -19,10 +23,20 @@ from voxrecipe.ops.training.params import (
     Optimizer,
     Schedule,
 )
-from voxrecipe.runner.api import PositiveFloat, PositiveInt, Problem, missing_extra, param
+from voxrecipe.runner.api import (
+    PositiveFloat,
+    PositiveInt,
+    Problem,
+    UserError,
+    missing_extra,
+    optional,
+    param,
+    source,
+)
 
 COQUI_SPEAKER_FILES = ("speakers.pth", "speaker_ids.json", "speakers.json", "speaker_ids.pth")
 COQUI_LANGUAGE_FILE = "language_ids.json"
+_WORDS = source("For a voice that reads phonemes: a text whose words its lexicon should have too.")
 
 
 class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
@@ -60,12 +74,15 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         yield from missing_extra("TTS", "vits")
+        if self.model and self.model.use_phonemes:
+            yield from missing_extra("piper", "phonemes", "model.use_phonemes")
 
 
 class VoiceOptions(ExportOptions, kw_only=True, frozen=True):
     language: Annotated[
         str | None, param("For a voice that has several languages: the one to export.")
     ] = None
+    words: optional(Annotated[str, _WORDS], added=True) = None  # type: ignore[valid-type]
 
 
 def piper_file(path: Path) -> Path | None:
@@ -87,9 +104,26 @@ def _recognises(path: Path) -> bool:
     return "vits" in (config.get("model"), config.get("model_type")) or bool(piper_file(path))
 
 
+def _needs(checkpoint: str) -> Iterator[Problem]:
+    """A voice from a step says so itself. Nearly all of Piper's published ones read phonemes."""
+    path, reads_phonemes = Path(checkpoint), checkpoint.startswith("hf://rhasspy/piper-")
+    with suppress(UserError, OSError):  # The step says what is wrong with the voice.
+        if file := path.exists() and piper_file(path):
+            reads_phonemes = piper_json.read(piper_json.beside(file)).phoneme_type == "espeak"
+        elif path.exists():
+            reads_phonemes = bool(read_foreign_config(path).get("use_phonemes"))
+    if reads_phonemes:
+        yield from missing_extra("wordfreq" if find_spec("piper") else "piper", "phonemes")
+
+
+def _piper_command(file: Path) -> str | None:
+    command = ["piper", "--model", str(file), "--output-file", "hello.wav", "Hello."]
+    return shlex.join(command) if piper_json.beside(file).is_file() else None
+
+
 def _side_files(file: Path) -> list[Path]:
     if piper_file(file):
-        names = [f"{file.name}.json", "tokens.txt"]
+        names = [f"{file.name}.json", "tokens.txt", "lexicon.txt"]
     elif read_foreign_config(file).get("model_type") == "vits":
         names = ["vocab.json", "tokenizer_config.json"]
     else:
@@ -104,6 +138,9 @@ FAMILY = Family(
     recognises=_recognises,
     is_fallback=True,
     side_files=_side_files,
+    needs=_needs,
+    # The second has Piper's own phonemes. A new voice that reads characters is as it was.
+    version=lambda new: 2 if not new or (new.model and new.model.use_phonemes) else 1,
     planned=("adversarial",),
     new_model={"model": {}},
     formats={
@@ -112,6 +149,7 @@ FAMILY = Family(
             dtypes=("f32", "f16", "int8"),
             verifier=lazy(f"{__name__}.checking:verifier"),
             result="samples",
+            command=_piper_command,
             export_options=VoiceOptions,
             export_problems=lambda: missing_extra("TTS", "vits"),
         )

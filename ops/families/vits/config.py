@@ -4,6 +4,8 @@ import json
 import math
 import unicodedata
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 from TTS.tts.configs.shared_configs import CharactersConfig
@@ -13,7 +15,8 @@ from TTS.tts.utils.text import cleaners
 from TTS.tts.utils.text.tokenizer import TTSTokenizer
 
 from voxrecipe.ops.corpus.language import base_code
-from voxrecipe.ops.families.vits import espeak
+from voxrecipe.ops.families.vits import system_espeak
+from voxrecipe.ops.families.vits.phonemizer import PIPER
 from voxrecipe.ops.families.vits.settings import AUDIO, CONFIG, MODEL_ARGS
 from voxrecipe.runner.api import UserError, did_you_mean
 
@@ -135,10 +138,24 @@ def symbols_of(text: str, tokenizer: TTSTokenizer, language: str) -> str:
     text, phonemizer = cleaned(text, tokenizer, language), tokenizer.phonemizer
     if not phonemizer:
         return text
-    # These are the settings of a voice from Piper, which must go on hearing what Piper sends.
+    # These are the settings of a voice from Piper that was tuned on the system's phonemes.
     if phonemizer.name() == "espeak" and tokenizer.use_eos_bos and not tokenizer.text_cleaner:
-        return " ".join(espeak.sentences(text, phonemizer.language))
+        return " ".join(system_espeak.sentences(text, phonemizer.language))
     return str(phonemizer.phonemize(text, separator="", language=language))
+
+
+def sentences_of(text: str, tokenizer: TTSTokenizer, language: str) -> list[str]:
+    """`symbols_of`, in the pieces that are spoken one at a time."""
+    if tokenizer.phonemizer and tokenizer.phonemizer.name() == PIPER:
+        return list(tokenizer.phonemizer.sentences(cleaned(text, tokenizer, language)))
+    return [symbols_of(text, tokenizer, language)]
+
+
+def save(config: VitsConfig, file: Path) -> None:
+    """Coqui's own command lacks our phonemizer, and takes the nearest that it has."""
+    saved = deepcopy(config)
+    saved.phonemizer = "espeak" if config.phonemizer == PIPER else config.phonemizer
+    saved.save_json(str(file))
 
 
 def _decomposed_to_fit(text: str, tokenizer: TTSTokenizer) -> str:

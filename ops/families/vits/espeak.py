@@ -1,57 +1,98 @@
-"""Phonemes from espeak-ng, in the form that Piper gives them to a voice."""
+"""The phonemes that Piper gives a voice, from Piper itself.
 
-import re
+It has its own build of espeak-ng, and adds the vowels to Arabic. It is GPL, so it runs as a child.
+"""
+
+import atexit
+import json
 import subprocess
-import unicodedata
+import sys
+import tempfile
+import threading
+from contextlib import suppress
 from functools import cache
+from typing import Any
 
-from voxrecipe.runner.api import UserError, did_you_mean
+from voxrecipe.ops.corpus.language import base_code
+from voxrecipe.ops.families.vits import in_piper
+from voxrecipe.ops.models.runtimes import installed_version
+from voxrecipe.runner.api import UserError, did_you_mean, missing_extra
 
-# espeak-ng ends a clause only where a space follows, so "3.5" stays whole.
-_CLAUSE = re.compile(r"(.+?)(?:([,.:;!?])[,.:;!?]*[\"')»”]*(?:\s+|$)|$)", re.DOTALL)
-_LANGUAGE_SWITCH = re.compile(r"\([^)]*\)")
+_ALIASES = {"zh": "cmn", "no": "nb", "en": "en-us"}
 
 
 def sentences(text: str, voice: str) -> list[str]:
     """The phonemes of each sentence, with its punctuation."""
-    found = [""]
-    for words, mark in _CLAUSE.findall(text):
-        phonemes = _LANGUAGE_SWITCH.sub("", _run("-q", "-b1", "--ipa", "-v", voice, text=words))
-        found[-1] += unicodedata.normalize("NFD", " ".join(phonemes.split())) + mark
-        if mark in (".", "!", "?"):
-            found.append("")
-        elif mark:
-            found[-1] += " "
-    return [sentence for sentence in found if sentence]
+    found: list[str] = _PIPER.ask(voice=voice, text=text)
+    return found
+
+
+def version() -> str:
+    return f"piper-tts {installed_version('piper-tts')}"
 
 
 def language_of(voice: str) -> str:
     """Coqui's name for one of Piper's voices. To Coqui `en` is American, and to Piper British."""
-    languages = {file: language for language, file in _voices().items()}
-    if (name := voice.lower()) not in languages and name not in _voices():
-        raise UserError(f'espeak-ng has no voice "{voice}".{did_you_mean(name, languages)}')
-    return languages.get(name, name)
+    name = voice.lower().replace("_", "-")
+    base = _ALIASES.get(base_code(name), base_code(name))
+    for each in (name, base):
+        if (language := _voices().get(each, each)) in _voices().values():
+            return language
+    raise UserError(f'espeak-ng has no voice "{voice}".{did_you_mean(name, _voices())}')
 
 
 def voice_of(language: str) -> str:
     """The reverse: Piper finds a voice by its file's name."""
-    return _voices().get(language, language)
+    wanted = "en-us" if language == "en" else language_of(language)
+    return next(file for file, language in _voices().items() if language == wanted)
 
 
 @cache
 def _voices() -> dict[str, str]:
-    rows = (line.split() for line in _run("--voices").splitlines()[1:])
-    return {row[1]: row[4].rpartition("/")[2].lower() for row in rows}
+    return {file: languages[0] for file, languages in _PIPER.ask().items() if languages}
 
 
-def _run(*arguments: str, text: str = "") -> str:
-    command = ["espeak-ng", *arguments]
-    try:
-        done = subprocess.run(command, input=text + "\n", capture_output=True, encoding="utf-8")
-    except FileNotFoundError:
-        raise UserError(
-            "this voice reads phonemes, which need espeak-ng. Install it: apt install espeak-ng"
-        ) from None
-    if done.returncode:
-        raise UserError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
-    return done.stdout
+class _Child:
+    """Started at the first request. It ends when its input does, so it never outlives us."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+        self._lock = threading.Lock()
+        atexit.register(self._close)
+
+    def ask(self, **request: str) -> Any:
+        with self._lock:
+            process = self._process = self._process or self._start()
+            assert process.stdin and process.stdout
+            with suppress(BrokenPipeError):
+                print(json.dumps(request), file=process.stdin, flush=True)
+            if answer := process.stdout.readline():
+                return json.loads(answer)
+            self._errors.seek(0)
+            cause = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            self._close()
+        subject = f" for {request['text'][:60]!r}" if request else ""
+        raise UserError(f"Piper made no phonemes{subject}: {cause or 'its process ended'}")
+
+    def _start(self) -> "subprocess.Popen[str]":
+        for problem in missing_extra("piper", "phonemes"):
+            raise UserError(f"this voice reads phonemes, so it {problem.message}")
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - `_close` closes it.
+        return subprocess.Popen(
+            [sys.executable, "-m", in_piper.__name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            cwd=sys.prefix,  # `-m` would import from whatever lies in the user's folder.
+            text=True,
+            start_new_session=True,  # Ctrl-C is the runner's to handle.
+        )
+
+    def _close(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(BrokenPipeError), self._errors, process:
+                process.kill()
+
+
+_PIPER = _Child()

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
-from voxrecipe.ops.corpus.text import TextRules
 from voxrecipe.ops.training.provenance import UNRECORDED, Provenance
 from voxrecipe.runner.api import PositiveInt, UserError
 
@@ -31,7 +31,7 @@ class _Language(msgspec.Struct):
 
 
 class _Ours(msgspec.Struct):
-    text_rules: TextRules | None = None
+    phonemizer: str | None = None
     provenance: Provenance = UNRECORDED
 
 
@@ -43,7 +43,7 @@ class PiperJson(msgspec.Struct):
     num_symbols: int
     num_speakers: int
     phoneme_id_map: dict[str, list[int]]
-    phoneme_type: str = "espeak"
+    phoneme_type: Literal["espeak", "text", "pinyin", "hebrew", "japanese", "thai"] = "espeak"
     inference: _Scales = msgspec.field(default_factory=_Scales)
     speaker_id_map: dict[str, int] = {}
     hop_length: int = 256

@@ -14,7 +14,9 @@ from voxrecipe.ops.corpus.speaker_sections import speaker_sections
 from voxrecipe.ops.corpus.text import TextRules, normaliser
 from voxrecipe.ops.families.vits import VitsParams, checks, espeak
 from voxrecipe.ops.families.vits import config as coqui
+from voxrecipe.ops.families.vits.alphabet import words_in
 from voxrecipe.ops.families.vits.checks import Line
+from voxrecipe.ops.families.vits.phonemizer import PIPER
 from voxrecipe.ops.families.vits.settings import (
     FROM_ONNX,
     IGNORED,
@@ -32,6 +34,7 @@ from voxrecipe.ops.training.provenance import FOREIGN, Provenance, Sentences, na
 from voxrecipe.runner.api import Step, UserError, first_few
 
 _TEACHING_TEXTS, _MOST_TEACHING_TOKENS = 32, 400
+_SYSTEM_ESPEAK = "system-espeak"
 _ONNX_LR = 0.0001
 """The highest rate at which a voice from an ONNX file is known to keep its words."""
 
@@ -48,7 +51,7 @@ class VitsSetup:
     start: Voice | None
     text_rules: TextRules | None
     sentences: list[tuple[str, list[int]]]
-    """The test sentences, with their tokens."""
+    """The test sentences, with the tokens of each one's first sentence."""
     untrained: tuple[str, ...] = ()
     """The layers that an ONNX lost, and that this training leaves as they are."""
     teaching_texts: Sequence[list[int]] = ()
@@ -56,6 +59,9 @@ class VitsSetup:
     teach_steps: int = 0
     uses_adamw: bool = False
     provenance: Provenance = FOREIGN
+    phonemizer: str | None = None
+    """The release of Piper, if the phonemes are its."""
+    words: Sequence[str] = ()
 
 
 def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingPlan:
@@ -86,7 +92,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
     config.test_sentences = params.test_sentences
     if params.test_sentences is None:
         config.test_sentences = [line.clip.text for line in (held_out or train)[:2]]
-    sentences = [(text, spell(text, rules, model, step.warn)) for text in config.test_sentences]
+    sentences = [(text, spell(text, rules, model, step.warn)[0]) for text in config.test_sentences]
     settings = coqui.settings_of(config)
     untrained = start.untrained if start else ()
     is_taught = POSTERIOR_ENCODER[0] in untrained
@@ -99,6 +105,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         Sentences.of(texts) | (start.provenance.trained_on if start else None),
         name_base(checkpoint, start.weights_file, step) if checkpoint and start else None,
     )
+    reads_piper = config.use_phonemes and config.phonemizer == PIPER
     setup = VitsSetup(
         config=config,
         start=start,
@@ -109,6 +116,8 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         teach_steps=params.teach_steps,
         uses_adamw=_uses_adamw(params),
         provenance=provenance,
+        phonemizer=espeak.version() if reads_piper else None,
+        words=words_in(line.clip.text or "" for line in lines) if reads_piper else (),
     )
     task = "task:VitsTask" if config.model_args.init_discriminator else "onnx_tuning:OnnxTuningTask"
     return TrainingPlan(
@@ -196,6 +205,7 @@ def _read_lines(
     rules = corpus.text_rules if has_own_rules or not start else start.text_rules
     rewrite = normaliser(rules) if rules and not has_own_rules else str
     _choose_language(params, config, rules.language if rules else None, step if start else None)
+    _choose_phonemizer(params, config)
     tokenizer, language = coqui.tokenizer_of(config), config.languages[0]
     lines = []
     for recording in recordings:
@@ -229,9 +239,8 @@ def _choose_language(
     old = config.phoneme_language
     if config.use_phonemes and not (params.model and params.model.phoneme_language):
         if language and base_code(language) != base_code(old or ""):
-            is_espeak = (
-                config.phonemizer in (None, "espeak", "multi_phonemizer") and language != "en"
-            )
+            espeaks = (None, "espeak", PIPER, _SYSTEM_ESPEAK, "multi_phonemizer")
+            is_espeak = config.phonemizer in espeaks and language != "en"
             config.phoneme_language = espeak.language_of(language) if is_espeak else language
             if config.phonemizer == "multi_phonemizer":
                 config.phonemizer = "espeak"
@@ -248,6 +257,18 @@ def _choose_language(
     elif config.use_phonemes and old and not config.model_args.use_language_embedding:
         config.languages = coqui.matching_languages(config.languages, old) or [old]
     coqui.choose_language(config, language)
+
+
+def _choose_phonemizer(params: VitsParams, config: VitsConfig) -> None:
+    """Piper will make the voice's phonemes, and from text that no cleaner has been through."""
+    if config.phonemizer == _SYSTEM_ESPEAK:
+        config.phonemizer = "espeak"
+    elif config.use_phonemes and config.phonemizer in (None, "espeak"):
+        config.phonemizer, config.text_cleaner = PIPER, params.model and params.model.text_cleaner
+    if config.use_phonemes and not config.phoneme_language:
+        raise UserError(
+            "phonemes need a language. Set language in resample, or model.phoneme_language."
+        )
 
 
 def _choose_alphabet(

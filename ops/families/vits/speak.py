@@ -9,7 +9,6 @@ import numpy as np
 
 from voxrecipe.ops.checkpoint import locate_description
 from voxrecipe.ops.corpus.audio import Samples
-from voxrecipe.ops.corpus.text import normalise
 from voxrecipe.ops.families.scoring import Speaker, SpeakerOptions
 from voxrecipe.ops.families.vits import espeak, piper_file, piper_json
 from voxrecipe.ops.families.vits.alphabet import keep_known
@@ -37,9 +36,9 @@ def _with_pytorch(options: SpeakerOptions, console: Console, step: Step | None) 
     model = found.for_speaking(options.language if has_choice else None)
 
     def say(text: str, speaker: int) -> Samples:
-        tokens = voice.spell(text, found.text_rules, model, console.warn)
+        sentences = voice.spell(text, found.text_rules, model, console.warn)
         torch.manual_seed(options.seed % 2**64)
-        return voice.speak(model, tokens, speaker)[0].numpy()
+        return torch.cat([voice.speak(model, each, speaker)[0] for each in sentences]).numpy()
 
     rate, language = model.config.audio.sample_rate, model.config.languages[0]
     return Speaker(
@@ -72,13 +71,12 @@ def _with_onnx_runtime(path: Path, options: SpeakerOptions, console: Console) ->
         voice = OnnxVoice(str(path), options.seed)
 
     @naming_the_file()
-    def say(typed: str, speaker: int) -> Samples:
-        text = normalise(typed, config.voxrecipe.text_rules if config.voxrecipe else None)
+    def say(text: str, speaker: int) -> Samples:
+        """As Piper does, and so with none of the text rules that the graph lacks."""
         sentences = [unicodedata.normalize("NFD", text)]
         if config.phoneme_type == "espeak":
             sentences = espeak.sentences(text, config.espeak.voice)
-        keep_known(typed, "".join(sentences), alphabet, console.warn)
-        known = ([symbol for symbol in sentence if symbol in alphabet] for sentence in sentences)
+        known = keep_known(text, sentences, alphabet, console.warn)
         return np.concatenate([voice.run(config.ids(each), scales, speaker)[0] for each in known])
 
     return Speaker(

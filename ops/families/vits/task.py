@@ -119,12 +119,15 @@ class VitsTask(Task):
     def save(self, folder: Path) -> None:
         config = self.vits.config
         (folder / checkpoint.WEIGHTS_FILE).write_bytes(save(self._weights()))
-        config.save_json(str(folder / checkpoint.CONFIG_FILE))
+        coqui.save(config, folder / checkpoint.CONFIG_FILE)
         extras = msgspec.to_builtins(
             {"text_rules": self.setup.text_rules, "provenance": self._provenance}
         )
         if (start := self.setup.start) and start.origin:
             extras["origin"] = msgspec.to_builtins(start.origin)
+        if self.setup.phonemizer:
+            extras["phonemizer"] = self.setup.phonemizer
+            (folder / voice.WORDS_FILE).write_text("\n".join([*self.setup.words, ""]), "utf-8")
         if self.setup.untrained:
             extras["untrained"] = self.setup.untrained
         info = checkpoint.CheckpointInfo(

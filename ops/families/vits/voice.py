@@ -20,6 +20,8 @@ from voxrecipe.ops.training.provenance import FOREIGN, Provenance
 from voxrecipe.runner.api import UserError, first_few
 
 COQUI_WEIGHTS_FILE = "model.pth"
+WORDS_FILE = "words.txt"
+"""The words of a phoneme voice's transcripts, for its lexicon."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,8 @@ class Voice:
     untrained: tuple[str, ...] = ()
     """The layers, by prefix, that were lost when the voice was exported to ONNX."""
     provenance: Provenance = FOREIGN
+    phonemizer: str | None = None
+    """The release of Piper whose phonemes we trained it on."""
 
     @property
     def speakers(self) -> list[str]:
@@ -100,11 +104,12 @@ def build_model(config: VitsConfig) -> Vits:
 
 def spell(
     text: str, rules: TextRules | None, model: Vits, warn: Callable[[str], None]
-) -> list[int]:
-    """Tokens for text as a person types it."""
+) -> list[list[int]]:
+    """The tokens of each sentence, for text as a person types it."""
     tokenizer = model.tokenizer
-    symbols = coqui.symbols_of(normalise(text, rules), tokenizer, model.config.languages[0])
-    return coqui.tokens_of(keep_known(text, symbols, coqui.alphabet_of(tokenizer), warn), tokenizer)
+    sentences = coqui.sentences_of(normalise(text, rules), tokenizer, model.config.languages[0])
+    known = keep_known(text, sentences, coqui.alphabet_of(tokenizer), warn)
+    return [coqui.tokens_of(symbols, tokenizer) for symbols in known]
 
 
 def conditions(model: Vits, speakers: Tensor) -> dict[str, Tensor | None]:

@@ -85,8 +85,9 @@ def _check(
             return [], []
         dtype = structure.coarsest_type(model.graph)
         layers = reference.compare(voice, described, dtype, findings) if reference else []
+        trained = reference.phonemes(described) if reference else None
         is_sound = not findings.has_failed("piper.", "files.", "symbols.")
-        return layers, check_runtimes(path, voice, described, findings) if is_sound else []
+        return layers, check_runtimes(path, voice, described, trained, findings) if is_sound else []
     except OnnxError as error:
         findings.fail("run.error", "", str(error))
         return [], []

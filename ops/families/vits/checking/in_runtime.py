@@ -10,30 +10,33 @@ import numpy as np
 RESULT_FILE = "spoken.npz"
 
 
-def _piper(model: str, text: str, speaker: int) -> dict[str, Any]:
+def _piper(model: str, text: str, speaker: int, sentences: list[str]) -> dict[str, Any]:
     from piper import PiperVoice, SynthesisConfig
 
     quiet = SynthesisConfig(
         speaker, length_scale=1, noise_scale=0, noise_w_scale=0, normalize_audio=False
     )
-    first, *_ = PiperVoice.load(model).synthesize(text, quiet)
-    return {"samples": first.audio_float_array, "ids": first.phoneme_ids}
+    voice = PiperVoice.load(model)
+    first, *_ = voice.synthesize(text, quiet)
+    phonemes = [" ".join(map("".join, voice.phonemize(each))) for each in sentences]
+    return {"samples": first.audio_float_array, "ids": first.phoneme_ids, "phonemes": phonemes}
 
 
-def _sherpa(model: str, text: str, speaker: int, has_phonemes: bool) -> dict[str, Any]:
+def _sherpa(
+    model: str, text: str, speaker: int, has_phonemes: bool, lexicon: str = ""
+) -> dict[str, Any]:
     import sherpa_onnx
 
     tokens = str(Path(model).with_name("tokens.txt"))
     vits = sherpa_onnx.OfflineTtsVitsModelConfig(
-        model=model, tokens=tokens, noise_scale=0, noise_scale_w=0
+        model=model, tokens=tokens, lexicon=lexicon, noise_scale=0, noise_scale_w=0
     )
     models = sherpa_onnx.OfflineTtsModelConfig(vits=vits)
-    engine = sherpa_onnx.OfflineTts(sherpa_onnx.OfflineTtsConfig(models, silence_scale=1))
-    if not has_phonemes:
-        return {"samples": engine.generate(text, sid=speaker).samples}
+    engine = sherpa_onnx.OfflineTts(sherpa_onnx.OfflineTtsConfig(models))
     settings = sherpa_onnx.GenerationConfig()
-    settings.sid, settings.silence_scale = speaker, 1
-    settings.phoneme_codepoints = [list(map(ord, text))]
+    settings.sid, settings.silence_scale = speaker, 1  # Or it shortens all that is quiet.
+    if has_phonemes and not lexicon:
+        settings.phoneme_codepoints = [list(map(ord, text))]
     return {"samples": engine.generate(text, settings).samples}
 
 

@@ -13,9 +13,11 @@ from voxrecipe.ops.corpus.text import TextRules, normaliser
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits.checking.behaviour import babble
 from voxrecipe.ops.families.vits.checking.findings import Findings
+from voxrecipe.ops.families.vits.checking.phonemes import NUMBERS, TrainedPhonemes
 from voxrecipe.ops.families.vits.checking.runtimes import relative_l2
 from voxrecipe.ops.families.vits.checking.side_files import Description
 from voxrecipe.ops.families.vits.onnx_voice import NOISE_OFF, OnnxVoice
+from voxrecipe.ops.families.vits.phonemizer import PIPER
 from voxrecipe.ops.families.vits.sources import find_voice
 from voxrecipe.ops.families.vits.voice import rows_of
 from voxrecipe.ops.models.onnx_files import OnnxError
@@ -75,6 +77,19 @@ class Reference:
             )
         findings.passed("parity.stage", "every stage agrees with PyTorch")
         return layers
+
+    def phonemes(self, described: Description) -> TrainedPhonemes | None:
+        """Of the checkpoint's test sentences, which are transcripts unless a recipe gave others."""
+        model = self._model_for(described)
+        tokenizer, language = model.tokenizer, model.config.languages[0]
+        if not (tokenizer.phonemizer and described.has_phonemes):
+            return None
+        texts = (each if isinstance(each, str) else each[0] for each in model.config.test_sentences)
+        return TrainedPhonemes(
+            {text: coqui.symbols_of(text, tokenizer, language) for text in (*texts, NUMBERS)},
+            are_pipers=tokenizer.phonemizer.name() == PIPER,
+            release=self._voice.phonemizer,
+        )
 
     def _model_for(self, described: Description) -> Any:
         """A checkpoint with several languages speaks the one that the file names."""

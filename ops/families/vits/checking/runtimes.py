@@ -11,6 +11,7 @@ import numpy as np
 from voxrecipe.ops.families.vits.checking import in_runtime
 from voxrecipe.ops.families.vits.checking.behaviour import babble
 from voxrecipe.ops.families.vits.checking.findings import Findings
+from voxrecipe.ops.families.vits.checking.phonemes import TrainedPhonemes, last_entry
 from voxrecipe.ops.families.vits.checking.side_files import Description
 from voxrecipe.ops.families.vits.onnx_voice import NOISE_OFF, OnnxVoice
 from voxrecipe.ops.models.runtimes import installed_version, run_module
@@ -27,7 +28,11 @@ def relative_l2(found: Any, expected: Any) -> float:
 
 
 def check_runtimes(
-    path: Path, voice: OnnxVoice, described: Description, findings: Findings
+    path: Path,
+    voice: OnnxVoice,
+    described: Description,
+    trained: TrainedPhonemes | None,
+    findings: Findings,
 ) -> list[str]:
     """Returns the runtimes that spoke as ONNX Runtime does."""
     text, speaker = babble(described.symbols, 16), described.speakers - 1
@@ -35,12 +40,17 @@ def check_runtimes(
     piper = described.piper
     wanted = {}
     if piper and piper.phoneme_type in ("espeak", "text"):  # Piper downloads models for the rest.
-        wanted["piper-tts"] = request | ({"text": "1 2 3"} if described.has_phonemes else {})
+        wanted["piper-tts"] = request | {"sentences": list(trained.by_text) if trained else []}
+        wanted["piper-tts"] |= {"text": "1 2 3"} if described.has_phonemes else {}
     # For phonemes, sherpa-onnx 1 needs espeak-ng's data, and 2 takes them from the caller.
     if described.tokens and not (
         described.has_phonemes and (installed_version("sherpa-onnx") or "").startswith("1.")
     ):
         wanted["sherpa-onnx"] = request | {"has_phonemes": described.has_phonemes}
+        lexicon = path.with_name("lexicon.txt")
+        if described.has_phonemes and (entry := last_entry(lexicon, findings)):
+            wanted["sherpa-onnx"] |= {"lexicon": str(lexicon.absolute()), "text": entry[0]}
+            text = entry[1]
 
     agreed = []
     for runtime, asked in wanted.items():
@@ -52,6 +62,8 @@ def check_runtimes(
         except ChildProcessError as error:
             findings.fail(id, name, f"cannot speak with it: {error}")
             continue
+        if trained and "phonemes" in spoken:
+            trained.compare(list(map(str, spoken["phonemes"])), name, findings)
         expected = voice.run(spoken.get("ids", described.ids(text)), NOISE_OFF, speaker)[0]
         if (error_found := relative_l2(spoken["samples"], expected)) > _TOLERANCE:
             message = f"does not speak as the side files say (relative L2 {error_found:.1e})"

@@ -5,10 +5,12 @@ from TTS.tts.models.vits import Vits
 
 from voxrecipe.ops.families.vits import VoiceOptions, espeak
 from voxrecipe.ops.families.vits import config as coqui
-from voxrecipe.ops.families.vits.exporting import graph
+from voxrecipe.ops.families.vits.exporting import graph, lexicon
 from voxrecipe.ops.families.vits.exporting.side_files import SideFiles
 from voxrecipe.ops.families.vits.exporting.symbols import RESERVED, SymbolTable, symbol_table
+from voxrecipe.ops.families.vits.phonemizer import PIPER
 from voxrecipe.ops.families.vits.sources import find_voice
+from voxrecipe.ops.families.vits.voice import WORDS_FILE, Voice
 from voxrecipe.runner.api import Outcome, Step, Table, UserError, count
 
 
@@ -19,6 +21,8 @@ def export(options: VoiceOptions, step: Step) -> Outcome:
         step.warn(voice.origin.warning)
     if lost := sorted(coqui.alphabet_of(model.tokenizer).intersection(RESERVED)):
         step.warn(f"Piper keeps {' '.join(lost)} for its own use, so the file will not speak that")
+    if options.words and not model.tokenizer.phonemizer:
+        raise UserError("words: this voice reads characters, so it has no lexicon to add them to.")
     table = symbol_table(model, voice.text_rules)
     files = SideFiles(
         name=options.name,
@@ -40,6 +44,9 @@ def export(options: VoiceOptions, step: Step) -> Outcome:
         "tokens.txt": files.tokens(),
         "MODEL_CARD": files.model_card(),
     }
+    if files.espeak_voice:
+        words = _words(options, voice, files.espeak_voice, step)
+        texts["lexicon.txt"] = lexicon.lexicon(words, files.espeak_voice, table.ids.keys(), step)
     for name, text in texts.items():
         path.with_name(name).write_text(text, "utf-8", newline="\n")
 
@@ -49,6 +56,21 @@ def export(options: VoiceOptions, step: Step) -> Outcome:
         {"bytes": size, "speakers": speakers, "symbols": len(table.ids)},
         summary=f"{path.name}, {count(speakers, 'speaker')}, {options.dtype}, {size / 1e6:.1f} MB",
     )
+
+
+def _words(options: VoiceOptions, voice: Voice, espeak_voice: str, step: Step) -> list[str]:
+    """The transcripts' words are the last resort, since the recordings may be private."""
+    words = lexicon.common_words(espeak_voice)
+    words += lexicon.read_words(options.words) if options.words else []
+    if not words:
+        file = voice.weights_file.with_name(WORDS_FILE)
+        words = lexicon.read_words(str(file)) if file.is_file() else []
+        step.warn(
+            f"there is no word list for {espeak_voice}, so lexicon.txt holds only numbers and "
+            f"{count(len(words), 'word')} of the transcripts, and sherpa-onnx skips all others. "
+            "Set words to a long text in this language"
+        )
+    return words
 
 
 def _rewrites(table: SymbolTable) -> Table:
@@ -64,7 +86,7 @@ def _rewrites(table: SymbolTable) -> Table:
 def _espeak_voice(model: Vits) -> str | None:
     if (phonemizer := model.tokenizer.phonemizer) is None:
         return None
-    if phonemizer.name() != "espeak":
+    if phonemizer.name() not in (PIPER, "espeak"):
         raise UserError(
             f"this voice reads the phonemes of {phonemizer.name()}, and Piper makes espeak's. "
             "Tune it with model.phonemizer: espeak first."

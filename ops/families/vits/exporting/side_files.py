@@ -1,16 +1,24 @@
 """What the runtimes and their users need beside the graph."""
 
 import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 from TTS.tts.configs.vits_config import VitsConfig
 
+from voxrecipe.ops.corpus.language import load_language
 from voxrecipe.ops.families.vits.exporting.symbols import RESERVED, SymbolTable
 from voxrecipe.ops.families.vits.voice import Voice
 from voxrecipe.runner.api import first_few, printable
 
 RECORD_VERSION = 1
+_PIPER_NAME = re.compile(
+    r"(?P<locale>[a-z]{2,3}_[A-Z]{2})-[^-]+-(?P<quality>x_low|low|medium|high)"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +38,13 @@ class SideFiles:
     def piper_json(self) -> str:
         args, speakers = self.config.model_args, self.voice.speakers
         # Home Assistant takes a name such as uz_UZ-anvar-medium apart, and wants the same here.
-        code, *rest = self.name.split("-")
-        has_parts = len(rest) == 2
+        parts = _PIPER_NAME.fullmatch(self.name)
         content = {
             "dataset": self.name,
             "audio": {"sample_rate": self.config.audio.sample_rate}
-            | ({"quality": rest[1]} if has_parts else {}),
+            | ({"quality": parts["quality"]} if parts else {}),
             "espeak": {"voice": self.espeak_voice or self.language},
-            "language": {"code": code if has_parts else self.language},
+            "language": {"code": parts["locale"] if parts else self.language},
             "inference": {
                 "noise_scale": args.inference_noise_scale,
                 "length_scale": args.length_scale,
@@ -52,6 +59,7 @@ class SideFiles:
             "voxrecipe": {
                 "version": RECORD_VERSION,
                 "text_rules": msgspec.to_builtins(self.voice.text_rules),
+                "phonemizer": self.voice.phonemizer,
                 "provenance": msgspec.to_builtins(self.voice.provenance),
             },
         }
@@ -90,13 +98,28 @@ class SideFiles:
             "Weights": self.dtype,
             "Base voice": origin.name if origin else "none recorded",
         }
+        if self.voice.phonemizer:
+            facts["Trained on the phonemes of"] = self.voice.phonemizer
         if origin:
             facts["License"] = origin.licence or "not stated with the base voice; ask its publisher"
         notes = [f"{origin.warning}."] if origin and origin.warning else []
         notes.append("The licence of the recordings that it was trained on applies too.")
-        if not self.espeak_voice:
-            notes.append("The app must spell out numbers and abbreviations before it speaks them.")
+        notes += self._advice_on_text()
         lines = (
             f"* {name}: {' '.join(printable(str(value)).split())}" for name, value in facts.items()
         )
         return "\n".join([f"# Model card for {self.name}", "", *lines, "", *notes, ""])
+
+    def _advice_on_text(self) -> Iterator[str]:
+        if not self.espeak_voice:
+            digits = "read one by one" if "0" in self.table.ids else "dropped"
+            yield f"The app should spell out numbers and abbreviations. Digits are {digits}."
+            return
+        letters = load_language(self.language).letters.values()
+        names = (unicodedata.name(each[0]) for each in letters if each[:1].isalpha())
+        for script, _ in Counter(name.split()[0] for name in names).most_common(1):
+            yield f"Send text in {script.title()} letters. Others give other phonemes."
+        yield (
+            "sherpa-onnx 2 reads text through lexicon.txt, and skips a word that is not in it. "
+            "Its common words, if any, are wordfreq's, under CC BY-SA 4.0."
+        )

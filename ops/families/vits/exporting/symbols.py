@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from msgspec.structs import replace
 from TTS.tts.models.vits import Vits
 
 from voxrecipe.ops.corpus.text import TextRules, normaliser
@@ -18,6 +19,8 @@ RESERVED = ("_", "^", "$")
 """Piper's blank, BOS and EOS. Its C++ library has them as 0, 1 and 2, whatever the JSON says."""
 _PROBED = (range(0x09, 0x0B), range(0x20, 0x530), range(0x1E00, 0x2070), range(0x20A0, 0x20C0))
 """Latin, Greek, Cyrillic and punctuation. The capitals of any other alphabet are added."""
+_ZEROS = "0\u0660\u06f0\u0966"
+"""Western, Arabic, Persian and Devanagari."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def symbol_table(model: Vits, rules: TextRules | None) -> SymbolTable:
     ):
         if alphabet.issuperset(spelling):
             spellings[symbol] = spelling
+    if not tokenizer.phonemizer:
+        spellings |= {s: name for s, name in _digits(model, rules) if s not in spellings}
     spellings = dict.fromkeys(RESERVED, "") | {
         s: spellings[s] for s in spellings if s not in RESERVED
     }
@@ -62,6 +67,18 @@ def symbol_table(model: Vits, rules: TextRules | None) -> SymbolTable:
         most_marks=max(len(list(_composition(symbol))) for symbol in spellings),
         collapses_spaces=" " in alphabet and not tokenizer.phonemizer,
     )
+
+
+def _digits(model: Vits, rules: TextRules | None) -> Iterator[tuple[str, str]]:
+    """Each digit as a word. The graph cannot read a number, but this way it is at least heard."""
+    tokenizer, language = model.tokenizer, model.config.languages[0]
+    rules = rules or TextRules()
+    rewrite = normaliser(replace(rules, language=rules.language or language))
+    alphabet = coqui.alphabet_of(tokenizer)
+    for digit in range(10):
+        name = f" {coqui.cleaned(rewrite(str(digit)), tokenizer, language)} "
+        if alphabet.issuperset(name):
+            yield from ((chr(ord(zero) + digit), name) for zero in _ZEROS)
 
 
 def _rewritten(symbols: list[str], rewrite: Callable[[str], str]) -> Iterator[tuple[str, str]]:

@@ -12,6 +12,7 @@ from voxrecipe.ops.corpus.text import TextRules
 from voxrecipe.ops.families.vits import COQUI_LANGUAGE_FILE, COQUI_SPEAKER_FILES
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits.origin import BaseVoice
+from voxrecipe.ops.families.vits.phonemizer import PIPER
 from voxrecipe.ops.families.vits.voice import COQUI_WEIGHTS_FILE, Voice, rows_of
 from voxrecipe.ops.families.vits.weights import Weights
 from voxrecipe.ops.models.tensor_files import load_pickle, read_tensors
@@ -37,6 +38,7 @@ class _Extras(msgspec.Struct):
     text_rules: TextRules | None = None
     origin: BaseVoice | None = None
     untrained: tuple[str, ...] = ()
+    phonemizer: str | None = None
 
 
 def read_voice(path: Path, origin: BaseVoice) -> Voice:
@@ -45,6 +47,8 @@ def read_voice(path: Path, origin: BaseVoice) -> Voice:
     config = _read_config(folder / checkpoint.CONFIG_FILE)
     info = checkpoint.read_info(folder)
     extras = msgspec.convert(info.extras, _Extras) if info else _Extras(origin=origin)
+    if extras.phonemizer:
+        config.phonemizer = PIPER
     provenance = recorded_in(folder)
     if provenance == UNRECORDED and extras.origin and is_hub_id(extras.origin.name):
         provenance = Provenance(provenance.trained_on, extras.origin.name)

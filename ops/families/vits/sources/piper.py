@@ -11,6 +11,7 @@ import torch
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits import espeak, piper_json
 from voxrecipe.ops.families.vits.origin import BaseVoice
+from voxrecipe.ops.families.vits.phonemizer import PIPER
 from voxrecipe.ops.families.vits.piper_json import PiperJson
 from voxrecipe.ops.families.vits.voice import Voice
 from voxrecipe.ops.families.vits.weights import (
@@ -200,6 +201,6 @@ def _text_and_scales(described: PiperJson) -> dict[str, Any]:
         "text_cleaner": None if has_phonemes or has_capitals else "basic_cleaners",
         "enable_eos_bos_chars": True,
         "use_phonemes": has_phonemes,
-        "phonemizer": "espeak" if has_phonemes else None,
+        "phonemizer": PIPER if has_phonemes else None,
         "phoneme_language": espeak.language_of(described.espeak.voice) if has_phonemes else None,
     }

@@ -87,9 +87,13 @@ def through_sherpa(file, text, speaker=None):
     import sherpa_onnx as sherpa
 
     files = {"model": str(file), "tokens": str(file.with_name("tokens.txt"))}
+    if (lexicon := file.with_name("lexicon.txt")).exists():
+        files["lexicon"] = str(lexicon)
     vits = sherpa.OfflineTtsVitsModelConfig(**files, noise_scale=0, noise_scale_w=0)
-    config = sherpa.OfflineTtsConfig(sherpa.OfflineTtsModelConfig(vits=vits), silence_scale=1)
-    return np.array(sherpa.OfflineTts(config).generate(text, sid=speaker or 0).samples)
+    config = sherpa.OfflineTtsConfig(sherpa.OfflineTtsModelConfig(vits=vits))
+    settings = sherpa.GenerationConfig()
+    settings.sid, settings.silence_scale = speaker or 0, 1
+    return np.array(sherpa.OfflineTts(config).generate(text, settings).samples)
 
 
 def through_speak(project, checkpoint, text, *options):

@@ -31,6 +31,7 @@ VOICES = {
         {
             " Oʻzbekiston  GO’ZAL (o`lka)": "o'zbekiston go'zal o'lka",
             "Ўзбек чойи, шаҳар": "o'zbek choyi, shahar",
+            "Narxi 150 so'm": "narxi bir besh nol so'm",
             "salom dunyo " * 30: "salom dunyo " * 30,
         },
     ),
@@ -53,13 +54,13 @@ def test_pytorch_piper_and_sherpa_agree(project, name):
             expected = through_coqui(model, as_trained, speaker)
             assert distance(through_piper(file, typed, speaker), expected) < 1e-4
             assert distance(through_sherpa(file, typed, speaker), expected) < 1e-4
-    assert np.isfinite(through_piper(file, " 7 ")).all()  # Nothing of it is in the alphabet.
+    assert np.isfinite(through_piper(file, " 中 ")).all()  # Nothing of it is in the alphabet.
     assert "sherpa-onnx" in project.cli("verify", file, "--checkpoint", "voice", "--strict").stdout
 
 
-def test_smaller_files_speak_and_speak_runs_them_with_the_text_rules(project):
+def test_smaller_files_speak_and_speak_says_what_the_runtimes_do(project):
     model = save_voice(project.folder / "voice", LATIN, rules={"language": "uz"})
-    expected, sizes = through_coqui(model, "o'n ikki"), {}
+    expected, sizes = through_coqui(model, "bir ikki"), {}
     for dtype in ("f32", "f16", "int8"):
         file = export("voice", project.folder, dtype=dtype)
         sizes[dtype] = file.stat().st_size
@@ -102,8 +103,16 @@ def test_the_file_is_named_as_the_step_runs_and_stays_cached(project):
     assert project.run("--set=onnx.dtype=f16").steps["onnx"]["status"] == "ran"
     assert project.run().steps["onnx"]["restored_from"] == "retired"
 
-    renamed = Path(project.run("--set=onnx.name=other").steps["onnx"]["outputs"]["model"])
-    assert [each.name for each in file.parent.glob("*.onnx")] == [renamed.name] == ["other.onnx"]
+    ended = project.cli("run", project.recipe).stdout
+    assert "piper --model " in ended and "voice/model.onnx --output-file" in ended
+
+    renamed = Path(project.run("--set=onnx.name=my-own-voice").steps["onnx"]["outputs"]["model"])
+    assert json.loads(Path(f"{renamed}.json").read_text())["language"]["code"] == "uz"
+    assert (
+        [each.name for each in file.parent.glob("*.onnx")]
+        == [renamed.name]
+        == ["my-own-voice.onnx"]
+    )
     assert "takes dtype f32 or f16 or int8" in export_error(project, "voice", 2, dtype="q8_0")
 
 

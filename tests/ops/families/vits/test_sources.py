@@ -157,7 +157,7 @@ def test_a_piper_onnx_with_two_speakers_is_exported_again_and_tuned(project):
     assert "* Base voice: voice.onnx\n* License: CC BY-NC-SA 4.0" in card
 
 
-def test_a_published_piper_voice_is_imported_exported_and_verified(project, espeak):
+def test_a_published_piper_voice_is_imported_exported_and_verified(project):
     from voxrecipe.ops.models.hub import locate_model
     from voxrecipe.runner.api import UserError
 

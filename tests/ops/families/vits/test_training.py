@@ -4,12 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import soundfile
 from safetensors.numpy import load_file
 
-from tests.ops.families.vits.support import through_piper, through_speak, write_corpus
+from tests.ops.families.vits.support import write_corpus
 from tests.ops.training.support import needs_coqui, published, running, saved, wait_for_step
 from tests.support import ROOT, SAMPLE_CORPUS, Project, step
 
@@ -216,27 +215,6 @@ def test_a_noise_setting_that_coqui_ignores_is_named(project):
     project.write(vits_step(corpus, model=TINY | {"noise_scale": 0.1}, batch_size=8))
     said = project.run(expect=1).stderr
     assert "model.noise_scale has no effect. For speaking, set model.inference_noise_scale" in said
-
-
-def test_a_phoneme_voice_trains_through_espeak_and_speaks_in_piper(project, espeak):
-    phonemes = {"use_phonemes": True, "inference_noise_scale": 0, "inference_noise_scale_dp": 0}
-    project.write(
-        step("audio", "resample", input=SAMPLE_CORPUS / "en-us-male", language="en"),
-        vits_step("${steps.audio.dataset}", model=TINY | phonemes, test_sentences=[]),
-        step("onnx", "export", checkpoint="${steps.train.checkpoint}"),
-        step(
-            "check", "verify", model="${steps.onnx.model}", checkpoint="${steps.train.checkpoint}"
-        ),
-    )
-    steps = project.run().steps
-    checkpoint, file = steps["train"]["outputs"]["checkpoint"], steps["onnx"]["outputs"]["model"]
-    assert (
-        "ð" in json.loads(Path(checkpoint, "config.json").read_text())["characters"]["characters"]
-    )
-    assert "Spoken by piper-tts" in steps["check"]["summary"]
-    expected = through_piper(file, "The red hat.")
-    for model in (checkpoint, file):
-        assert np.abs(through_speak(project, model, "The red hat.") - expected).max() < 1e-3
 
 
 def test_long_recording_is_sent_to_segment_before_any_rank_starts(project):

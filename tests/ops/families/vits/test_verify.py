@@ -133,6 +133,10 @@ FAULTS = {
     "a repeated token": (in_tokens(lambda text: text + "a 9\n"), "sherpa.tokens tokens.txt:"),
     "no tokens.txt": (lambda file: file.with_name("tokens.txt").unlink(), "sherpa.tokens"),
     "another voice's tokens": (in_tokens(lambda text: "a 3\nb 4\n"), "files.agree tokens.txt"),
+    "a phoneme type that Piper lacks": (
+        in_json(lambda content: content.update(phoneme_type="PhonemeType.ESPEAK")),
+        "piper.json",
+    ),
     "no espeak field": (in_json(lambda content: content.pop("espeak")), "piper.json"),
     "no BOS": (in_json(lambda content: content["phoneme_id_map"].pop("^")), "piper.json"),
     "one speaker stated": (in_json(lambda c: c.update(num_speakers=1)), "piper.speakers"),
