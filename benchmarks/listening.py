@@ -12,7 +12,8 @@ import numpy as np
 import soxr
 from piper import PiperVoice, SynthesisConfig
 
-from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, comparable
+from voxrecipe.ops.listening.comparison import comparable
+from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer
 from voxrecipe.runner import run_recipe
 
 PUBLISHED = "hf://rhasspy/piper-voices/en_US-ljspeech-medium"

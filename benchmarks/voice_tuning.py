@@ -1,106 +1,119 @@
-"""Tunes the published Piper voice on one LibriSpeech speaker, with the shipped recipe.
+"""Tunes a published Piper voice on LibriSpeech speakers, given only the base and the data.
 
-Usage: python benchmarks/voice_tuning.py SPEAKER_FOLDER OUT [--set NAME=VALUE ...]
+Usage: python benchmarks/voice_tuning.py OUT SPEAKER.onnx SPEAKER_FOLDER... [--set STEP.NAME=VALUE]
 
-Whisper transcribes the speaker's clips. Stock Piper then reads ten new sentences with the base
-voice and with the tuned one. OUT gets their spectrograms, where a buzz shows as flat lines.
+whisper-base transcribes the clips. Stock Piper then reads 200 new words with the base and with each
+tuned voice. wav2vec2 judges the words, and SPEAKER.onnx, through sherpa-onnx, the likeness.
 """
 
 import argparse
 import json
-from importlib.util import find_spec
+import resource
+import subprocess
 from pathlib import Path
+from statistics import fmean
 
-import librosa
-import matplotlib.pyplot as plt
+import jiwer
+import listening
 import numpy as np
-import parselmouth
-import torch
-import yaml
-from listening import PUBLISHED, read_aloud, whisper, word_error_rate
-from torch.nn.functional import normalize
+import onnxruntime
+import sherpa_onnx
+import soxr
+from piper import PiperVoice
 
-from voxrecipe.ops.corpus import audio, read_corpus
-from voxrecipe.ops.listening.recognition import SAMPLE_RATE
+from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.listening.comparison import comparable
+from voxrecipe.ops.listening.quality import p808
+from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer
 from voxrecipe.ops.models.hub import locate_model
-from voxrecipe.runner import run_recipe
 
-RECIPE = Path(__file__).resolve().parents[1] / "recipes" / "piper-voice.yaml"
+SENTENCES = [
+    *listening.SENTENCES,
+    "Our neighbours keep five sheep in the field behind their barn.",
+    "Would you like some more soup before the guests come?",
+    "The captain shouted, but the wind carried his voice away.",
+    "I should have known that the shop closes early on Monday.",
+    "A thin yellow moon was rising above the church.",
+    "Her youngest daughter plays the piano every evening after supper.",
+    "Take the second turning and follow the path up the hill.",
+    "Several people asked whether the bridge was safe to cross.",
+    "He found the missing key under a pile of books.",
+    "You must promise to write as soon as you arrive.",
+]
 
 
-def pitch(clips, frame_rate):
-    """The median, the share of frames that are voiced, and the share of those at the frame rate."""
-    sound = parselmouth.Sound(np.concatenate(clips).astype(float), SAMPLE_RATE)
-    track = sound.to_pitch(0.01, 55, 450).selected_array["frequency"]
-    voiced = track[track > 0]
-    return np.median(voiced), len(voiced) / len(track), np.mean(abs(voiced - frame_rate) < 2)
+def tune(speaker, base, out, changes):
+    """The exported file, and the CPU seconds that the run took."""
+    english = {"language": "en"}
+    steps = {
+        "clips": ("segment", {"input": str(speaker), "max_duration": 10} | english),
+        "text": (
+            "transcribe",
+            {"data": "${steps.clips.dataset}", "recognizer": "openai/whisper-base"} | english,
+        ),
+        "audio": ("resample", {"input": "${steps.text.dataset}", "trim_silence": True} | english),
+        "tune": ("optimize", {"checkpoint": base, "data": "${steps.audio.dataset}"}),
+        "onnx": ("export", {"checkpoint": "${steps.tune.best}"}),
+    }
+    listed = [{"id": id, "op": op, "with": params} for id, (op, params) in steps.items()]
+    out.mkdir(parents=True, exist_ok=True)
+    (recipe := out / "recipe.yaml").write_text(json.dumps({"version": 1, "steps": listed}))
+    command = ["voxrecipe", "run", recipe, "--out", out / "run", *(f"--set={c}" for c in changes)]
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(command, check=True)
+    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return out / "run" / "onnx" / "voice" / "model.onnx", seconds
 
 
-@torch.no_grad()
-def embedding(clips):
-    """By Resemblyzer's weights. Its own code would need a compiled voice detector."""
-    file = Path(find_spec("resemblyzer").origin).with_name("pretrained.pt")
-    network = torch.nn.ModuleDict(
-        {"lstm": torch.nn.LSTM(40, 256, 3, batch_first=True), "linear": torch.nn.Linear(256, 256)}
-    )
-    weights = torch.load(file, "cpu", weights_only=True)["model_state"]
-    network.load_state_dict({name: weights[name] for name in network.state_dict()})
-    joined = np.concatenate(clips)
-    speech = np.concatenate([joined[a:b] for a, b in librosa.effects.split(joined, top_db=35)])
-    sizes = {"sr": SAMPLE_RATE, "n_fft": 400, "hop_length": 160, "n_mels": 40}
-    mel = torch.tensor(librosa.feature.melspectrogram(y=0.05 * speech / speech.std(), **sizes).T)
-    hidden = network.lstm(mel.unfold(0, 160, 80).mT)[1][0][-1]
-    return normalize(normalize(network.linear(hidden).relu()).mean(dim=0), dim=0)
+class Judges:
+    def __init__(self, speaker_model):
+        self._recognizer = Recognizer("facebook/wav2vec2-base-960h", "en")
+        config = sherpa_onnx.SpeakerEmbeddingExtractorConfig(model=speaker_model)
+        self._encoder = sherpa_onnx.SpeakerEmbeddingExtractor(config)
+
+    def embed(self, clip):
+        stream = self._encoder.create_stream()
+        stream.accept_waveform(SAMPLE_RATE, clip)
+        stream.input_finished()
+        return unit(np.array(self._encoder.compute(stream)))
+
+    def hear(self, file):
+        """The word error rate, the quality, and each sentence's embedding."""
+        onnxruntime.set_seed(0)
+        voice = PiperVoice.load(file)
+        spoken = (listening.say(voice, text) for text in SENTENCES)
+        clips = [soxr.resample(each, voice.config.sample_rate, SAMPLE_RATE) for each in spoken]
+        # wav2vec2 mishears a word that starts with the clip.
+        heard = self._recognizer.transcribe([np.pad(clip, 3200) for clip in clips])
+        sides = ([comparable(text, "en") for text in side] for side in (SENTENCES, heard))
+        return jiwer.wer(*sides), fmean(map(p808, clips)), np.stack(list(map(self.embed, clips)))
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("speaker")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("speaker_model")
+    parser.add_argument("speakers", nargs="+", type=lambda text: Path(text).absolute())
+    parser.add_argument("--base", default=listening.PUBLISHED)
+    parser.add_argument("--set", action="append", default=[], metavar="STEP.NAME=VALUE")
     args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    files = [clip.audio for clip in read_corpus(args.speaker).clips]
-    real = [audio.load(file, SAMPLE_RATE) for file in files]
-    rows = zip(files, whisper().transcribe(real), strict=True)
-    manifest = args.out / "clips.jsonl"
-    manifest.write_text("".join(json.dumps({"audio": f, "text": text}) + "\n" for f, text in rows))
-
-    (recipe := args.out / RECIPE.name).write_bytes(RECIPE.read_bytes())
-    changes = {name: yaml.safe_load(value) for name, value in (s.split("=", 1) for s in args.set)}
-    variables = {"corpus": str(manifest.absolute()), **changes}
-    result = run_recipe(recipe, variables=variables, out=args.out / "run", until="check")
-    if not result.ok:
-        raise SystemExit("the recipe failed")
-    steps = {step.id: step for step in result.steps}
-
-    frame_rate = steps["audio"].params["sample_rate"] / 256
-    seconds = sum(map(len, real)) / SAMPLE_RATE
-    base = locate_model(changes.get("base", PUBLISHED), [])
-    voices = {
-        "speaker": real,
-        "base": read_aloud(base),
-        "tuned": read_aloud(steps["onnx"].outputs["model"]),
-    }
-    print(f"{seconds:.0f} s of speech, tuned in {steps['tune'].seconds:.0f} s")
-    print(f"voice | WER | pitch | voiced | at {frame_rate:.1f} Hz | likeness")
-    _, axes = plt.subplots(len(voices), figsize=(12, 8), layout="tight")
-    for axis, (name, clips) in zip(axes, voices.items(), strict=True):
-        is_real = clips is real
-        rate = "" if is_real else f"{word_error_rate(clips):.1%}"
-        pair = (real[::2], real[1::2]) if is_real else (clips, real)
-        hertz, voiced, buzz = pitch(clips, frame_rate)
-        likeness = embedding(pair[0]) @ embedding(pair[1])
-        print(f"{name} | {rate} | {hertz:.0f} Hz | {voiced:.0%} | {buzz:.0%} | {likeness:.2f}")
-        shown = np.concatenate(clips)[: 5 * SAMPLE_RATE]
-        decibels = librosa.amplitude_to_db(
-            abs(librosa.stft(shown, n_fft=768, hop_length=96)), top_db=70
+    judges = Judges(args.speaker_model)
+    base = judges.hear(locate_model(args.base, []))
+    for speaker in args.speakers:
+        file, seconds = tune(speaker, args.base, args.out / speaker.name, args.set)
+        real = [audio.load(clip, SAMPLE_RATE) for clip in sorted(speaker.rglob("*.flac"))]
+        centre = unit(sum(map(judges.embed, real)))
+        print(
+            f"{speaker.name} | {seconds:.0f} CPU s | recordings' P.808 {fmean(map(p808, real)):.2f}"
         )
-        axis.imshow(
-            decibels[:192], origin="lower", aspect="auto", cmap="magma", extent=(0, 5, 0, 4000)
-        )
-        axis.set_title(name)
-    plt.savefig(args.out / "spectrograms.png")
+        for name, (wer, quality, vectors) in {"base": base, "tuned": judges.hear(file)}.items():
+            likeness = (vectors @ centre).mean()
+            scores = f"WER {wer:.1%} | P.808 {quality:.2f} | likeness {likeness:.3f}"
+            print(f"{speaker.name} | {name} | {scores}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,12 @@ vars:
   corpus: speakers/en-us-male # A synthetic sample. For real speech: --set corpus=/data/mine
   base: hf://rhasspy/piper-voices/en_US-ljspeech-medium
   language: en
-  sample_rate: 16000 # Lowers this high voice towards a man's. For a woman's, 22050.
+  voice: my-voice # The file's name.
 steps:
   - id: audio
     op: resample
     with:
       input: ${vars.corpus}
-      sample_rate: ${vars.sample_rate}
       language: ${vars.language}
       trim_silence: true
 
@@ -21,26 +20,18 @@ steps:
       task: vits
       checkpoint: ${vars.base}
       data: ${steps.audio.dataset}
-      model:
-        sample_rate: ${vars.sample_rate}
-      optimizer: {name: adamw, betas: [0.8, 0.99], weight_decay: 0}
-      lr: 0.0001 # Higher rates cost an .onnx its words.
-      schedule: linear
-      warmup_steps: 10
-      batch_size: 1
-      max_steps: 300
-      eval_every: 100
 
   - id: onnx
     op: export
     with:
-      checkpoint: ${steps.tune.checkpoint}
+      checkpoint: ${steps.tune.best}
+      name: ${vars.voice}
 
   - id: check
     op: verify
     with:
       model: ${steps.onnx.model}
-      checkpoint: ${steps.tune.checkpoint}
+      checkpoint: ${steps.tune.best}
 
   - id: listen
     op: evaluate

@@ -10,7 +10,7 @@ vars:
   language: en
   recognizer: openai/whisper-small
   base: hf://rhasspy/piper-voices/en_US-ljspeech-medium
-  sample_rate: 22050 # This base is a high voice. For a man's, 16000 lowers it.
+  voice: my-voice # The file's name.
 steps:
   - id: clips
     op: segment
@@ -42,7 +42,6 @@ steps:
     op: resample
     with:
       input: ${steps.keep.dataset}
-      sample_rate: ${vars.sample_rate}
       language: ${vars.language}
       trim_silence: true
 
@@ -52,26 +51,18 @@ steps:
       task: vits
       checkpoint: ${vars.base}
       data: ${steps.audio.dataset}
-      model:
-        sample_rate: ${vars.sample_rate}
-      optimizer: {name: adamw, betas: [0.8, 0.99], weight_decay: 0}
-      lr: 0.0001 # Higher rates cost an .onnx its words.
-      schedule: linear
-      warmup_steps: 10
-      batch_size: 1
-      max_steps: 300
-      eval_every: 100
 
   - id: onnx
     op: export
     with:
-      checkpoint: ${steps.tune.checkpoint}
+      checkpoint: ${steps.tune.best}
+      name: ${vars.voice}
 
   - id: check
     op: verify
     with:
       model: ${steps.onnx.model}
-      checkpoint: ${steps.tune.checkpoint}
+      checkpoint: ${steps.tune.best}
 
   - id: listen
     op: evaluate

@@ -4,7 +4,7 @@ Families, ours included, are found through the entry point group `voxrecipe.fami
 """
 
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -51,6 +51,8 @@ class Family:
     """The files beside such a file that loading it may read, if they exist."""
     needs: Callable[[str], Iterable[Problem]] = lambda checkpoint: ()
     """What this installation lacks for one model, by its path or hub id. It asks no hub."""
+    tuning_defaults: Callable[[Any, Set[str]], Mapping[str, object]] = lambda params, written: {}
+    """`optimize`'s `Op.defaults`, for a checkpoint that is this family's or is on the hub."""
     version: Callable[[Any], int] = lambda new: 1
     """Raise it when its steps must run again. It gets the parameters of a new model, or None."""
     fixed_by_checkpoint: tuple[str, ...] = ()
@@ -115,23 +117,23 @@ def installed() -> list[Family]:
 
 
 def modules_of(*models: str | None) -> list[str]:
-    """For `Op.plugins`. A model on the hub may turn out to be of any family."""
-    found = (expected_family(model) for model in models if model)
-    return [each.params.__module__ for one in found for each in ([one] if one else installed())]
+    """For `Op.plugins`."""
+    return [each.params.__module__ for one in models if one for each in possible_families(one)]
 
 
 def versions_for(model: str, among: Iterable[Family] | None = None) -> dict[str, int]:
     """For `Op.readers`."""
-    return {each.noun: each.version(None) for each in _possible(model, among)}
+    return {each.noun: each.version(None) for each in possible_families(model, among)}
 
 
 def needs_of(model: str) -> list[Problem]:
     """For `Op.check`."""
-    known = [] if isinstance(model, Pending) else _possible(model)
+    known = [] if isinstance(model, Pending) else possible_families(model)
     return [problem for family in known for problem in family.needs(model)]
 
 
-def _possible(model: str, among: Iterable[Family] | None = None) -> list[Family]:
+def possible_families(model: str, among: Iterable[Family] | None = None) -> list[Family]:
+    """A model on the hub may turn out to be of any family."""
     return [family] if (family := expected_family(model)) else list(among or installed())
 
 

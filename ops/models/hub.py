@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from voxrecipe.ops.models.licences import CARDS
 from voxrecipe.runner.api import Step, UserError, count, list_files
@@ -55,7 +56,16 @@ def _snapshot(
     name: str, repository: str, patterns: Sequence[str], revision: str | None, step: Step | None
 ) -> Path:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars, tqdm
+
+    class Downloads(tqdm):
+        """Unseen until there are bytes to fetch, so that a cached model prints nothing."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"leave": False})  # type: ignore[no-untyped-call]
+
+        def display(self, *arguments: Any, **options: Any) -> Any:
+            return self.unit == "B" and self.total and super().display(*arguments, **options)
 
     if not sys.stderr.isatty():
         disable_progress_bars()
@@ -65,7 +75,11 @@ def _snapshot(
         kind = "dataset" if name.startswith("hf://datasets/") else "model"
         folder = Path(
             snapshot_download(
-                repository, repo_type=kind, revision=revision, allow_patterns=list(patterns)
+                repository,
+                repo_type=kind,
+                revision=revision,
+                allow_patterns=list(patterns),
+                tqdm_class=Downloads,
             )
         )
     except Exception as error:  # The hub client's errors share no base class across its versions.

@@ -4,7 +4,7 @@ The checkpoint decides the family, and may not exist until an earlier step has r
 every family's parameters, and one that is left null gets its family's default.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -94,6 +94,18 @@ def _expected(params: Any) -> Family | None:
     return _choose(params, families.expected_family(params.checkpoint, default))
 
 
+def _named(params: Any) -> list[Family] | None:
+    return [FAMILIES[params.task]] if params.task else None
+
+
+def _defaults(params: Any, written: Set[str]) -> Mapping[str, object]:
+    with suppress(WiringError):  # `_variant` reports it.
+        for family in families.possible_families(params.checkpoint, _named(params)):
+            if defaults := family.tuning_defaults(params, written):
+                return defaults
+    return {}
+
+
 def _variant(params: Any) -> str | None:
     if family := _expected(params):
         _for_family(params, family)
@@ -133,9 +145,8 @@ OP: Op[Any] = Op(
     outputs=training.OUTPUTS,
     run=_run,
     variant=_variant,
-    readers=lambda params: families.versions_for(
-        params.checkpoint, [FAMILIES[params.task]] if params.task else None
-    ),
+    defaults=_defaults,
+    readers=lambda params: families.versions_for(params.checkpoint, _named(params)),
     check=_check,
     reads=_reads,
     resume_state=training.RESUME_STATE,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from voxrecipe.ops.training.job import Evaluating
+from voxrecipe.ops.training.job import Working
 from voxrecipe.ops.training.plan import Example
 from voxrecipe.ops.training.ranks import Ranks
 from voxrecipe.ops.training.task import Evaluation, Task, on_device
@@ -18,7 +18,7 @@ def evaluate(task: Task, examples: Sequence[Example], batch_size: int, ranks: Ra
     by_length = sorted(examples, key=lambda example: example.length)
 
     def score(start: int) -> Mapping[str, tuple[float, float]]:
-        ranks.tell(Evaluating(start, len(by_length)))
+        ranks.tell(Working("evaluating", start, len(by_length)))
         torch.manual_seed(start)
         rng = np.random.default_rng(start)
         samples = [task.load(example, rng) for example in by_length[start : start + batch_size]]

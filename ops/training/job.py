@@ -62,7 +62,10 @@ class Advanced(msgspec.Struct, tag=True):
     """As in the last line of `metrics.jsonl`."""
 
 
-class Evaluating(msgspec.Struct, tag=True):
+class Working(msgspec.Struct, tag=True):
+    """Progress in anything but the steps."""
+
+    title: str
     done: int
     total: int
 
@@ -100,7 +103,7 @@ class Published(msgspec.Struct, tag=True):
     overrides: list[str]
 
 
-Event = Started | Advanced | Evaluating | Evaluated | Said | Warned | Fault | Stopped | Published
+Event = Started | Advanced | Working | Evaluated | Said | Warned | Fault | Stopped | Published
 
 
 @dataclass(frozen=True, kw_only=True)

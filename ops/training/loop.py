@@ -11,7 +11,7 @@ import torch.distributed as dist
 from voxrecipe.ops.training.batches import Sampler
 from voxrecipe.ops.training.checkpointer import Checkpointer
 from voxrecipe.ops.training.evaluation import evaluate
-from voxrecipe.ops.training.job import Advanced, Job, Published, Started, Stopped, Warned
+from voxrecipe.ops.training.job import Advanced, Job, Published, Started, Stopped, Warned, Working
 from voxrecipe.ops.training.judging import Judge
 from voxrecipe.ops.training.loading import load_steps
 from voxrecipe.ops.training.ranks import Ranks
@@ -56,7 +56,12 @@ def train(job: Job, ranks: Ranks) -> None:
         log.add_evaluation(position, evaluation, judge.describe(evaluation))
         checkpoints.save_if_best(position)
 
+    def show_progress(title: str, done: int, total: int) -> None:
+        ranks.heartbeat()
+        ranks.tell(Working(title, done, total))
+
     if checkpoints.needs_start:
+        task.show_progress = show_progress
         task.initialise(ranks.map_across_ranks)
         ranks.copy_weights(task.model, 0)  # Two devices need not compute the same bits.
         checkpoints.save_start()

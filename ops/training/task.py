@@ -67,6 +67,9 @@ class Task(ABC):
     step = 0
     """How many steps have been taken. The loop keeps it current."""
 
+    show_progress: Callable[[str, int, int], None]
+    """For long work in `initialise`: its title, how much is done, and of how much."""
+
     model: nn.Module
     """All the weights. The loop switches its mode, and compares it across ranks."""
     parts: Mapping[str, Part]

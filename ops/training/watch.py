@@ -33,9 +33,10 @@ class Watch:
         self._bar = ExitStack()
         self._progress: Progress | None = None
         """None unless ranks are training, and so have something to save."""
-        self._evaluation_bar = ExitStack()
-        self._evaluation: Progress | None = None
-        self._done = self._last_step = self._evaluated = 0
+        self._work_bar = ExitStack()
+        self._work: Progress | None = None
+        self._work_title = ""
+        self._done = self._last_step = self._worked = 0
         self._published: Published | None = None
         self._exit_deadline = math.inf
         self._faults: set[str] = set()
@@ -44,7 +45,7 @@ class Watch:
 
     def follow(self, launch: Launch) -> Outcome:
         inbox, has_asked = Inbox(self._job), False
-        with self._bar, self._evaluation_bar:
+        with self._bar, self._work_bar:
             while True:
                 ending = launch.ending()
                 for event in inbox.read():
@@ -77,10 +78,10 @@ class Watch:
                 self._done = step
                 if time.monotonic() > self._refreshed + _REFRESH_SECONDS:
                     self._refresh()
-            case events.Evaluating(done, total):
-                self._show_evaluation(done, total)
+            case events.Working(title, done, total):
+                self._show_work(title, done, total)
             case events.Evaluated(description):
-                self._end_evaluation()
+                self._end_work()
                 if description:
                     self._step.say(description)
                 self._refresh()
@@ -125,19 +126,20 @@ class Watch:
             self._faults.add(fault.message)
         self._is_restarting = True
 
-    def _show_evaluation(self, done: int, total: int) -> None:
-        if not self._evaluation:
-            bar = self._step.progress("evaluating", total)
-            self._evaluation = self._evaluation_bar.enter_context(bar)
-        self._evaluation.advance(done - self._evaluated)
-        self._evaluated = done
+    def _show_work(self, title: str, done: int, total: int) -> None:
+        if not self._work or title != self._work_title:
+            self._end_work()
+            bar, self._work_title = self._step.progress(title, total), title
+            self._work = self._work_bar.enter_context(bar)
+        self._work.advance(done - self._worked)
+        self._worked = done
 
-    def _end_evaluation(self) -> None:
-        self._evaluation_bar.close()
-        self._evaluation, self._evaluated = None, 0
+    def _end_work(self) -> None:
+        self._work_bar.close()
+        self._work, self._worked = None, 0
 
     def _end_bar(self) -> None:
-        self._end_evaluation()
+        self._end_work()
         self._bar.close()
         self._progress = None
 

@@ -1,6 +1,6 @@
 """The declaration of an op, found through the entry point group `voxrecipe.ops`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -82,6 +82,8 @@ class Op(Generic[P]):
     """Called on a thread of its own, perhaps beside other steps."""
     version: int = 1
     """Raise it when the same inputs and parameters would give another result."""
+    defaults: Callable[[P, Set[str]], Values] = lambda params, written: {}
+    """JSON values that suit these inputs better than the declared defaults. A written one stays."""
     readers: Callable[[P], Mapping[str, int]] = lambda params: {}
     """Like `Kind.version`, by name, for a change that concerns only some of the op's steps."""
     check: Callable[[P], Iterable[Problem]] = _nothing

@@ -73,7 +73,7 @@ class InputReader:
             if each.role.is_path and each.role.value_matters and (path := str(each.value or ""))
         }
         kinds = (kind for each in step.settings if each.value for kind in each.role.kinds)
-        readers = {kind.name: kind.version for kind in kinds} | {**step.op.readers(step.params)}
+        readers = {kind.name: kind.version for kind in kinds} | {**step.readers}
         fingerprint = Fingerprint(
             op=step.op_name,
             op_version=step.op.version,

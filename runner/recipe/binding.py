@@ -38,6 +38,7 @@ class PlannedStep:
     variant: str | None
     matrix: Mapping[str, Metric] = field(default_factory=dict)
     choice: Choice | None = None
+    readers: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def given(self) -> list[Setting]:
@@ -118,13 +119,13 @@ class Binder:
             return None
 
         try:
-            params = _converted(resolved, op)
+            params = self._converted(resolved.plain(), op)
             settings = tuple(flatten(params))
         except (msgspec.ValidationError, UnicodeError) as error:
             message = locale_fault(error) or f"{error}."
             self._faults.add(resolved.key_place or resolved.place, message)
             return None
-        variant = self._ask_op(op, params, look_around)
+        variant, readers = self._ask_op(op, params, look_around)
         instance = self._instance
         return PlannedStep(
             id=instance.id,
@@ -137,6 +138,7 @@ class Binder:
             paths=self._paths,
             variant=variant,
             matrix=instance.values,
+            readers=readers,
         )
 
     def _locate(self, name: str, role: Role, text: str, node: Node) -> str | None:
@@ -182,14 +184,28 @@ class Binder:
             if fault := _path_fault(path, self._out / self._instance.id):
                 self._faults.add(self._written.nearest(name.split(".")).place, fault)
 
-    def _ask_op(self, op: Op[Any], params: Any, look_around: bool) -> str | None:
-        """Report what the op finds wrong, and return the variant of its outputs."""
-        # What another step's output holds now is an earlier run's, so the op must not judge by it.
+    def _converted(self, written: Any, op: Op[Any]) -> Any:
+        params_type: Any = op.params
+        # Not strict: the schema has judged, and to it `max_steps: 1e4` is a whole number.
+        params = msgspec.convert(written, params_type, strict=False)
+        if defaults := op.defaults(self._with_pending(params), written.keys()):
+            return msgspec.convert({**defaults, **written}, params_type, strict=False)
+        return params
+
+    def _with_pending(self, params: Any) -> Any:
+        """Another step's output holds an earlier run's result, so the op must not judge by it."""
         for name, pending in self._pending.items():
             params = with_value(params, name, pending)
-        variant = None
+        return params
+
+    def _ask_op(
+        self, op: Op[Any], params: Any, look_around: bool
+    ) -> tuple[str | None, Mapping[str, int]]:
+        """Report what the op finds wrong. Return the variant of its outputs, and its readers."""
+        readers: Mapping[str, int] = {}
+        params, variant = self._with_pending(params), None
         try:
-            variant = op.variant(params)
+            variant, readers = op.variant(params), op.readers(params)
             for name, possible in self._possible:  # Any candidate of a choice may win.
                 op.variant(with_value(params, name, possible))
             for problem in op.check(params) if look_around else ():
@@ -198,18 +214,12 @@ class Binder:
             self._blame(error.parameter, str(error))
         except (UserError, OSError) as error:
             self._faults.add(self._instance.step.place, str(error))
-        return variant
+        return variant, readers
 
     def _blame(self, parameter: str | None, message: str) -> None:
         node = self._written.nearest((parameter or "").split("."))
         is_written = node is not self._written
         self._faults.add((node if is_written else self._instance.step.child("op")).place, message)
-
-
-def _converted(parameters: Node, op: Op[Any]) -> Any:
-    params_type: Any = op.params
-    # Not strict: the schema has judged, and to it `max_steps: 1e4` is a whole number.
-    return msgspec.convert(parameters.plain(), params_type, strict=False)
 
 
 def _path_fault(path: Path, step_folder: Path) -> str | None:

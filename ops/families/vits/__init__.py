@@ -1,21 +1,21 @@
 """The family `vits`: voices, with the model, losses and tokenizer of coqui-tts."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
-from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
+from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config, read_info
 from voxrecipe.ops.families import Family, lazy
 from voxrecipe.ops.families.formats import ExportOptions, Format
 from voxrecipe.ops.families.vits import piper_json
-from voxrecipe.ops.families.vits.settings import VitsModel
+from voxrecipe.ops.families.vits.settings import ONNX_LR, VitsModel
 from voxrecipe.ops.models.licences import CARDS
-from voxrecipe.ops.optim.settings import AdamWSettings
+from voxrecipe.ops.optim.settings import AdamWSettings, settings_of
 from voxrecipe.ops.training.params import (
     AudioTaskParams,
     LearningRate,
@@ -24,6 +24,7 @@ from voxrecipe.ops.training.params import (
     Schedule,
 )
 from voxrecipe.runner.api import (
+    Pending,
     PositiveFloat,
     PositiveInt,
     Problem,
@@ -36,6 +37,7 @@ from voxrecipe.runner.api import (
 
 COQUI_SPEAKER_FILES = ("speakers.pth", "speaker_ids.json", "speakers.json", "speaker_ids.pth")
 COQUI_LANGUAGE_FILE = "language_ids.json"
+MMS_DISCRIMINATOR_FILE = "D_100000.pth"
 _WORDS = source("For a voice that reads phonemes: a text whose words its lexicon should have too.")
 
 
@@ -66,6 +68,14 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
         PositiveInt,
         param("For an `.onnx`: steps in which a new posterior encoder learns the voice."),
     ] = 600
+    blend: Annotated[
+        Annotated[float, Meta(gt=0, le=1)] | None,
+        param(
+            "For an `.onnx`: how much of the tuning is kept. More is more like the speaker, and "
+            "rougher. If null, the most up to 0.5 that keeps the base's quality.",
+            added=True,
+        ),
+    ] = None
     optimizer: Optimizer = AdamWSettings(betas=(0.8, 0.99), eps=1e-9)
     lr: LearningRate = 0.0002
     schedule: Schedule = "exponential"
@@ -116,6 +126,36 @@ def _needs(checkpoint: str) -> Iterator[Problem]:
         yield from missing_extra("wordfreq" if find_spec("piper") else "piper", "phonemes")
 
 
+def _is_from_onnx(name: str) -> bool:
+    if name.startswith("hf://"):
+        return name.startswith("hf://rhasspy/piper-voices/") or name.endswith(".onnx")
+    with suppress(UserError, OSError):  # The step says what is wrong with the voice.
+        if not isinstance(name, Pending) and (path := Path(name)).exists():
+            if file := piper_file(path):
+                return file.suffix.lower() == ".onnx"
+            return bool((info := read_info(path)) and "untrained" in info.extras)
+    return False
+
+
+def _tuning_defaults(params: Any, written: Set[str]) -> dict[str, object]:
+    """For a voice from an ONNX file, which is quickly ruined, or else barely moves."""
+    if params.adversarial or not _is_from_onnx(params.checkpoint):
+        return {}
+    defaults: dict[str, object] = {
+        "optimizer": {"name": "adamw", "betas": [0.8, 0.99], "weight_decay": 0},
+        "schedule": "linear",
+        "batch_size": 1,
+        "teach_steps": 400,
+        "eval_every": 100,
+        "eval_examples": 8,
+    }
+    if "optimizer" not in written or isinstance(settings_of(params.optimizer), AdamWSettings):
+        defaults["lr"] = ONNX_LR
+    if not written & {"epochs", "max_steps"}:
+        defaults |= {"max_steps": 200, "warmup_steps": 10}
+    return defaults
+
+
 def _piper_command(file: Path) -> str | None:
     command = ["piper", "--model", str(file), "--output-file", "hello.wav", "Hello."]
     return shlex.join(command) if piper_json.beside(file).is_file() else None
@@ -125,7 +165,7 @@ def _side_files(file: Path) -> list[Path]:
     if piper_file(file):
         names = [f"{file.name}.json", "tokens.txt", "lexicon.txt"]
     elif read_foreign_config(file).get("model_type") == "vits":
-        names = ["vocab.json", "tokenizer_config.json"]
+        names = ["vocab.json", "tokenizer_config.json", MMS_DISCRIMINATOR_FILE]
     else:
         names = [*COQUI_SPEAKER_FILES, COQUI_LANGUAGE_FILE]
     return [file.with_name(name) for name in (*names, *CARDS)]
@@ -139,6 +179,7 @@ FAMILY = Family(
     is_fallback=True,
     side_files=_side_files,
     needs=_needs,
+    tuning_defaults=_tuning_defaults,
     # The second has Piper's own phonemes. A new voice that reads characters is as it was.
     version=lambda new: 2 if not new or (new.model and new.model.use_phonemes) else 1,
     planned=("adversarial",),
@@ -154,7 +195,13 @@ FAMILY = Family(
             export_problems=lambda: missing_extra("TTS", "vits"),
         )
     },
-    best_by=("held_out_mel_loss", "held_out_kl_loss", "held_out_duration_loss"),
+    best_by=(
+        "held_out_mel_loss",
+        "held_out_kl_loss",
+        "held_out_duration_loss",
+        "mel_cepstral_distance",
+        "quality",
+    ),
     speaker=lazy(f"{__name__}.speak:load_speaker"),
     libraries=("coqui-tts", "onnx"),
 )

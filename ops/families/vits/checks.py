@@ -23,6 +23,9 @@ class Line:
     def clip(self) -> Clip:
         return self.recording.clip
 
+    def samples_at(self, sample_rate: int) -> int:
+        return self.recording.frames * sample_rate // self.recording.sample_rate
+
 
 def require_rate(recordings: Sequence[Recording], config: VitsConfig) -> None:
     """A whole corpus at another rate is one mistake, not one for each clip."""
@@ -67,14 +70,14 @@ def spellable(
 def fault(line: Line, config: VitsConfig) -> str | None:
     """Why the audio does not suit the model or its text."""
     recording, segment = line.recording, config.model_args.spec_segment_size
-    frames = recording.frames // config.audio.hop_length
+    frames = line.samples_at(config.audio.sample_rate) // config.audio.hop_length
     tokens = len(line.symbols) + config.add_blank * (len(line.symbols) + 1)
     tokens += 2 * config.enable_eos_bos_chars
     if not line.symbols:
         return "has no transcript"
     if config.model_args.use_speaker_embedding and recording.clip.speaker is None:
         return "has no speaker, which use_speaker_embedding needs"
-    if recording.sample_rate != config.audio.sample_rate:
+    if config.model_args.init_discriminator and recording.sample_rate != config.audio.sample_rate:
         return f"its sample rate is {recording.sample_rate} Hz, not {config.audio.sample_rate} Hz"
     if frames < segment:
         return f"too short for a segment: {frames} frames, and spec_segment_size is {segment}"

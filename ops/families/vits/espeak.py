@@ -15,6 +15,7 @@ from typing import Any
 
 from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.families.vits import in_piper
+from voxrecipe.ops.families.vits.alphabet import words_in
 from voxrecipe.ops.models.runtimes import installed_version
 from voxrecipe.runner.api import UserError, did_you_mean, missing_extra
 
@@ -25,6 +26,17 @@ def sentences(text: str, voice: str) -> list[str]:
     """The phonemes of each sentence, with its punctuation."""
     found: list[str] = _PIPER.ask(voice=voice, text=text)
     return found
+
+
+def common_words(language: str, most: int) -> list[str]:
+    """Empty for a language that wordfreq has no list for."""
+    for problem in missing_extra("wordfreq", "phonemes"):
+        raise UserError(f"this voice reads phonemes, so it {problem.message}")
+    import wordfreq
+
+    code = {"cmn": "zh"}.get(base_code(language), base_code(language))
+    is_listed = code in wordfreq.available_languages()
+    return words_in(wordfreq.top_n_list(code, most)) if is_listed else []
 
 
 def version() -> str:

@@ -1,9 +1,8 @@
 """From transcribed speech, and perhaps a trained voice, to a configuration and tokenized clips."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from itertools import cycle, islice
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -16,6 +15,8 @@ from voxrecipe.ops.families.vits import VitsParams, checks, espeak
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits.alphabet import words_in
 from voxrecipe.ops.families.vits.checks import Line
+from voxrecipe.ops.families.vits.from_onnx import plan as from_onnx
+from voxrecipe.ops.families.vits.from_onnx.measures import Sound
 from voxrecipe.ops.families.vits.phonemizer import PIPER
 from voxrecipe.ops.families.vits.settings import (
     FROM_ONNX,
@@ -26,17 +27,14 @@ from voxrecipe.ops.families.vits.settings import (
 )
 from voxrecipe.ops.families.vits.sources import find_voice
 from voxrecipe.ops.families.vits.voice import Voice, build_model, spell
-from voxrecipe.ops.families.vits.weights import DURATION_POSTERIOR, POSTERIOR_ENCODER
-from voxrecipe.ops.optim.settings import AdamWSettings, settings_of
+from voxrecipe.ops.families.vits.weights import DURATION_POSTERIOR
+from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.training.clips import Rejects, content_of, measure
 from voxrecipe.ops.training.plan import Example, TrainingPlan, digest, split
 from voxrecipe.ops.training.provenance import FOREIGN, Provenance, Sentences, name_base
 from voxrecipe.runner.api import Step, UserError, first_few
 
-_TEACHING_TEXTS, _MOST_TEACHING_TOKENS = 32, 400
 _SYSTEM_ESPEAK = "system-espeak"
-_ONNX_LR = 0.0001
-"""The highest rate at which a voice from an ONNX file is known to keep its words."""
 
 
 class Utterance(Example, frozen=True, kw_only=True, gc=False):
@@ -54,10 +52,8 @@ class VitsSetup:
     """The test sentences, with the tokens of each one's first sentence."""
     untrained: tuple[str, ...] = ()
     """The layers that an ONNX lost, and that this training leaves as they are."""
-    teaching_texts: Sequence[list[int]] = ()
-    """The texts on which a new posterior encoder is taught, for `teach_steps`."""
-    teach_steps: int = 0
-    uses_adamw: bool = False
+    tuning: from_onnx.Tuning | None = None
+    """For a training without a discriminator."""
     provenance: Provenance = FOREIGN
     phonemizer: str | None = None
     """The release of Piper, if the phonemes are its."""
@@ -69,7 +65,10 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
     if start and start.origin and start.origin.warning:
         step.warn(start.origin.warning)
     config = _configure(params, start, step)
-    lines, rules = _read_lines(params, config, start, step)
+    start = start and _with_discriminator(start, config, step)
+    lines, rules, base = _read_lines(params, config, start, step)
+    if start and start.untrained:
+        _keep_tempo(params, config, start)
     _choose_alphabet(params, config, lines, step if start else None)
     _choose_speakers(config, lines, step)
 
@@ -82,7 +81,7 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         clip = line.clip
         return Utterance(
             id=f"{clip.id}|{clip.speaker}|{line.symbols}",
-            length=line.recording.frames,
+            length=line.samples_at(config.audio.sample_rate),
             audio=clip.audio,
             tokens=coqui.tokens_of(line.symbols, model.tokenizer),
             speaker=speakers.get(clip.speaker, 0),
@@ -95,11 +94,8 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
     sentences = [(text, spell(text, rules, model, step.warn)[0]) for text in config.test_sentences]
     settings = coqui.settings_of(config)
     untrained = start.untrained if start else ()
-    is_taught = POSTERIOR_ENCODER[0] in untrained
-    teaching_texts = [
-        utterance(line).tokens[:_MOST_TEACHING_TOKENS]
-        for line in islice(cycle(train), _TEACHING_TEXTS * is_taught)
-    ]
+    to_train, to_hold = list(map(utterance, train)), list(map(utterance, held_out))
+    tuning = from_onnx.plan(params, start, base, model, lines, to_hold) if start and base else None
     texts = (text for line in train for text in (line.clip.text, line.clip.original_text))
     provenance = Provenance(
         Sentences.of(texts) | (start.provenance.trained_on if start else None),
@@ -112,28 +108,28 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         text_rules=rules,
         sentences=sentences,
         untrained=DURATION_POSTERIOR if untrained and config.model_args.freeze_DP else (),
-        teaching_texts=teaching_texts,
-        teach_steps=params.teach_steps,
-        uses_adamw=_uses_adamw(params),
+        tuning=tuning,
         provenance=provenance,
         phonemizer=espeak.version() if reads_piper else None,
         words=words_in(line.clip.text or "" for line in lines) if reads_piper else (),
     )
-    task = "task:VitsTask" if config.model_args.init_discriminator else "onnx_tuning:OnnxTuningTask"
+    task = "onnx_tuning:OnnxTuningTask" if tuning else "task:VitsTask"
+    alphabet = repr("".join(sorted(coqui.alphabet_of(model.tokenizer))))
     return TrainingPlan(
         task=f"{__package__}.{task}",
         setup=setup,
-        train=[utterance(line) for line in train],
-        held_out=[utterance(line) for line in held_out],
+        train=to_train,
+        held_out=to_hold,
         identity={
             "model": {name: settings[name] for name in settings if name not in SPEAKING_ONLY},
-            "alphabet": repr("".join(sorted(coqui.alphabet_of(model.tokenizer)))),
+            "alphabet": alphabet + ", some to learn" * bool(tuning and tuning.new_rows),
             "adversarial": config.model_args.init_discriminator,
-            "teach_steps": params.teach_steps if is_taught else None,
+            "teach_steps": params.teach_steps if start and start.is_bare else None,
             "speakers": digest(config.speakers),
             "checkpoint": start and content_of([str(start.weights_file)], step),
         },
         content=digest(line.recording.digest for line in lines),
+        benchmark=digest(["blend", params.blend]) if tuning else "",
     )
 
 
@@ -154,43 +150,49 @@ def _configure(params: VitsParams, start: Voice | None, step: Step) -> VitsConfi
             "only adversarial training learns durations. Set adversarial: true, or "
             "model.freeze_DP: true."
         )
-    if start and args.freeze_DP and is_from_onnx and "length_scale" not in given:
-        # At a lower rate a frame lasts longer, and the frozen durations are counted in frames.
-        args.length_scale *= config.audio.sample_rate / start.config.audio.sample_rate
-    for warning in _warnings_for_onnx(params, config) if is_from_onnx else ():
+    if not args.init_discriminator and not start:
+        raise UserError("a new voice needs a discriminator. Leave out adversarial: false.")
+    if params.blend and args.init_discriminator:
+        raise UserError("blend applies only to tuning without a discriminator, as from an .onnx.")
+    for warning in from_onnx.warnings(params, config) if is_from_onnx else ():
         step.warn(warning)
     return config
 
 
-def _uses_adamw(params: VitsParams) -> bool:
-    return isinstance(settings_of(params.optimizer), AdamWSettings)
+def _with_discriminator(start: Voice, config: VitsConfig, step: Step) -> Voice:
+    """With a published discriminator as a local file, if it fits and can be had."""
+    args, usual = config.model_args, start.config.model_args
+    settings = ("periods_multi_period_discriminator", "use_spectral_norm_disriminator")
+    file, fits = None, all(args[name] == usual[name] for name in settings)
+    if start.discriminator and args.init_discriminator and fits:
+        try:
+            file = str(locate_model(start.discriminator, [], step=step))
+        except UserError as error:
+            step.warn(str(error))
+    return replace(start, discriminator=file)
 
 
-def _warnings_for_onnx(params: VitsParams, config: VitsConfig) -> Iterator[str]:
-    yield (
-        "tuning from an ONNX file is experimental: the voice moves towards the speaker, but keeps "
-        "its own timing and sounds rougher. Its .ckpt, if published, is the better start"
-    )
-    args = config.model_args
-    is_gentle = _uses_adamw(params) and (params.lr or AdamWSettings.default_lr) <= _ONNX_LR
-    changes = {
-        "optimizer: adamw": not _uses_adamw(params),
-        f"lr: {_ONNX_LR}": not is_gentle,
-        "adversarial: false": args.init_discriminator,
-        "model.freeze_encoder: true": not args.freeze_encoder,
-    }
-    if advised := [change for change, is_needed in changes.items() if is_needed]:
-        yield (
-            "an ONNX file lacks layers that training needs. With these settings the voice may not "
-            f"learn the speaker, or may be ruined. Set {' and '.join(advised)}, as in the recipe "
-            "piper-voice, or check the result with evaluate"
-        )
+def _keep_tempo(params: VitsParams, config: VitsConfig, start: Voice) -> None:
+    """At a lower rate a frame lasts longer, and frozen durations are counted in frames."""
+    if config.model_args.freeze_DP and not (params.model and params.model.length_scale):
+        config.model_args.length_scale *= config.audio.sample_rate / start.config.audio.sample_rate
+
+
+def _match_base(
+    params: VitsParams, config: VitsConfig, start: Voice, lines: Sequence[Line], step: Step
+) -> Sound:
+    """Set the rate, and so the pitch, of a voice that is tuned without a discriminator."""
+    base, rate = from_onnx.measure_base(start, config, lines), start.config.audio.sample_rate
+    has_one_pitch = not config.model_args.use_speaker_embedding
+    if start.is_bare and has_one_pitch and not (params.model and params.model.sample_rate):
+        config.audio.sample_rate = from_onnx.choose_sample_rate(base, rate, lines, step)
+    return base
 
 
 def _read_lines(
     params: VitsParams, config: VitsConfig, start: Voice | None, step: Step
-) -> tuple[list[Line], TextRules | None]:
-    """The usable clips, and the rules that their text has been through."""
+) -> tuple[list[Line], TextRules | None, Sound | None]:
+    """The usable clips, the rules that their text has been through, and the base's sound."""
     corpus = params.read_data()
     if corpus.clips and not any(clip.text for clip in corpus.clips):
         raise UserError(f"{corpus.root}: has no transcripts, which a voice cannot learn without.")
@@ -199,7 +201,8 @@ def _read_lines(
     recordings = rejects.sift(
         recordings, lambda each: checks.length_fault(each, params.max_duration)
     )
-    checks.require_rate(recordings, config)
+    if config.model_args.init_discriminator:
+        checks.require_rate(recordings, config)
 
     has_own_rules = corpus.text_rules not in (None, TextRules())
     rules = corpus.text_rules if has_own_rules or not start else start.text_rules
@@ -216,11 +219,14 @@ def _read_lines(
     notes: list[str] = []
     if params.alphabet:
         lines, notes = checks.spellable(lines, {*params.alphabet, " "}, rejects)
+    base, spoken = None, [line for line in lines if line.symbols]
+    if start and spoken and not config.model_args.init_discriminator:
+        base = _match_base(params, config, start, spoken, step)
     lines = rejects.sift(lines, lambda line: checks.fault(line, config))
     rejects.report(step, "Unusable clips", params.on_error, notes)
     if not lines:
         raise UserError(f"{corpus.root}: no clip is left to train on.")
-    return lines, rules
+    return lines, rules, base
 
 
 def _choose_language(
@@ -292,7 +298,8 @@ def _choose_alphabet(
         )
         kept = len(alphabet & trained)
         console.warn(f"the alphabet has changed: {kept} characters keep their embeddings{details}")
-        if alphabet - trained and config.model_args.freeze_encoder:
+        args = config.model_args
+        if alphabet - trained and args.freeze_encoder and args.init_discriminator:
             console.warn("the new characters cannot be learnt while model.freeze_encoder is true")
 
 

@@ -105,11 +105,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
+ONNX_LR = 0.0001
+"""The highest rate at which a voice from an ONNX file is known to keep its words."""
 FROM_ONNX: dict[str, Any] = {
     "freeze_encoder": True,
     "freeze_DP": True,
     "dropout_p_text_encoder": 0.0,
     "spec_segment_size": 64,
+    "inference_noise_scale": 0.5,
 }
 """The defaults for tuning a bare ONNX. What holds the words and their timing stays as it is."""
 

@@ -64,7 +64,9 @@ class VitsTask(Task):
         return [self.vits.waveform_decoder, *([self.vits.disc] if is_worth_it else [])]
 
     def load(self, example: Utterance, rng: np.random.Generator) -> tuple[Tensor, Utterance]:
-        return torch.from_numpy(audio.load(example.audio)), example
+        return torch.from_numpy(
+            audio.load(example.audio, self.vits.config.audio.sample_rate)
+        ), example
 
     def collate(self, samples: Sequence[tuple[Tensor, Utterance]]) -> Batch:
         waves, utterances = zip(*samples, strict=True)

@@ -15,7 +15,14 @@ from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits import weights as fitting
 from voxrecipe.ops.families.vits.alphabet import keep_known
 from voxrecipe.ops.families.vits.origin import BaseVoice
-from voxrecipe.ops.families.vits.weights import LANGUAGE_TABLE, SPEAKER_TABLE, SYMBOL_TABLE, Weights
+from voxrecipe.ops.families.vits.weights import (
+    LANGUAGE_TABLE,
+    POSTERIOR_ENCODER,
+    SPEAKER_TABLE,
+    SYMBOL_TABLE,
+    Weights,
+)
+from voxrecipe.ops.models.tensor_files import load_pickle
 from voxrecipe.ops.training.provenance import FOREIGN, Provenance
 from voxrecipe.runner.api import UserError, first_few
 
@@ -39,12 +46,19 @@ class Voice:
     untrained: tuple[str, ...] = ()
     """The layers, by prefix, that were lost when the voice was exported to ONNX."""
     provenance: Provenance = FOREIGN
+    discriminator: str | None = None
+    """A path or an `hf://` name, where it is published apart from the voice."""
     phonemizer: str | None = None
     """The release of Piper whose phonemes we trained it on."""
 
     @property
     def speakers(self) -> list[str]:
         return self.config.speakers if self.config.model_args.use_speaker_embedding else []
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is as an ONNX file has it, with no posterior encoder."""
+        return POSTERIOR_ENCODER[0] in self.untrained
 
     def for_speaking(self, language: str | None = None) -> Vits:
         config = deepcopy(self.config)
@@ -57,9 +71,14 @@ class Voice:
     def load_into(self, model: Vits) -> list[str]:
         """Give `model` these weights. Returns a note on each part that it had to start anew."""
         fresh, notes = model.state_dict(), []
-        weights = fitting.with_weight_norm(self.read_weights(self.weights_file), fresh)
+        weights = self.read_weights(self.weights_file)
+        if self.discriminator and hasattr(model, "disc"):
+            weights |= _read_discriminator(Path(self.discriminator))
+        weights = fitting.with_weight_norm(weights, fresh)
+        rows = self.symbol_rows
+        rows = fitting.with_ascii_names(rows) if self.config.use_phonemes else rows
         tables = {
-            SYMBOL_TABLE: (self.symbol_rows, model.tokenizer.characters.vocab),
+            SYMBOL_TABLE: (rows, model.tokenizer.characters.vocab),
             SPEAKER_TABLE: (rows_of(self.speakers), model.config.speakers),
             LANGUAGE_TABLE: (rows_of(self.config.languages), model.config.languages),
         }
@@ -86,6 +105,14 @@ class Voice:
             raise UserError("\n  ".join([heading, *first_few(faults, 5)]))
         model.load_state_dict(weights)
         return notes
+
+
+def _read_discriminator(file: Path) -> Weights:
+    """As the original VITS saves it."""
+    saved = load_pickle(file)
+    if not isinstance(saved, dict) or not isinstance(saved.get("model"), dict):
+        raise UserError(f'{file}: holds no "model", as a discriminator\'s file does. Remove it.')
+    return {name.replace("discriminators", "disc.nets"): w for name, w in saved["model"].items()}
 
 
 def rows_of(names: Sequence[str]) -> dict[str, int]:

@@ -16,6 +16,12 @@ POSTERIOR_ENCODER = ("posterior_encoder.",)
 DURATION_POSTERIOR = ("duration_predictor.post_", "duration_predictor.flows.1.")
 """The duration predictor's layers that only training runs."""
 _MAGNITUDE, _DIRECTION = "parametrizations.weight.original0", "parametrizations.weight.original1"
+_ASCII_NAMES = dict(zip("SZNTDXAEIOUV@", "ʃʒŋθðχɑɛɪɔʊʌə", strict=True))
+"""Where a language has no IPA for a phoneme, espeak-ng gives its own name: Uzbek's `ch` is `tS`."""
+
+
+def with_ascii_names(rows: Mapping[str, int]) -> dict[str, int]:
+    return {name: rows[ipa] for name, ipa in _ASCII_NAMES.items() if ipa in rows} | dict(rows)
 
 
 def with_weight_norm(weights: Weights, wanted: Mapping[str, Tensor]) -> Weights:

@@ -60,7 +60,7 @@ def export(options: VoiceOptions, step: Step) -> Outcome:
 
 def _words(options: VoiceOptions, voice: Voice, espeak_voice: str, step: Step) -> list[str]:
     """The transcripts' words are the last resort, since the recordings may be private."""
-    words = lexicon.common_words(espeak_voice)
+    words = espeak.common_words(espeak_voice, lexicon.COMMON_WORDS)
     words += lexicon.read_words(options.words) if options.words else []
     if not words:
         file = voice.weights_file.with_name(WORDS_FILE)

@@ -3,26 +3,15 @@
 from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 
-from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.families.vits import espeak
 from voxrecipe.ops.families.vits.alphabet import APOSTROPHES, words_in
 from voxrecipe.runner.api import Step, UserError
 
-_COMMON_WORDS = 50_000
+COMMON_WORDS = 50_000
 _NUMBERS = range(2101)
 _AT_ONCE = 200
 _NEXT_WORD = "7"
 """Alone, "a" and "the" are read as their names. Every language can read this after them."""
-
-
-def common_words(language: str) -> list[str]:
-    """Empty for a language that wordfreq has no list for."""
-    import wordfreq
-
-    code = {"cmn": "zh"}.get(base_code(language), base_code(language))
-    if code not in wordfreq.available_languages():
-        return []
-    return words_in(wordfreq.top_n_list(code, _COMMON_WORDS))
 
 
 def read_words(file: str) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops import checkpoint
+from voxrecipe.ops.families.vits import MMS_DISCRIMINATOR_FILE
 from voxrecipe.ops.families.vits import config as coqui
 from voxrecipe.ops.families.vits.origin import BaseVoice
 from voxrecipe.ops.families.vits.voice import Voice
@@ -113,7 +114,15 @@ def read_voice(path: Path, origin: BaseVoice) -> Voice:
         read_weights=_read_weights,
         symbol_rows=rows | {coqui.BLANK: 0},  # Its blank shares a row with a real character.
         origin=origin,
+        discriminator=_discriminator(folder, origin.name),
     )
+
+
+def _discriminator(folder: Path, name: str) -> str | None:
+    if (file := folder / MMS_DISCRIMINATOR_FILE).is_file():
+        return str(file)
+    published = re.fullmatch(r"facebook/mms-tts-(.+)", name)
+    return published and f"hf://facebook/mms-tts/full_models/{published[1]}/{file.name}"
 
 
 def _read_weights(file: Path) -> Weights:

@@ -22,7 +22,7 @@ class Generated:
     """The duration predictor's loss, for each token."""
 
 
-def generate(vits: Vits, batch: Batch, *, with_durations: bool = True) -> Generated:
+def generate(vits: Vits, batch: Batch) -> Generated:
     args, audio, speakers = vits.args, vits.config.audio, batch["speakers"]
     speaker = vits.emb_g(speakers)[..., None] if args.use_speaker_embedding else None
     language = None
@@ -43,10 +43,8 @@ def generate(vits: Vits, batch: Batch, *, with_durations: bool = True) -> Genera
         mean, log_deviation = mean.float(), log_deviation.float()
         scores = alignment.likelihoods(flowed, mean, log_deviation)
         path = alignment.align(scores, batch["frame_counts"], batch["token_counts"])
-        duration = text.new_zeros(())
-        if with_durations:
-            durations = path.sum(dim=1, keepdim=True)
-            duration = _duration_loss(vits, text, token_mask.float(), durations, speaker, language)
+        durations = path.sum(dim=1, keepdim=True)
+        duration = _duration_loss(vits, text, token_mask.float(), durations, speaker, language)
         mean, log_deviation = (torch.cat([mean, log_deviation], dim=1) @ path.mT).chunk(2, dim=1)
         error = (flowed - mean).square() * torch.exp(-2 * log_deviation)
         kl = log_deviation - posterior_log_deviation + (error - 1) / 2
@@ -56,11 +54,11 @@ def generate(vits: Vits, batch: Batch, *, with_durations: bool = True) -> Genera
     choices = (batch["frame_counts"] - size).clamp(min=0) + 1
     first = (torch.rand(len(choices), device=text.device) * choices).long()
     waves = batch["waves"][..., spectra.margin_of(audio) :]
-    real_mel = spectra.to_mel(_segments(spectrogram, first, size), audio)
+    real_mel = spectra.to_mel(segments(spectrogram, first, size), audio)
     return Generated(
-        waves=vits.waveform_decoder(_segments(latents, first, size), g=speaker),
-        real_waves=_segments(waves, first * hop, size * hop),
-        real_mel=real_mel * _segments(frame_mask, first, size),
+        waves=vits.waveform_decoder(segments(latents, first, size), g=speaker),
+        real_waves=segments(waves, first * hop, size * hop),
+        real_mel=real_mel * segments(frame_mask, first, size),
         kl=kl,
         duration=duration,
     )
@@ -91,7 +89,7 @@ def _duration_loss(
     return losses.sum() / mask.sum()
 
 
-def _segments(values: Tensor, first: Tensor, size: int) -> Tensor:
+def segments(values: Tensor, first: Tensor, size: int) -> Tensor:
     """`size` steps of each clip, from its `first`."""
     index = first[:, None, None] + torch.arange(size, device=values.device)
     return values.gather(2, index.clamp(max=values.shape[2] - 1).expand(-1, values.shape[1], -1))

@@ -52,6 +52,14 @@ def save_voice(folder, alphabet, *, speakers=(), rules=None, languages=("uz",), 
     config.speakers, config.languages = list(speakers), list(languages)
     config.model_args.init_discriminator = False
     model = randomise(Vits(config))
+    # By chance, the decoder's offset may hold every sample at full scale.
+    zero = torch.tensor([0])
+    given = {"speaker_ids": zero if speakers else None}
+    given["language_ids"] = zero if len(languages) > 1 else None
+    while (
+        model.inference(torch.tensor([[0, 1, 0, 2, 0]]), given)["model_outputs"].mean().abs() > 0.9
+    ):
+        model.waveform_decoder.conv_post.weight.data.mul_(0.5)
     folder.mkdir(parents=True)
     torch.save({"model": model.state_dict()}, folder / "model.pth")
     config.save_json(str(folder / "config.json"))

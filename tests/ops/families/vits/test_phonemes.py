@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from tests.ops.families.vits.support import (
-    distance,
     edit_json,
     export,
     save_voice,
@@ -97,13 +96,14 @@ def test_a_voice_trains_on_them_and_both_runtimes_speak_it(project):
 
 
 def test_a_checkpoint_tuned_on_the_system_s_phonemes_keeps_them(project, espeak):
-    import torch
+    from voxrecipe.ops.families.vits.sources import find_voice
+    from voxrecipe.ops.families.vits.voice import spell
 
     command = [espeak, "-q", "--ipa", "-v", "de", "durch"]
     phonemes = subprocess.run(command, capture_output=True, text=True).stdout.strip()
     settings = {"use_phonemes": True, "phonemizer": "espeak", "phoneme_language": "de"}
     alphabet = {*phonemes, *piper_sends("durch", "de")[0]}
     model = save_voice(project.folder / "voice", alphabet, text_cleaner=None, **settings)
-    tokens = model.tokenizer.intersperse_blank_char(model.tokenizer.encode(phonemes), True)
-    expected = model.inference(torch.tensor([tokens]))["model_outputs"].flatten().numpy()
-    assert distance(through_speak(project, "voice", "durch"), expected) < 1e-2
+    loaded = find_voice(str(project.folder / "voice")).for_speaking()
+    expected = model.tokenizer.intersperse_blank_char(model.tokenizer.encode(phonemes))
+    assert spell("durch", None, loaded, pytest.fail) == [expected]

@@ -20,7 +20,7 @@ from tests.ops.families.vits.support import (
     through_speak,
     write_corpus,
 )
-from tests.ops.training.support import needs_coqui
+from tests.ops.training.support import needs_coqui, saved
 from tests.support import SAMPLE_CORPUS, step
 
 pytestmark = [pytest.mark.slow, needs_coqui]
@@ -136,13 +136,25 @@ def test_a_piper_onnx_with_two_speakers_is_exported_again_and_tuned(project):
 
     corpus = write_corpus(project.folder / "corpus" / "s1", *[(1, 22050, "a bad cab")] * 2)
     rows = [
-        {"audio": str(wav), "text": "a bad cab", "speaker": "s1"} for wav in corpus.rglob("*.wav")
+        {"audio": str(wav), "text": "a bad bed", "speaker": "s1"} for wav in corpus.rglob("*.wav")
     ]
     (project.folder / "clips.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    said, tuned = tune(project, "voice.onnx", "clips.jsonl", teach_steps=2, processes=2)
-    assert "experimental" in said
-    assert "may be ruined. Set optimizer: adamw and lr: 0.0001," in said
+    said, tuned = tune(project, "voice.onnx", "clips.jsonl", teach_steps=2, processes=2, blend=0.25)
+    assert "may be ruined" not in said
     assert "non-commercial use only (CC BY-NC-SA 4.0)" in said
+    last = saved(project, "tune")[-1]
+    start, last = (
+        load_file(each / "model.safetensors") for each in (last.parents[1] / "start", last)
+    )
+    table = "text_encoder.emb.weight"
+    assert (start[table] != last[table]).any(dim=1).sum() == 1  # Only `e` is new to the voice.
+    published = load_file(tuned / "model.safetensors")
+    for name, share in {
+        "flow.flows.0.pre.weight": 0.25,
+        "waveform_decoder.conv_pre.weight": 0.5,
+    }.items():
+        assert not torch.equal(start[name], last[name])
+        assert torch.equal(published[name], start[name].lerp(last[name], share))
     weights = load_file(tuned / "model.safetensors")
     assert torch.equal(weights["duration_predictor.pre.weight"], model.dp.pre.weight)
     assert not torch.equal(weights["waveform_decoder.conv_pre.weight"], model.dec.conv_pre.weight)
@@ -150,11 +162,39 @@ def test_a_piper_onnx_with_two_speakers_is_exported_again_and_tuned(project):
     # The lost layers are still untrained in that checkpoint, and its licence is still the base's.
     shutil.copytree(tuned, project.folder / "tuned")
     gentle = {"optimizer": "adamw", "lr": 0.0001, "batch_size": 9}  # It stops before the launch.
-    assert "ruin" not in tune(project, "tuned", "clips.jsonl", 1, **gentle)[0]
+    said, _ = tune(project, "tuned", "clips.jsonl", 1, batch_size=9, optimizer="aurora-adafactor")
+    assert "may be ruined. Set optimizer: adamw and lr: 0.0001," in said
     said, _ = tune(project, "tuned", "clips.jsonl", 1, adversarial=True, **gentle)
     assert "may be ruined. Set adversarial: false," in said
     card = export("tuned", project.folder).with_name("MODEL_CARD").read_text()
     assert "* Base voice: voice.onnx\n* License: CC BY-NC-SA 4.0" in card
+
+
+def test_a_published_onnx_needs_only_the_data_and_keeps_what_is_written(project):
+    def planned(**params):
+        project.write(step("tune", "optimize", checkpoint=PUBLISHED, data=SAMPLE_CORPUS, **params))
+        return project.run("--dry-run").steps["tune"]["params"]
+
+    chosen = planned()
+    assert (chosen["optimizer.name"], chosen["lr"], chosen["max_steps"]) == ("adamw", 0.0001, 200)
+    written = planned(optimizer="aurora-adafactor", epochs=2)
+    assert (written["optimizer"], written["lr"], written["max_steps"]) == (
+        "aurora-adafactor",
+        None,
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("hertz", "rate"), [(110, 15500), (150, 18250), (210, 22050), (300, 25250)]
+)
+def test_the_rate_follows_the_speaker_s_pitch(hertz, rate):
+    from voxrecipe.ops.families.vits.from_onnx.measures import pitch_of, sample_rate_for
+
+    sawtooth = np.float32(np.arange(16000) * hertz / 16000 % 1 - 0.5)
+    pitch = pitch_of([sawtooth, np.zeros(8000, np.float32)], 16000)
+    assert pitch == pytest.approx(hertz, rel=0.02)
+    assert sample_rate_for(pitch, 220, 22050) == rate
 
 
 def test_a_published_piper_voice_is_imported_exported_and_verified(project):
@@ -217,6 +257,23 @@ def test_a_transformers_model_and_its_licence(project, speakers):
         said, _ = tune(project, folder, corpus, model={"periods_multi_period_discriminator": []})
         assert "has no discriminator" in said
         assert "non-commercial" in said
+        check_a_discriminator_beside(folder)
+
+
+def check_a_discriminator_beside(folder):
+    """Meta's is the original VITS's, which Piper's trainer has kept."""
+    from piper.train.vits.models import MultiPeriodDiscriminator
+
+    from voxrecipe.ops.families.vits.sources import find_voice
+    from voxrecipe.ops.families.vits.voice import build_model
+
+    theirs, wave = MultiPeriodDiscriminator(), torch.randn(1, 1, 500)
+    torch.save({"model": theirs.state_dict(), "iteration": 1}, folder / "D_100000.pth")
+    voice = find_voice(str(folder))
+    model = build_model(voice.config)
+    assert voice.load_into(model) == []
+    with torch.no_grad():
+        torch.testing.assert_close(model.disc(wave)[0], theirs(wave, wave)[0])
 
 
 def as_published_by_coqui(folder):
@@ -283,13 +340,20 @@ def test_one_speaker_becomes_several_who_all_start_as_the_base(project):
 
 
 def test_a_phoneme_voice_takes_the_corpus_s_language(project, espeak):
+    from voxrecipe.ops.families.vits.sources import find_voice
+
     phonemes = {"use_phonemes": True, "phonemizer": "espeak", "phoneme_language": "en-us"}
-    save_voice(project.folder / "voice", "aðə ", languages=["en"], **phonemes)
+    base = save_voice(project.folder / "voice", "aðəʃ ", languages=["en"], **phonemes)
     audio = step("audio", "resample", input=SAMPLE_CORPUS / "uz-female", language="uz")
     said, tuned = tune(project, "voice", "${steps.audio.dataset}", steps=[audio])
     assert "phoneme_language changes from en-us to uz" in said
     config = json.loads((tuned / "config.json").read_text())
     assert (config["phoneme_language"], config["languages"]) == ("uz", ["uz"])
+    # espeak-ng writes Uzbek's `ch` as `tS`, so `S` starts as the `ʃ` that it stands for.
+    row = find_voice(str(tuned)).symbol_rows["S"]
+    expected = base.text_encoder.emb.weight[base.tokenizer.characters.char_to_id("ʃ")]
+    table = load_file(tuned / "model.safetensors")["text_encoder.emb.weight"]
+    torch.testing.assert_close(table[row], expected, atol=0.01, rtol=0)
 
     corpus = write_corpus(project.folder / "corpus", (1, 22050, "salom"))
     assert "its text is read as en-us" in tune(project, "voice", corpus, 1, batch_size=9)[0]
