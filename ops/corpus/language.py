@@ -209,9 +209,10 @@ def closest_language(code: str, known: Iterable[str]) -> str | None:
         tag = _TAG.match(_folded(name))
         return base_code(name) + tag[2] if tag else "und"
 
-    def remoteness(name: str) -> tuple[bool, int, int, str]:
-        distance = langcodes.tag_distance(standard(code), standard(name))
-        return _folded(name) != _folded(code), distance, len(name), name
+    def remoteness(name: str) -> tuple[bool, list[int], int, str]:
+        wanted = standard(code), base_code(code)  # A tie goes to the language's usual form.
+        distances = [langcodes.tag_distance(each, standard(name)) for each in wanted]
+        return _folded(name) != _folded(code), distances, len(name), name
 
     same = (name for name in known if base_code(name) == base_code(code))
     return min(same, key=remoteness, default=None)

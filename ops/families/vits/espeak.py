@@ -13,13 +13,11 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from voxrecipe.ops.corpus.language import base_code
+from voxrecipe.ops.corpus.language import closest_language
 from voxrecipe.ops.families.vits import in_piper
 from voxrecipe.ops.families.vits.alphabet import words_in
 from voxrecipe.ops.models.runtimes import installed_version
 from voxrecipe.runner.api import UserError, did_you_mean, missing_extra
-
-_ALIASES = {"zh": "cmn", "no": "nb", "en": "en-us"}
 
 
 def sentences(text: str, voice: str) -> list[str]:
@@ -34,9 +32,8 @@ def common_words(language: str, most: int) -> list[str]:
         raise UserError(f"this voice reads phonemes, so it {problem.message}")
     import wordfreq
 
-    code = {"cmn": "zh"}.get(base_code(language), base_code(language))
-    is_listed = code in wordfreq.available_languages()
-    return words_in(wordfreq.top_n_list(code, most)) if is_listed else []
+    code = closest_language(language, wordfreq.available_languages())
+    return words_in(wordfreq.top_n_list(code, most)) if code else []
 
 
 def version() -> str:
@@ -46,10 +43,8 @@ def version() -> str:
 def language_of(voice: str) -> str:
     """Coqui's name for one of Piper's voices. To Coqui `en` is American, and to Piper British."""
     name = voice.lower().replace("_", "-")
-    base = _ALIASES.get(base_code(name), base_code(name))
-    for each in (name, base):
-        if (language := _voices().get(each, each)) in _voices().values():
-            return language
+    if language := _voices().get(name) or closest_language(name, _voices().values()):
+        return language
     raise UserError(f'espeak-ng has no voice "{voice}".{did_you_mean(name, _voices())}')
 
 

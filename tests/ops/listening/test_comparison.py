@@ -103,3 +103,11 @@ def test_one_code_finds_each_tool_s_own(code, in_espeak, in_whisper):
         in_espeak,
         in_whisper,
     )
+
+
+def test_the_same_codes_find_piper_s_voices():
+    from voxrecipe.ops.families.vits import espeak
+
+    expected = {"zh": "cmn", "de-DE": "de", "es-MX": "es-419", "no": "nb", "fr-CA": "fr-fr"}
+    expected |= {"eng": "en-us", "en_AU": "en-gb", "uz-Cyrl": "uz"}
+    assert {code: espeak.language_of(code) for code in expected} == expected
