@@ -1,11 +1,13 @@
 """`voxrecipe speak`: hear a voice."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
 from voxrecipe.ops import families
 from voxrecipe.ops.families.scoring import SpeakerOptions
+from voxrecipe.ops.kinds import AUDIO_SUFFIXES
 from voxrecipe.runner.api import (
     Command,
     Console,
@@ -19,7 +21,9 @@ from voxrecipe.runner.api import (
 
 def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a voice, ours or published, or a token model")
-    parser.add_argument("text", help="what to say; the training's text rules apply")
+    parser.add_argument(
+        "text", help="what to say, by the training's text rules; or a WAV for a dialogue model"
+    )
     parser.add_argument(
         "-o", "--out", type=Path, default=Path("speech.wav"), help="default: %(default)s"
     )
@@ -33,13 +37,26 @@ def _run(arguments: Namespace, console: Console) -> int:
         raise UsageError(f"{arguments.checkpoint}: no such checkpoint.")
     if arguments.out.suffix.lower() not in (".wav", ".flac"):
         raise UsageError(f"{arguments.out}: speak writes only .wav and .flac files.")
+    is_recording = os.path.splitext(arguments.text)[1].lower() in AUDIO_SUFFIXES
+    if is_recording and not os.path.isfile(arguments.text):
+        raise UsageError(f"{arguments.text}: no such recording.")
+    if is_recording and arguments.out.exists() and arguments.out.samefile(arguments.text):
+        raise UsageError(f"{arguments.out}: the reply would replace the question. Give --out.")
     able = [family for family in families.installed() if family.speaker]
     family = families.family_of(arguments.checkpoint) or families.fallback(able)
     families.require(family, able, "speak", "checkpoint")
     assert family.speaker
     options = SpeakerOptions(arguments.checkpoint, arguments.language, arguments.seed)
     speaker = family.speaker(options, console, None)
-    samples = speaker.say(arguments.text, _speaker_index(arguments.speaker, speaker.speakers))
+    index = _speaker_index(arguments.speaker, speaker.speakers)
+    if not is_recording:
+        samples = speaker.say(arguments.text, index)
+    elif speaker.answer:
+        samples = speaker.answer(arguments.text)
+    else:
+        raise UsageError(
+            f"{arguments.text}: only a dialogue model answers a recording. Give a text."
+        )
 
     from voxrecipe.ops.corpus import audio
 

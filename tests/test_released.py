@@ -8,16 +8,18 @@ import sys
 import venv
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
 from tests.ops.corpus.making import RATE, babble, film, save, tree, voice
-from tests.ops.families.token_lm.support import save_language_model
+from tests.ops.families.token_lm.support import SPEECH, save_language_model, token_clip
 from tests.ops.fetch.packing import tar, wav
 from tests.ops.speech_codecs.support import save_codec
 from tests.ops.training.support import encoder_step, logged, needs_coqui, published, saved
 from tests.runner.test_shared_cache import clone_of
 from tests.support import ROOT, SAMPLE_CORPUS, manifest, step
+from voxrecipe.ops.speech_codecs.token_set import write_token_set
 
 FIRST, SECOND = "0725f88", "c42c3ad"
 AUDIO, SHORT = "${steps.audio.dataset}", {"batch_size": 1, "max_steps": 2}
@@ -80,7 +82,7 @@ def test_a_released_run_stays_finished_resumes_and_verifies(project, run_release
         encoder_step("peaked", data="corpus", max_steps=2, eval_every=1, lr=0.3),
         step("tune", "optimize", **tuning, **SHORT),
         step("voice", "train-ddp", task="vits", data=AUDIO, model={"preset": "tiny"}, **SHORT),
-        step("lm", "optimize", checkpoint="lm", data="${steps.tokens.tokens}", **SHORT),
+        step("lm", "optimize", checkpoint="lm", data="${steps.tokens.tokens}", lr=0.01, **SHORT),
         step("gguf", "export", checkpoint="${steps.tune.checkpoint}"),
     )
     run_released(commit, project)
@@ -139,6 +141,22 @@ def test_a_training_that_a_release_left_unfinished_goes_on(project, run_released
     assert train["lineage"] == ["an earlier release began it"]
 
 
+def test_a_token_model_of_the_former_default_rate_is_not_passed_off_as_todays(
+    project, run_released
+):
+    save_language_model(project.folder / "lm")
+    clips = [token_clip(project.folder, f"c{n}", [[n % 3] * 4] * 2) for n in range(8)]
+    write_token_set(project.folder / "tokens", SPEECH, clips)
+    info = project.folder / "tokens" / "tokens.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"version": 1}))
+    info.with_name("manifest.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(clips))
+    project.write(step("train", "optimize", checkpoint="lm", data="tokens", **SHORT))
+    run_released(SECOND, project)
+    assert "lr 0.01 -> 0.0003" in project.run().stderr
+    continued = project.run("--set=train.lr=0.01", "--set=train.max_steps=3").steps["train"]
+    assert continued["metrics"]["resumed_from"] == 2
+
+
 def test_what_the_first_release_misread_is_read_again_and_not_pulled(
     project, run_released, tmp_path_factory
 ):
@@ -191,7 +209,7 @@ def test_the_second_releases_cache_earlier_results_and_experiments_open(
         step("cut", "segment", input="corpus/01.flac"),
         step("audio", "resample", input="corpus"),
         step("tokens", "tokenize", data=AUDIO, tokenizer="codec"),
-        step("train", "optimize", **training, **SHORT, eval_every=1),
+        step("train", "optimize", **training, **SHORT, lr=0.01, eval_every=1),
     )
     (project.folder / "corpus" / "01.txt").unlink()
     cache = ("--cache", tmp_path_factory.mktemp("cache"))
@@ -208,11 +226,11 @@ def test_the_second_releases_cache_earlier_results_and_experiments_open(
         reasons = clone.run(*cache, other, "--dry-run").steps["train"]["reasons"]
         assert "the cache has this result" not in reasons
 
-    assert origins(project.run("--locked", longer).steps)["train"] == "cached"
+    assert origins(project.run("--locked", longer, "--until=train").steps)["train"] == "cached"
     project.cli("clean", project.recipe)
     assert (origins(project.run().steps)["train"], published(project)) == ("retired", first)
     assert "experiments:" not in project.recipe.with_suffix(".lock").read_text()
-    assert origins(project.run("--locked", longer).steps)["train"] == "retired"
+    assert origins(project.run("--locked", longer, "--until=train").steps)["train"] == "retired"
 
 
 def test_what_the_second_release_let_go_stale_is_made_again_before_it_is_shared(

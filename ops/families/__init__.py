@@ -14,7 +14,6 @@ from voxrecipe.ops.checkpoint import locate_description, read_info, sibling_file
 from voxrecipe.ops.families.formats import Format
 from voxrecipe.ops.families.scoring import Embedder, Scorer, Speaker, SpeakerOptions
 from voxrecipe.ops.kinds import DATASET
-from voxrecipe.ops.optim.settings import settings_of
 from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.runner.api import (
@@ -97,7 +96,7 @@ class Family:
             **(self.new_model if checkpoint is None else {}),
             **{name: plan.identity[name] for name in self.planned},
             "task": self.name,
-            "lr": params.lr or settings_of(params.optimizer).default_lr,
+            "lr": params.peak_lr,
         }
         return replace(outcome, chosen={**used, **outcome.chosen}, libraries=self.libraries)
 

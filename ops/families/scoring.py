@@ -27,6 +27,8 @@ class Speaker:
     sample_rate: int
     runtime: str
     """What runs it: "PyTorch"."""
+    answer: Callable[[str], Any] | None = None
+    """For a dialogue model: from the path of a spoken question to the samples of its reply."""
     speakers: Sequence[str] = ()
     language: str | None = None
     trained_on: Sentences | None = None

@@ -21,9 +21,10 @@ def numbers_in(text: str) -> list[int]:
 
 def whole_frames(numbers: list[int], codebooks: int, codebook_size: int) -> list[list[int]]:
     """The codes of each run that takes the codebooks in turn. A free sampler can break a run."""
-    runs = (numbers[start : start + codebooks] for start in range(len(numbers)))
+    starts = range(len(numbers) - codebooks + 1)
+    runs = (numbers[start : start + codebooks] for start in starts)
     return [
         [number % codebook_size for number in run]
         for run in runs
-        if [number // codebook_size for number in run] == list(range(codebooks))
+        if [number // codebook_size for number in run] == [*range(codebooks)]
     ]

@@ -10,7 +10,7 @@ from msgspec import Meta
 from voxrecipe.ops.corpus import Corpus, CorpusParams, Layout, OnError
 from voxrecipe.ops.corpus.params import Columns, MicrophoneChoice, SpeakerPattern, SplitChoice
 from voxrecipe.ops.kinds import DATASET
-from voxrecipe.ops.optim.settings import OptimizerChoice
+from voxrecipe.ops.optim.settings import OptimizerChoice, settings_of
 from voxrecipe.runner.api import (
     NonNegativeInt,
     Params,
@@ -32,7 +32,8 @@ _Word = Annotated[str, Meta(pattern=r"^\S+$")]
 BatchSize = Annotated[PositiveInt, param("Examples for each process in one forward pass.")]
 Optimizer = Annotated[OptimizerChoice, param("The optimizer's name, or its `name` and settings.")]
 LearningRate = Annotated[
-    PositiveFloat | None, param("The peak learning rate. If null, the optimizer's own default.")
+    PositiveFloat | None,
+    param("The peak learning rate. If null, the optimizer's own, or 3% of it for a token model."),
 ]
 Schedule = Annotated[
     Literal["constant", "cosine", "linear", "exponential"],
@@ -225,6 +226,10 @@ class TrainingParams(LoopParams, kw_only=True, frozen=True, tag_field="task"):
     lr: LearningRate = None
     schedule: Schedule = "constant"
     max_grad_norm: MaxGradNorm = 1.0
+
+    @property
+    def peak_lr(self) -> float:
+        return self.lr or settings_of(self.optimizer).default_lr
 
     def named_files(self) -> Iterable[str]:
         """For `Op.reads`: the files that the inputs name but do not contain."""

@@ -74,7 +74,8 @@ def _identity(params: TrainingParams, plan: TrainingPlan, step: Step) -> dict[st
         **({"the plugin's code": f"#{step.code}"} if step.code else {}),
         "task": params.__struct_config__.tag,
         "optimizer": settings_of(params.optimizer),
-        **params.values("lr", "schedule", "lr_decay", "warmup_steps", "max_grad_norm", "seed"),
+        "lr": params.peak_lr,
+        **params.values("schedule", "lr_decay", "warmup_steps", "max_grad_norm", "seed"),
         **plan.identity,
         resume.CLIPS: plan.clips_digest(),
     }

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from voxrecipe.ops.optim.settings import settings_of
 from voxrecipe.ops.training.params import LoopParams
 from voxrecipe.runner.api import (
     RELEASED_PARAMS,
@@ -78,7 +80,11 @@ class TrainingSnapshot:
 
     @property
     def identity(self) -> dict[str, object]:
-        return {OP_VERSION: 1} | self.record.identity  # The first release did not record it.
+        # The first release did not record the version.
+        identity: dict[str, Any] = {OP_VERSION: 1} | self.record.identity
+        if identity.get("lr", 0) is None:  # In earlier releases, always the optimizer's own.
+            identity["lr"] = settings_of(identity["optimizer"]["name"]).default_lr
+        return identity
 
     @property
     def has_all_conditions(self) -> bool:

@@ -103,7 +103,7 @@ class Updater:
         self._objective = _across_ranks(part) if ranks.size > 1 else _Objective(part)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            self._optimizer = build_optimizer(part.module, params.optimizer, params.lr)
+            self._optimizer = build_optimizer(part.module, params.optimizer, params.peak_lr)
         if isinstance(self._optimizer, HybridOptimizer):
             ranks.tell(Said(f"{name}: {self._optimizer.summary()}"))
             if len(set(ranks.gather(working_dtype(device)))) > 1:  # Ranks must round alike.

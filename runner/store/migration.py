@@ -60,12 +60,13 @@ def upgraded(
     if "eval_every" in params and not was_resumed:
         params["eval_every"] = _eval_every(sections, params["eval_every"])
     is_in_place = old.places == _absolute_places(step, now)
+    doubts = [*_doubtful_inputs(step), *["language model"] * _is_outdated_token_model(record)]
     fingerprint = replace(
         old,
         code=now.code,
         params=params,
         names=now.names,
-        readers=now.readers | dict.fromkeys(_doubtful_inputs(step), 0),
+        readers=now.readers | dict.fromkeys(doubts, 0),
         places=now.places if is_in_place else old.places,
     )
     lineage = ["an earlier release resumed it"] * was_resumed
@@ -83,6 +84,17 @@ def _doubtful_inputs(step: PlannedStep) -> Iterator[str]:
     # A file that the user put into an output was read as the step's own.
     if any(StepFolder(above).edits.exists() for path in outputs for above in path.parents[:2]):
         yield "step's output"
+
+
+def _is_outdated_token_model(record: StepRecord) -> bool:
+    """Whether it had the former default rate, cut transcripts, or a `best` worse than its start."""
+    metrics: Mapping[str, Any] = record.metrics
+    if "truncated_tokens" not in metrics:
+        return False
+    was_cut = metrics["format"] == "text-to-speech" and metrics["truncated"]
+    best = metrics.get("perplexity_best") or metrics.get("perplexity_after") or 0
+    is_worse = best > (metrics.get("perplexity_before") or math.inf)
+    return bool(record.fingerprint.params.get("lr") is None or was_cut or is_worse)
 
 
 def _eval_every(sections: bytes, wanted: int) -> int:

@@ -43,6 +43,11 @@ class TokenLmParams(TrainingParams, kw_only=True, frozen=True, tag="token-lm"):
     lora: Lora = False
     batch_size: BatchSize = 4
 
+    @property
+    def peak_lr(self) -> float:
+        """The optimizers' own rates suit new models, and wreck a pretrained one in a few steps."""
+        return self.lr or round(0.03 * super().peak_lr, 12)
+
 
 def _recognises(path: Path) -> bool:
     architectures = str(read_foreign_config(path).get("architectures"))

@@ -9,11 +9,12 @@ from typing import Any
 import msgspec
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
 
-from voxrecipe.ops.checkpoint import read_info, weights_in
+from voxrecipe.ops.checkpoint import INFO_FILE, read_info, weights_in
 from voxrecipe.ops.families.token_lm import PromptFormat, TokenLmParams
 from voxrecipe.ops.families.token_lm.generation import decoder_of, text_ids
 from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, TokenExample
 from voxrecipe.ops.families.token_lm.task import Pretrained, TokenLm, TokenLmSetup
+from voxrecipe.ops.speech_codecs import token_text
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
 from voxrecipe.ops.speech_codecs.token_set import TokenClip, read_token_set
 from voxrecipe.ops.training.params import lora_of
@@ -36,9 +37,9 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
             f"{len(missing):,} token files are missing, such as {missing[0]}. Run tokenize again."
         )
     pretrained = Pretrained.locate(checkpoint or params.model, params.trust_remote_code, step)
-    _require_same_speech(pretrained, speech)
     max_length = _max_length(params, pretrained)
     tokenizer = pretrained.load(AutoTokenizer)
+    _require_same_speech(pretrained, tokenizer, speech)
     layout = SequenceLayout(
         speech, _codebooks(params, speech, max_length), max_length, tokenizer.bos_token_id
     )
@@ -47,6 +48,8 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
     examples = _examples(clips, format, layout, tokenizer)
     if not examples:
         raise UserError(f"{params.data}: no clip has {_NEEDS[format]}, which {format} needs.")
+    too_long = [each for each in examples if each.cut and format == "text-to-speech"]
+    examples = _without(too_long, examples, layout, step)
     # Replies to one question stay on one side.
     train, held_out = split(examples, params.held_out, lambda e: (e.question or e.clip).id)
     brief = replace(
@@ -74,7 +77,11 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
         },
         content=digest((clip.id, clip.digest, clip.text) for clip in clips),
         baselines={"perplexity": speech.codebook_size},
-        metrics={"format": format, **_report_left_out(clips, examples, format, layout, step)},
+        metrics={
+            "format": format,
+            "too_long": len(too_long),
+            **_report_left_out(clips, examples, too_long, format, layout, step),
+        },
     )
 
 
@@ -96,9 +103,17 @@ def _is_audible(speech: TokenizerInfo, step: Step) -> bool:
     return True
 
 
-def _require_same_speech(pretrained: Pretrained, speech: TokenizerInfo) -> None:
+def _require_same_speech(pretrained: Pretrained, tokenizer: Any, speech: TokenizerInfo) -> None:
     info = read_info(pretrained.folder)
     if not info or "speech_tokenizer" not in info.extras:
+        codes = sum(bool(token_text.CODE.fullmatch(token)) for token in tokenizer.get_vocab())
+        # That spelling is EMOVA's own, and models are published with its tokens.
+        if codes and (speech.family, codes) != ("emova", speech.codebook_size):
+            raise UserError(
+                f"{pretrained.name} already has {codes:,} <|speech_N|> tokens, and nothing shows "
+                f"that they are those of {speech.name}. Start from a text model. If voxrecipe "
+                f"trained this one, put its {INFO_FILE} back."
+            )
         return
     learned = msgspec.convert(info.extras["speech_tokenizer"], TokenizerInfo)
     if not learned.same_model(speech):
@@ -155,15 +170,38 @@ def _examples(
     return examples
 
 
+def _without(
+    too_long: Sequence[TokenExample],
+    examples: list[TokenExample],
+    layout: SequenceLayout,
+    step: Step,
+) -> list[TokenExample]:
+    """No cut of a transcript and of its speech would be at the same word."""
+    if not too_long:
+        return examples
+    longest = max(each.length + each.cut for each in too_long)
+    message = (
+        f"{len(too_long):,} of {len(examples):,} clips do not fit in {layout.max_length:,} tokens "
+        f"with their transcripts: {', '.join(first_few([each.id for each in too_long], 5))}. "
+        f"The longest has {longest:,}. Raise max_length, lower num_codebooks, or segment them."
+    )
+    if 2 * len(too_long) > len(examples):
+        raise UserError(message)
+    step.warn(f"{message} They are left out.")
+    return [each for each in examples if not each.cut]
+
+
 def _report_left_out(
     clips: Sequence[TokenClip],
     examples: Sequence[TokenExample],
+    too_long: Sequence[TokenExample],
     format: PromptFormat,
     layout: SequenceLayout,
     step: Step,
 ) -> dict[str, int]:
     """Count, and warn of, what the training will not see."""
     used = {clip.id for example in examples for clip in (example.clip, example.question) if clip}
+    used |= {example.clip.id for example in too_long}
     if unused := [clip.id for clip in clips if clip.id not in used]:
         step.warn(
             f"{len(unused):,} clips are left out, as {format} needs each to have {_NEEDS[format]}: "

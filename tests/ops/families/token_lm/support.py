@@ -31,22 +31,23 @@ def text_tokenizer():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>")
 
 
-def save_language_model(folder, family="llama", **settings):
+def save_language_model(folder, family="llama", tokenizer=None, **settings):
+    tokenizer = tokenizer or text_tokenizer()
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(
         family,
-        vocab_size=4,
+        vocab_size=len(tokenizer),
         hidden_size=32,
         intermediate_size=64,
         num_hidden_layers=2,
         num_attention_heads=2,
-        max_position_embeddings=64,
+        max_position_embeddings=1024,
         bos_token_id=0,
         eos_token_id=0,
         **settings,
     )
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    text_tokenizer().save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     return folder
 
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, MimiModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationMixin, MimiModel
 
-from tests.ops.families.token_lm.support import save_language_model
+from tests.ops.families.token_lm.support import save_language_model, save_token_model
 from tests.ops.speech_codecs.support import save_codec
 from tests.support import SAMPLE_CORPUS, Project, from_the_hub, step
+from voxrecipe.ops.speech_codecs.description import describe
 
 pytestmark = pytest.mark.slow
 WORDS = {"low": 200, "high": 3000}
@@ -68,6 +69,39 @@ def test_speak_gives_what_stock_generate_and_the_codec_give(trained):
     assert np.abs(said[0] - said[1]).max() > 1e-3
 
 
+def test_decode_plays_generated_text_and_counts_what_is_no_frame(trained):
+    trained.cli("speak", trained.best, "low", "--out", "said.wav")
+    frames = by_stock_generate(trained.best, "low").T.tolist()
+    speech = "".join(f"<|speech_{a}|><|speech_{64 + b}|>" for a, b in frames)
+    text = f"<|speech_1|><|speech_65|><|speech_start|><|speech_2|>{speech}<|speech_end|>\n"
+    (trained.folder / "low.txt").write_text(text)
+    for maker in (("--model", trained.best), ("--tokenizer", "codec")):
+        assert "1 of 11 tokens" in trained.cli("decode", "low.txt", *maker).stderr
+        assert len({(trained.folder / f"{name}.wav").read_bytes() for name in ("low", "said")}) == 1
+    assert "Give --model or --tokenizer" in trained.cli("decode", "low.txt", expect=2).stderr
+
+
+def test_a_dialogue_model_answers_a_recording(trained, monkeypatch):
+    codec, question = trained.folder / "codec", trained.folder / "corpus" / "high0.wav"
+    folder = trained.folder / "dialogue"
+    save_token_model(folder, "qwen2", describe(str(codec), codec, 2), "dialogue")
+    prompts, generate = [], GenerationMixin.generate
+
+    def watched(model, prompt, **options):
+        prompts.append(prompt[0])
+        return generate(model, prompt, **options)
+
+    monkeypatch.setattr(GenerationMixin, "generate", watched)
+    trained.cli("speak", folder, question, "--out", "reply.wav")
+    frames = by_stock_generate(trained.best, "high").T.tolist()
+    speech = "".join(f"<|speech_{a}|><|speech_{64 + b}|>" for a, b in frames)
+    expected = f"<|user_speech|>{speech}<|speech_end|><|speech_start|>"
+    assert AutoTokenizer.from_pretrained(folder).decode(prompts[0]) == expected
+    assert soundfile.info(trained.folder / "reply.wav").duration > 0
+    assert "Give speak a WAV file" in trained.cli("speak", folder, "low", expect=1).stderr
+    assert "only a dialogue model" in trained.cli("speak", trained.best, question, expect=2).stderr
+
+
 def test_report_plays_a_sample_beside_the_real_clip(trained):
     report = (trained.out / "report.html").read_text()
     assert "Sample 1: real" in report
@@ -109,7 +143,7 @@ def test_text_model_cannot_speak(trained):
 def test_published_text_model_starts_near_a_blind_guess(project):
     model = from_the_hub("distilbert/distilgpt2")
     save_codec("mimi", project.folder / "codec", codebook_size=2048)
-    short = {"processes": 1, "batch_size": 1, "max_steps": 1, "max_length": 24}
+    short = {"processes": 1, "batch_size": 1, "max_steps": 1, "max_length": 24, "format": "speech"}
     project.write(
         step("tokens", "tokenize", data=SAMPLE_CORPUS / "en-us-male", tokenizer="codec"),
         step("lm", "optimize", checkpoint=model, data="${steps.tokens.tokens}", **short),

@@ -7,7 +7,13 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.ops.families.token_lm.support import SPEECH, save_language_model, token_clip
+from tests.ops.families.token_lm.support import (
+    SPEECH,
+    published_kind_of_tokenizer,
+    save_language_model,
+    save_token_model,
+    token_clip,
+)
 from tests.ops.speech_codecs.support import save_codec
 from tests.ops.training.support import saved
 from tests.support import ROOT, step
@@ -77,20 +83,19 @@ def test_two_ranks_learn_replies_and_resume(project, dialogues):
 
 def test_the_shipped_recipe_runs_on_the_sample_corpus(project):
     codec = save_codec("mimi", project.folder / "codec", num_quantizers=8)
-    model = save_language_model(project.folder / "lm", "gpt2")
+    tokenizer = published_kind_of_tokenizer("llama3")
+    model = save_language_model(project.folder / "lm", tokenizer=tokenizer)
     project.cli("init", "speech-lm", "copy")
     [project.recipe] = (project.folder / "copy").glob("*.yaml")
-    result = project.run(
-        *("--set", f"tokens.tokenizer={codec}", "--set", f"model={model}"),
-        *("--set", "tune.max_length=32"),
-    )
+    result = project.run("--set", f"tokens.tokenizer={codec}", "--set", f"model={model}")
     metrics = result.steps["tune"]["metrics"]
-    assert metrics["format"] == "text-to-speech"
+    assert (metrics["format"], metrics["truncated"]) == ("text-to-speech", 0)
     assert metrics["perplexity_after"] < metrics["perplexity_before"]
-    assert f"{metrics['truncated']} of {metrics['examples']} examples are cut" in result.stderr
+    assert result.steps["tune"]["params"]["lr"] == 0.0003
+    assert result.steps["check"]["metrics"]["ok"]
     folder = Path(result.steps["tune"]["outputs"]["checkpoint"])
     trained = AutoModelForCausalLM.from_pretrained(folder)
-    assert trained.config.vocab_size == 4 + 3 + 8 * 64
+    assert trained.config.vocab_size == len(tokenizer) + 3 + 8 * 64
     stop = AutoTokenizer.from_pretrained(folder).decode(trained.generation_config.eos_token_id)
     assert stop == "<|speech_end|>"
 
@@ -104,7 +109,7 @@ def test_the_emova_recipe_is_valid(project):
     [
         ({"format": "text-to-speech"}, "no clip has a transcript"),
         ({"num_codebooks": 3}, "only 2 codebooks"),
-        ({"max_length": 65}, "at most 64 tokens"),
+        ({"max_length": 1025}, "at most 1024 tokens"),
         ({"data": "lm"}, "Give the output of a tokenize step"),
         ({"model": "tokens"}, "has no config.json"),
     ],
@@ -127,6 +132,24 @@ def test_a_model_of_other_speech_tokens_is_refused(project, dialogues):
     write_info(project.folder / "lm", info)
     project.write(step("tune", "optimize", checkpoint="lm", data="tokens", max_steps=1))
     assert "another tokenizer" in project.run(expect=1).stderr
+
+
+def test_a_foreign_model_with_speech_tokens_is_refused(project, dialogues):
+    (save_token_model(project.folder / "foreign", "qwen2") / "voxrecipe.json").unlink()
+    project.write(train(model="foreign"))
+    assert "already has 32 <|speech_N|> tokens" in project.run(expect=1).stderr
+
+
+def test_a_clip_is_left_out_rather_than_cut_from_its_transcript(project):
+    save_language_model(project.folder / "lm")
+    clips = [token_clip(project.folder, f"c{n}", counting(n, n), text="low") for n in range(5, 11)]
+    write_token_set(project.folder / "tokens", SPEECH, clips)
+    project.write(train(max_length=16, max_steps=1, batch_size=1, processes=1))
+    assert "4 of 6 clips do not fit in 16 tokens" in project.run(expect=1).stderr
+    found = project.run("--set=train.max_length=22").steps["train"]
+    counts = [found["metrics"][name] for name in ("examples", "too_long", "truncated")]
+    assert counts == [5, 1, 0]
+    assert "transcripts: c10. The longest has 24" in found["warnings"][0]
 
 
 def test_model_that_diverges_is_not_summed_up_as_progress(project, dialogues):

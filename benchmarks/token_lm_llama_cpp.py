@@ -1,0 +1,75 @@
+"""Whether llama.cpp reads and continues a prompt as transformers does, from our export.
+
+    python benchmarks/token_lm_llama_cpp.py [CHECKPOINT MODEL.gguf]
+
+Without arguments, it exports the tests' tiny model of each architecture, in f32.
+`llama-tokenize` and `llama-completion` must be on the PATH: conda-forge's `llama.cpp` has both.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tests.ops.families.token_lm.support import EXPORTABLE, SENTENCES, save_token_model
+from tests.support import Project, step
+
+TOKENS = 48
+GREEDY = f"-n {TOKENS} --temp 0 -c 256 -fa off -ctk f32 -ctv f32 -t 1 -no-cnv --no-warmup".split()
+
+
+def llama(program: str, file: Path, prompt: str, *options: str) -> bytes:
+    command = [f"llama-{program}", "-m", str(file), "-p", prompt, *options]
+    return subprocess.run(command, capture_output=True, check=True, stdin=subprocess.DEVNULL).stdout
+
+
+def compare(checkpoint: Path, file: Path) -> bool:
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+    model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+    bos = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+    results = []
+    for sentence in SENTENCES:
+        prompt = f"{sentence}<|speech_start|>"
+        ids = bos + tokenizer.encode(prompt, add_special_tokens=False)
+        same_prompt = json.loads(llama("tokenize", file, prompt, "--ids")) == ids
+        expected = model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=TOKENS)
+        expected = expected[0, len(ids) :].tolist()
+        found = llama("completion", file, prompt, *GREEDY, "--special", "--no-display-prompt")
+        spelt = "".join(tokenizer.convert_ids_to_tokens(expected))
+        same = found.decode(errors="replace").removesuffix("\n\n").removesuffix(" [end of text]\n")
+        ending = "stops after" if spelt.endswith("<|speech_end|>") else "goes on for"
+        print(
+            f"{checkpoint.name}: same prompt {same_prompt}, same tokens {same == spelt}, "
+            f"{ending} {len(expected)}, {len(set(expected))} distinct"
+        )
+        results += [same_prompt, same == spelt]
+    return all(results)
+
+
+def compare_tiny_models(folder: Path) -> bool:
+    project = Project(folder)
+    for name in EXPORTABLE:
+        save_token_model(folder / name, name, tie_word_embeddings=False)  # Or it only repeats.
+        model = AutoModelForCausalLM.from_pretrained(folder / name)
+        tokenizer = AutoTokenizer.from_pretrained(folder / name)
+        # Longer rows make a random model choose speech, whose tokens print as they are spelt.
+        end = tokenizer.convert_tokens_to_ids("<|speech_end|>")
+        model.get_output_embeddings().weight.data[end : len(tokenizer)] *= 10
+        model.save_pretrained(folder / name)
+    project.write(*(step(name, "export", checkpoint=name, dtype="f32") for name in EXPORTABLE))
+    project.run()
+    results = [compare(folder / name, project.out / name / "model.gguf") for name in EXPORTABLE]
+    return all(results)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        sys.exit(not compare(*map(Path, sys.argv[1:])))
+    with tempfile.TemporaryDirectory() as temporary:
+        sys.exit(not compare_tiny_models(Path(temporary)))
