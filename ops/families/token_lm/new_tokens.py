@@ -5,7 +5,7 @@ steps go on learning that they exist. Here each codebook gets one shared vector,
 rest of the model frozen, so that the model expects the right codebook next.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,7 +20,12 @@ _RATE = 0.3
 """As a share of the spread of the model's own embeddings."""
 
 
-def fit_new_tokens(model: Any, groups: Sequence[Tensor], batches: Sequence[Batch]) -> None:
+def fit_new_tokens(
+    model: Any,
+    groups: Sequence[Tensor],
+    batches: Sequence[Batch],
+    show_progress: Callable[[str, int, int], None],
+) -> None:
     device = model.device
     ids = torch.cat(list(groups)).to(device)
     group_of = torch.cat([torch.full_like(group, n) for n, group in enumerate(groups)]).to(device)
@@ -54,6 +59,7 @@ def fit_new_tokens(model: Any, groups: Sequence[Tensor], batches: Sequence[Batch
         for group, peak, gradient in zip(optimizer.param_groups, peaks, gradients, strict=True):
             group["lr"], group["params"][0].grad = peak * (1 - step / _STEPS), gradient
         optimizer.step()
+        show_progress("fitting the speech tokens", step + 1, _STEPS)
     with torch.no_grad():
         for name, table in filled().items():
             tables[name].copy_(table)

@@ -139,7 +139,8 @@ class TokenLm(Task):
             pairs = (
                 self.collate(sequences[start : start + 2]) for start in range(0, len(sequences), 2)
             )
-            fit_new_tokens(self.model, groups, [on_device(each, self.device) for each in pairs])
+            batches = [on_device(each, self.device) for each in pairs]
+            fit_new_tokens(self.model, groups, batches, self.show_progress)
 
     def load(self, example: TokenExample, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         return self._vocabulary.sequence(example)
