@@ -7,6 +7,7 @@ Without arguments, it exports the tests' tiny model of each architecture, in f32
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from tests.ops.families.token_lm.support import EXPORTABLE, SENTENCES, save_toke
 from tests.support import Project, step
 
 TOKENS = 48
+SPEECH = re.compile(r"<\|speech_\w+\|>")
 GREEDY = f"-n {TOKENS} --temp 0 -c 256 -fa off -ctk f32 -ctv f32 -t 1 -no-cnv --no-warmup".split()
 
 
@@ -40,15 +42,18 @@ def compare(checkpoint: Path, file: Path) -> bool:
         same_prompt = json.loads(llama("tokenize", file, prompt, "--ids")) == ids
         expected = model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=TOKENS)
         expected = expected[0, len(ids) :].tolist()
-        found = llama("completion", file, prompt, *GREEDY, "--special", "--no-display-prompt")
+        # On a busy machine, llama.cpp may exit before its logger has printed the last tokens.
+        options = (*GREEDY, "--special", "--no-display-prompt")
+        found = max((llama("completion", file, prompt, *options) for _ in range(3)), key=len)
         spelt = "".join(tokenizer.convert_ids_to_tokens(expected))
-        same = found.decode(errors="replace").removesuffix("\n\n").removesuffix(" [end of text]\n")
+        # Text tokens print otherwise than they are spelt. A wrong one would change what follows.
+        ours, theirs = (SPEECH.findall(text) for text in (found.decode(errors="replace"), spelt))
         ending = "stops after" if spelt.endswith("<|speech_end|>") else "goes on for"
         print(
-            f"{checkpoint.name}: same prompt {same_prompt}, same tokens {same == spelt}, "
-            f"{ending} {len(expected)}, {len(set(expected))} distinct"
+            f"{checkpoint.name}: same prompt {same_prompt}, same tokens {ours == theirs}, "
+            f"{ending} {len(expected)}, {len(theirs)} of speech, {len(set(theirs))} distinct"
         )
-        results += [same_prompt, same == spelt]
+        results += [same_prompt, ours == theirs]
     return all(results)
 
 
