@@ -20,7 +20,8 @@ import numpy as np
 from long_recording import join
 
 from voxrecipe.ops.corpus import audio, read_corpus
-from voxrecipe.ops.listening.recognition import Recognizer, comparable
+from voxrecipe.ops.listening.comparison import comparable
+from voxrecipe.ops.listening.recognition import Recognizer
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 UNREAD = (
@@ -65,7 +66,7 @@ def script(args, folder):
     said = join(args.data, folder / "book.mp3", preface_seconds=20)
     texts = [each.text for each in said]
     (folder / "book.txt").write_text("\n".join([*texts[:15], UNREAD, *texts[15:]]))
-    clips, *_ = run(folder, ("segment", {"input": "book.mp3", "language": "en"}))
+    clips, *_ = run(folder, ("segment", {"input": "book.mp3", "speakers": 1, "language": "en"}))
     found = [(word, clip.source) for clip in clips for word in clip.text.split()]
     truth = list(true_words(said))
     edits = jiwer.process_words(" ".join(texts), " ".join(word for word, _ in found))
@@ -89,7 +90,9 @@ def script(args, folder):
 def plain(args, folder):
     said = join(args.data, folder / "book.mp3")
     hearing = {"data": "${steps.segment.dataset}", "recognizer": args.recognizer, "language": "en"}
-    clips, *_ = run(folder, ("segment", {"input": "book.mp3"}), ("transcribe", hearing))
+    clips, *_ = run(
+        folder, ("segment", {"input": "book.mp3", "speakers": 1}), ("transcribe", hearing)
+    )
     sides = (comparable(" ".join(each.text for each in side), "en") for side in (said, clips))
     print(f"no script: {len(clips)} clips, WER {jiwer.wer(*sides):.1%}")
 
@@ -142,7 +145,9 @@ def scale(args, folder):
         (place := folder / str(minutes)).mkdir()
         said = join(args.data, place / "book.mp3", seconds=60 * minutes)
         for label in ("no script", "script")[: 1 + args.with_script]:
-            clips, seconds, peak = run(place, ("segment", {"input": "book.mp3", "language": "en"}))
+            clips, seconds, peak = run(
+                place, ("segment", {"input": "book.mp3", "speakers": 1, "language": "en"})
+            )
             pace = f"{seconds:.1f} CPU s, {said[-1].end / seconds:.1f} times real time"
             words = sum(len((clip.text or "").split()) for clip in clips)
             print(

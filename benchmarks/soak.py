@@ -84,7 +84,7 @@ def steps(url):
     encoder = {"task": "speaker-encoder", "model": {"channels": 16, "embedding_dim": 16}}
     params = {
         "fetch": {"source": url},
-        "segment": {"input": "${steps.fetch.files}", "max_duration": 4},
+        "segment": {"input": "${steps.fetch.files}", "max_duration": 4, "speakers": 1},
         "transcribe": {"data": "${steps.segment.dataset}", "recognizer": "ctc", "language": "en"},
         "resample": {"input": "${steps.transcribe.dataset}", "sample_rate": 24000},
         "tokenize": {"data": dataset, "tokenizer": "mimi"},

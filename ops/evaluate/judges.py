@@ -4,20 +4,18 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from voxrecipe.ops import families
-from voxrecipe.ops.checkpoint import locate_description
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.evaluate.sentences import Sentence
-from voxrecipe.ops.families.embedders import load_embedder
+from voxrecipe.ops.families.embedders import embed_waves, encoder_identity, load_embedder
 from voxrecipe.ops.listening import quality, recognition
 from voxrecipe.ops.listening.comparison import Errors, compare
-from voxrecipe.runner.api import Step, list_files
+from voxrecipe.ops.models.hub import model_identity
+from voxrecipe.runner.api import Step
 
 R = TypeVar("R")
 
@@ -56,8 +54,8 @@ class Judges:
         self._recognizer_name, self._language, self._step = recognizer, language, step
         self._embedder = load_embedder(encoder, step) if encoder else None
         self._methods = {
-            "text": step and (recognition.identity(recognizer, step), language),
-            "embedding": step and encoder and _content(encoder, step),
+            "text": step and (model_identity(recognizer, step), language),
+            "embedding": step and encoder and encoder_identity(encoder, step),
         }
 
     def judge(self, utterances: Sequence[Utterance]) -> list[Judgement]:
@@ -101,22 +99,11 @@ class Judges:
         return self._recognizer.transcribe([u.at(recognition.SAMPLE_RATE) for u in utterances])
 
     def _embed(self, utterances: Sequence[Utterance]) -> Iterable[list[float]]:
-        for utterance in utterances:
-            if (embedder := self._embedder) is None:
-                yield []
-                continue
-            samples = utterance.at(embedder.sample_rate)
-            samples = np.resize(samples, max(len(samples), embedder.min_samples))
-            vector = np.nan_to_num(embedder.embed(samples)[0])
-            yield (vector / max(float(np.linalg.norm(vector)), 1e-12)).tolist()
+        if (embedder := self._embedder) is None:
+            return [[] for _ in utterances]
+        waves = (each.at(embedder.sample_rate) for each in utterances)
+        return [vector.tolist() for vector in embed_waves(embedder, waves)]
 
 
 def _qualities(utterances: Sequence[Utterance]) -> Iterable[float]:
     return (quality.p808(each.at(quality.SAMPLE_RATE)) for each in utterances)
-
-
-def _content(model: str, step: Step) -> object:
-    path = locate_description(model, step)
-    if path.is_dir():
-        return step.digests([str(Path(path, name)) for name in list_files(path)])
-    return step.digests([str(path), *families.files_beside(str(path))])

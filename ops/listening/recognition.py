@@ -12,21 +12,10 @@ from numpy.typing import NDArray
 
 from voxrecipe.ops.checkpoint import read_foreign_config, read_json
 from voxrecipe.ops.corpus.language import closest_language, load_language
-from voxrecipe.ops.listening.comparison import comparable, compare
 from voxrecipe.ops.models.devices import best_device
 from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.models.torch_settings import exact_float32
-from voxrecipe.runner.api import Step, UserError, did_you_mean, first_few, list_files
-
-__all__ = [
-    "SAMPLE_RATE",
-    "Recognition",
-    "Recognizer",
-    "check_recognizer",
-    "comparable",
-    "compare",
-    "identity",
-]
+from voxrecipe.runner.api import Step, UserError, did_you_mean, first_few
 
 SAMPLE_RATE = 16000
 _BATCH_SIZE = 8
@@ -71,13 +60,6 @@ def check_recognizer(
         raise UserError(f"{name}: not a recognizer. Give a Whisper or a CTC model.")
     elif alphabet := _ctc_vocabulary(name, language, step)[1]:
         _require_alphabet(name, alphabet, "".join(texts), language)
-
-
-def identity(name: str, step: Step) -> object:
-    """What changes when the model does: its files' digests, or its commit on the hub."""
-    if Path(name).is_dir():
-        return step.digests([str(Path(name, file)) for file in list_files(name)])
-    return name, locate_model(name, ["config.json"], step=step).name
 
 
 class Recognizer:

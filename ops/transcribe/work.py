@@ -13,7 +13,8 @@ from voxrecipe.ops.corpus.corrections import write_table
 from voxrecipe.ops.corpus.curation import Curation, quoted
 from voxrecipe.ops.corpus.records import spread
 from voxrecipe.ops.listening import DEFAULT_RECOGNIZER
-from voxrecipe.ops.listening.recognition import check_recognizer, comparable, compare
+from voxrecipe.ops.listening.comparison import comparable, compare
+from voxrecipe.ops.listening.recognition import check_recognizer
 from voxrecipe.ops.transcribe.competence import SAMPLE_SIZE, require_competence
 from voxrecipe.ops.transcribe.params import TranscribeParams
 from voxrecipe.ops.transcribe.recognising import Hypotheses, Hypothesis

@@ -161,6 +161,9 @@ def test_the_shipped_recipe_takes_several_speakers_to_a_verified_onnx(project):
     }
     shutil.copy(ROOT / "recipes" / "uzbek-vits.yaml", project.recipe)
     options = [f"--set={name}={value}" for name, value in changes.items()]
+    refused = project.run(*options[:-1], expect=1).steps["train"]["error"]
+    assert "2 speakers (en-us-male, uz-male), and this voice has one" in refused
+    assert "Speaker uz-male" in (project.folder / "runs/uzbek-vits/report.html").read_text()
     steps = project.run(*options).steps
     result = steps["train"]
     assert steps["check"]["metrics"]["samples_error"] < 1e-4
