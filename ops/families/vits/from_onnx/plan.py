@@ -24,6 +24,7 @@ from voxrecipe.runner.api import Step
 _PROBES, _PROBE_SYMBOLS = 8, 60
 _TEACHING_TEXTS, _TEACHING_SYMBOLS = 24, 120
 _COMPARED_CLIPS = 4
+_FAR_APART = 1.5
 _MEASURED_CLIPS, _MEASURED_SECONDS = 40, 15
 _HIGHEST_FREQUENCY = 7700
 """Many recordings hold nothing above 8 kHz, whatever their rate, and it tells little of a voice."""
@@ -66,6 +67,8 @@ def choose_sample_rate(base: Sound, base_rate: int, lines: Sequence[Line], step:
         f"the speaker's pitch is {pitch:.0f} Hz and the base's {base.pitch:.0f} Hz, "
         f"so the voice's sample rate is {rate} Hz"
     )
+    if max(pitch, base.pitch) > _FAR_APART * min(pitch, base.pitch):
+        step.warn("the voice can move only a little from this base. Take one of a nearer pitch")
     return rate
 
 
