@@ -1,11 +1,12 @@
-"""Load DAC, EnCodec or Mimi from transformers, and run it on tiles or on batches of clips."""
+"""Load DAC, EnCodec, Mimi or Qwen3-TTS's codec, and run it on tiles or on batches of clips."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 import transformers
 from torch import Tensor, nn
@@ -13,10 +14,13 @@ from torch.nn import functional
 from transformers.models.encodec.modeling_encodec import EncodecConv1d, EncodecLSTM
 from transformers.models.mimi.modeling_mimi import MimiConv1d, MimiResnetBlock
 
+from voxrecipe.ops.checkpoint import WEIGHTS_FILE, read_foreign_config
 from voxrecipe.ops.corpus.audio import Samples
+from voxrecipe.ops.models.tensor_files import read_tensors
 from voxrecipe.ops.models.torch_settings import without_onednn
-from voxrecipe.ops.speech_codecs.description import TokenizerInfo
+from voxrecipe.ops.speech_codecs.description import TokenizerInfo, codec_folder
 from voxrecipe.ops.speech_codecs.padding import clips_ending_at, pad_each_clip
+from voxrecipe.ops.speech_codecs.qwen3_decoder import DecoderConfig, Qwen3Decoder
 from voxrecipe.ops.speech_codecs.tiling import convolved, tiled, time_first
 from voxrecipe.runner.api import UserError, count
 
@@ -98,9 +102,11 @@ def _compact(tokens: Tensor) -> Tensor:
 
 def load_codec(info: TokenizerInfo, folder: Path, device: str = "cpu") -> Codec:
     transformers.logging.disable_progress_bar()
+    folder = codec_folder(folder)
+    load = _qwen3_encoder if info.family == "qwen3-tts" else transformers.AutoModel.from_pretrained
     try:
         # Always float32: in bfloat16, nearly half of Mimi's tokens come out different.
-        model, report = transformers.AutoModel.from_pretrained(
+        model, report = load(
             folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
         model.to(device)
@@ -112,6 +118,8 @@ def load_codec(info: TokenizerInfo, folder: Path, device: str = "cpu") -> Codec:
             f"{info.name}: its weights lack {count(len(missing), 'tensor')}, such as {missing[0]}, "
             "so its tokens would be noise. Fetch or save the model again."
         )
+    if info.family == "qwen3-tts":
+        return Qwen3Codec(model, info, folder)
     codecs: dict[str, type[Codec]] = {"mimi": Mimi, "encodec": Encodec, "dac": Dac}
     return codecs[info.family](model, info)
 
@@ -233,6 +241,50 @@ class Mimi(Codec):
 
     def _decode(self, codes: Tensor) -> Any:
         return self.model.decode(codes).audio_values
+
+
+class Qwen3Codec(Mimi):
+    """Qwen3-TTS's 12 Hz codec: Mimi's encoder, and a decoder of its own."""
+
+    def __init__(self, model: Any, info: TokenizerInfo, folder: Path) -> None:
+        super().__init__(model, info)
+        self._folder = folder
+
+    @torch.inference_mode()
+    def decode(self, tokens: Tensor) -> Samples:
+        try:
+            with without_onednn:
+                return self._decoder(tokens.to(self.model.device)).cpu().numpy()
+        except KeyError as error:
+            raise UserError(
+                f"{self.info.name}: its decoder lacks {error}. Fetch or save the model again."
+            ) from error
+
+    @cached_property
+    def _decoder(self) -> Qwen3Decoder:
+        config = msgspec.convert(read_foreign_config(self._folder)["decoder_config"], DecoderConfig)
+        weights = _half_of(self._folder, "decoder.").items()
+        return Qwen3Decoder(config, {name: each.to(self.model.device) for name, each in weights})
+
+
+def _qwen3_encoder(folder: Path, **options: Any) -> tuple[Any, Any]:
+    # The makers' transformers 4 ignores Mimi's window, so their codes are made without one.
+    settings = read_foreign_config(folder)["encoder_config"] | {"sliding_window": 1 << 30}
+    config, weights = transformers.MimiConfig(**settings), _half_of(folder, "encoder.")
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # It would list Mimi's decoder as missing.
+    try:
+        mimi: Any = transformers.MimiModel
+        model, report = mimi.from_pretrained(None, config=config, state_dict=weights, **options)
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    missing = [key for key in report["missing_keys"] if not key.startswith(("decoder", "upsample"))]
+    return model, {"missing_keys": missing}
+
+
+def _half_of(folder: Path, prefix: str) -> dict[str, Tensor]:
+    tensors = read_tensors(folder / WEIGHTS_FILE, lambda name: name.startswith(prefix))
+    return {name.removeprefix(prefix): tensor.float() for name, tensor in tensors.items()}
 
 
 def _encoder_parts(model: Any) -> tuple[Any, Any, Any]:

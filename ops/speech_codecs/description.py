@@ -15,7 +15,8 @@ from voxrecipe.runner.api import Step, UserError
 
 DEFAULT_TOKENIZER = "kyutai/mimi"
 
-Architecture = Literal["mimi", "encodec", "dac", "emova", "remote-code"]
+Architecture = Literal["mimi", "encodec", "dac", "qwen3-tts", "emova", "remote-code"]
+QWEN3_CODEC_FOLDER = "speech_tokenizer"
 
 _HUB_FILES = ("*.json", "*.py", "*.safetensors")
 _WEIGHT_SUFFIXES = (".bin", ".safetensors")
@@ -79,10 +80,16 @@ def locate_tokenizer(name: str, revision: str | None, step: Step | None = None) 
     return locate_model(name, _HUB_FILES, revision, step)
 
 
+def codec_folder(folder: Path) -> Path:
+    """A Qwen3-TTS model stands for the codec that it holds."""
+    inner = folder / QWEN3_CODEC_FOLDER
+    return inner if (inner / "config.json").is_file() else folder
+
+
 def describe(name: str, folder: Path, num_codebooks: int | None = None) -> TokenizerInfo:
     """`num_codebooks` defaults to as many as the model's own `encode` gives."""
     try:
-        config = _read_json(folder / "config.json")
+        config = _read_json(codec_folder(folder) / "config.json")
         family, rate, frame_size, codebook_size, codebooks, usual = _shape(name, config)
     except (OSError, KeyError, TypeError, msgspec.DecodeError) as error:
         raise UserError(
@@ -114,6 +121,8 @@ def identified(
     `recorded` are the tokenizers that the cache knows. If this one is among them, it keeps the
     digest that it has there, since checkpoints and training snapshots store that digest too.
     """
+
+    folder = codec_folder(folder)
 
     def digest(weights: Iterable[Path]) -> str:
         code = folder.glob("*.py") if info.has_remote_code else ()
@@ -158,10 +167,18 @@ def _read_json(path: Path) -> dict[str, Any]:
 def _shape(name: str, config: dict[str, Any]) -> tuple[Architecture, int, int, int, range, int]:
     """Family, sample rate, frame size, codebook size, and the possible and usual codebooks."""
     family = config.get("model_type")
+    if family == "qwen3_tts_tokenizer_12hz":
+        rate, hop = config["input_sample_rate"], config["encode_downsample_rate"]
+        size, most = (
+            config["encoder_config"]["codebook_size"],
+            config["encoder_valid_num_quantizers"],
+        )
+        return "qwen3-tts", rate, hop, size, range(1, most + 1), most
     if family not in ("mimi", "encodec", "dac"):
         if "AutoModel" not in config.get("auto_map", {}):
             raise UserError(
-                f'{name} is a "{family}" model. Give a Mimi, EnCodec, DAC or EMOVA one.'
+                f'{name} is a "{family}" model. Give a Mimi, EnCodec, DAC or EMOVA one, '
+                "or Qwen3-TTS's 12 Hz codec."
             )
         # Copies of EMOVA spell it "EMOVASpeechTokenizer" or "emova_speech_tokenizer".
         is_emova = str(family).replace("_", "").lower() == "emovaspeechtokenizer"

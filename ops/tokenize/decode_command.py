@@ -122,7 +122,9 @@ def _recorded_tokenizer(path: Path, values: str) -> TokenizerInfo:
 
 def _require_decoder(info: TokenizerInfo) -> None:
     if info.has_remote_code:
-        raise UsageError(f"{info.name}: only Mimi, EnCodec and DAC tokens can be decoded.")
+        raise UsageError(
+            f"{info.name}: only Mimi, EnCodec and DAC tokens can be decoded, and Qwen3-TTS's."
+        )
 
 
-COMMAND = Command("Turn a Mimi, EnCodec or DAC token file back into a WAV.", _add_arguments, _run)
+COMMAND = Command("Turn a token file back into a WAV.", _add_arguments, _run)
