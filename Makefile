@@ -6,12 +6,12 @@ BUILD_FILES := pyproject.toml CMakeLists.txt $(shell find cpp_check -name '*.cma
 INSTALL := $(BIN)/pip install --config-settings=build-dir=build/editable
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-quick lint typecheck docs aarch64 fuzz slurm gpu-check soak
+.PHONY: demo test test-quick lint typecheck docs aarch64 fuzz slurm gpu-check soak llama-tts
 
 demo: $(VENV)/.installed
 	$(BIN)/voxrecipe run recipes/speaker-encoder.yaml
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev build/qwen-tts/.installed
 	$(PYTEST)
 
 test-quick: $(VENV)/.installed-dev
@@ -41,6 +41,16 @@ slurm: $(VENV)/.installed-dev
 soak: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.histories real
 	$(BIN)/python benchmarks/soak.py
+
+llama-tts: $(VENV)/.installed-dev build/qwen-tts/.installed
+	scripts/build-llama-tts.sh $(abspath $(BIN)/python) build/llama.cpp
+	PATH="$(abspath build/llama.cpp/bin):$$PATH" $(BIN)/pytest tests/ops/families/qwen3_tts
+
+# The tests' oracle for Qwen3-TTS. It pins an old transformers, so only its own process sees these.
+build/qwen-tts/.installed: | $(VENV)/.installed-dev
+	$(BIN)/pip install --no-deps --upgrade --target $(@D) qwen-tts==0.1.1 transformers==4.57.3 \
+		accelerate==1.12.0 huggingface-hub==0.36.2 tokenizers==0.22.2 sox==1.5.0 einops==0.8.2
+	touch $@
 
 # SPEECH is transcribed speech at 22,050 Hz, such as LJSpeech. Without it, the sample corpus is used.
 gpu-check: $(VENV)/.installed-dev

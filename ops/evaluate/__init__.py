@@ -16,7 +16,8 @@ def _variant(params: EvaluateParams) -> None:
     if params.speaker_encoder:
         require_encoder(families.expected_family(params.speaker_encoder), "likeness")
     if params.baseline:
-        require_speaker(families.expected_family(params.baseline))
+        able = [family for family in families.installed() if family.speaker]
+        require_speaker(families.expected_family(params.baseline, asked=able))
 
 
 def _reads(params: EvaluateParams) -> Iterable[str]:

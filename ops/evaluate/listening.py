@@ -76,7 +76,7 @@ def listen(family: Family, params: EvaluateParams, job: ScoringJob) -> Verdict:
         notes.add("transcripts that this recognizer wrote do not count for the real speaker's WER")
 
     judges = Judges(recognizer, language, _encoder(params, job, notes), job.step)
-    given = _load(params.baseline, language, params, job) if params.baseline else None
+    given = _load(params.baseline, speaker, language, params, job) if params.baseline else None
     real = judge_recordings(recordings, judges, job)
     usual = sorted(range(len(sentences)), key=lambda at: _unusualness(sentences[at]))[0]
     voice = read_aloud(
@@ -141,17 +141,19 @@ def _base_of(
             "changed, or is on another machine. Set baseline"
         )
         return None
-    base = _load(model, language, params, job)
+    base = _load(model, speaker, language, params, job)
     notes.add(f"the baseline is {Path(model).name}, which it was tuned from")
     return base
 
 
-def _load(baseline: str, language: str | None, params: EvaluateParams, job: ScoringJob) -> Speaker:
+def _load(
+    baseline: str, voice: Speaker, language: str | None, params: EvaluateParams, job: ScoringJob
+) -> Speaker:
     able = [family for family in families.installed() if family.speaker]
-    family = families.family_of(baseline, job.step) or families.fallback(able)
+    family = families.family_of(baseline, job.step, able) or families.fallback(able)
     require_speaker(family)
     assert family.speaker
-    options = SpeakerOptions(baseline, language, params.seed)
+    options = SpeakerOptions(baseline, language, params.seed, voice.references)
     return family.speaker(options, _AboutBaseline(job.console), job.step)
 
 

@@ -44,6 +44,8 @@ class Family:
     """What it trains on."""
     recognises: Callable[[Path], bool] = lambda path: False
     """Whether a file or folder without `voxrecipe.json` is a model of this family."""
+    takes_if_asked: Callable[[Path], bool] = lambda path: False
+    """Whether it takes a model that another family recognises, for a job that names this one."""
     is_fallback: bool = False
     """Whether its loader is tried on a model that no family recognises, to say what is wrong."""
     side_files: Callable[[Path], Iterable[Path]] = lambda file: ()
@@ -133,7 +135,8 @@ def needs_of(model: str) -> list[Problem]:
 
 def possible_families(model: str, among: Iterable[Family] | None = None) -> list[Family]:
     """A model on the hub may turn out to be of any family."""
-    return [family] if (family := expected_family(model)) else list(among or installed())
+    family = expected_family(model, asked=among or ())
+    return [family] if family else list(among or installed())
 
 
 def files_beside(name: str | None) -> list[str]:
@@ -152,18 +155,26 @@ def require_metric(family: Family, best_by: str | None) -> None:
         raise WiringError(f'a {family.noun} has no metric "{best_by}".{advice}', "best_by")
 
 
-def family_of(checkpoint: str, step: Step | None = None) -> Family | None:
-    """The family of a checkpoint, given its path or hub id. None if no family recognises it."""
+def family_of(
+    checkpoint: str, step: Step | None = None, asked: Iterable[Family] = ()
+) -> Family | None:
+    """The family of a checkpoint, given its path or hub id. None if no family recognises it.
+
+    A published model may hold parts of two families. Then one of those `asked` for gets it.
+    """
     path = locate_description(checkpoint, step)
     if (info := read_info(path)) is None:
-        return next((family for family in installed() if family.recognises(path)), None)
+        willing = next((family for family in asked if family.takes_if_asked(path)), None)
+        return willing or next((each for each in installed() if each.recognises(path)), None)
     if info.task not in FAMILIES:
         message = f'{checkpoint}: its family is "{info.task}". Install the plugin that provides it.'
         raise WiringError(message, "checkpoint")
     return FAMILIES[info.task]
 
 
-def expected_family(source: str, default: Family | None = None) -> Family | None:
+def expected_family(
+    source: str, default: Family | None = None, asked: Iterable[Family] = ()
+) -> Family | None:
     """Like `family_of`, but before anything runs: it asks no hub, and reads no step's output.
 
     `default` is for a local checkpoint that no family recognises.
@@ -171,7 +182,7 @@ def expected_family(source: str, default: Family | None = None) -> Family | None
     if isinstance(source, Pending):
         return FAMILIES.get(source.variant or "")
     try:
-        return (family_of(source) or default) if Path(source).exists() else None
+        return (family_of(source, asked=asked) or default) if Path(source).exists() else None
     except WiringError:
         raise
     except UserError:

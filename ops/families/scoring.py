@@ -16,6 +16,8 @@ class SpeakerOptions:
     model: str
     language: str | None
     seed: int
+    references: Mapping[str, str] = field(default_factory=dict)
+    """For a baseline that can clone: the clips of the speakers that it is compared on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,8 @@ class Speaker:
     """The sentences that it may have been trained on. None if nothing is known of them."""
     base: str | None = None
     """The model that it was tuned from. `training.provenance` records both."""
+    references: Mapping[str, str] = field(default_factory=dict)
+    """Each speaker's clip, if it takes its voices from recordings."""
 
 
 @dataclass(frozen=True, kw_only=True)

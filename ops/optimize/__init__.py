@@ -91,11 +91,11 @@ def _choose(params: Any, found: Family | None) -> Family | None:
 
 def _expected(params: Any) -> Family | None:
     default = None if params.task else _FALLBACK
-    return _choose(params, families.expected_family(params.checkpoint, default))
+    return _choose(params, families.expected_family(params.checkpoint, default, _named(params)))
 
 
-def _named(params: Any) -> list[Family] | None:
-    return [FAMILIES[params.task]] if params.task else None
+def _named(params: Any) -> list[Family]:
+    return [FAMILIES[params.task]] if params.task else []
 
 
 def _defaults(params: Any, written: Set[str]) -> Mapping[str, object]:
@@ -132,7 +132,8 @@ def _reads(params: Any) -> list[str]:
 
 
 def _run(params: Any, step: Step) -> Outcome:
-    family = _choose(params, families.family_of(params.checkpoint, step)) or _FALLBACK
+    found = families.family_of(params.checkpoint, step, _named(params))
+    family = _choose(params, found) or _FALLBACK
     own = _for_family(params, family)
     if problems := [problem.message for problem in own.problems()]:
         raise UserError("\n".join(problems))

@@ -15,7 +15,7 @@ def _variant(params: TrainingParams) -> str:
     family = _FAMILIES[type(params)]
     families.require_metric(family, params.best_by)
     if family.base_model and (base := getattr(params, family.base_model)):
-        found = families.expected_family(base)
+        found = families.expected_family(base, asked=[family])
         families.require(found, [family], f"the task {family.name}", family.base_model)
     return family.name
 

@@ -33,11 +33,17 @@ BatchSize = Annotated[PositiveInt, param("Examples for each process in one forwa
 Optimizer = Annotated[OptimizerChoice, param("The optimizer's name, or its `name` and settings.")]
 LearningRate = Annotated[
     PositiveFloat | None,
-    param("The peak learning rate. If null, the optimizer's own, or 3% of it for a token model."),
+    param(
+        "The peak learning rate. If null, the optimizer's own, or 3% of it for a token model, "
+        "and for Qwen3-TTS 10% with `lora` and 1% without."
+    ),
 ]
 Schedule = Annotated[
     Literal["constant", "cosine", "linear", "exponential"],
     param("How the learning rate falls: to zero by the end, or by `lr_decay` each epoch."),
+]
+MaxDuration = Annotated[
+    PositiveFloat, param("A clip of more seconds than this is a bad clip: it needs `segment`.")
 ]
 MaxGradNorm = Annotated[PositiveFloat, param("Gradients are clipped to this norm.")]
 

@@ -94,7 +94,8 @@ def load_encoder(name: str, step: Step | None = None) -> EncoderWeights:
             step.say(f"{name}: its kernels are [out, kernel, in], as MLX saves them. Transposed.")
     if "fc.weight" in tensors and tensors["fc.weight"].ndim == 2:  # Saved from a Linear layer.
         tensors["fc.weight"] = tensors["fc.weight"].unsqueeze(-1)
-    info = checkpoint.read_info(path)
+    if (info := checkpoint.read_info(path)) and info.task != "speaker-encoder":
+        info = None  # It describes a larger model, of which this is a part.
     config, stated_in = _config(name, path, info, tensors)
     sound = _checked(name, tensors, config, stated_in, lambda key: prefix + key)
     return EncoderWeights(config, sound, files, info.extras.get("origin", {}) if info else {})

@@ -19,13 +19,13 @@ from voxrecipe.ops.optim.settings import AdamWSettings, settings_of
 from voxrecipe.ops.training.params import (
     AudioTaskParams,
     LearningRate,
+    MaxDuration,
     MaxGradNorm,
     Optimizer,
     Schedule,
 )
 from voxrecipe.runner.api import (
     Pending,
-    PositiveFloat,
     PositiveInt,
     Problem,
     UserError,
@@ -51,9 +51,7 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
         Annotated[str, Meta(min_length=1)] | None,
         param("Every character that cleaned transcripts may hold. If null, those that they do."),
     ] = None
-    max_duration: Annotated[
-        PositiveFloat, param("A clip of more seconds than this is a bad clip: it needs `segment`.")
-    ] = 60.0
+    max_duration: MaxDuration = 60.0
     test_sentences: Annotated[
         Annotated[list[str], Meta(max_length=10)] | None,
         param("Spoken at each evaluation. If null, two held-out transcripts."),

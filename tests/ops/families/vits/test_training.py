@@ -97,7 +97,9 @@ def test_speak_applies_the_training_s_text_rules(project, voice):
 
 def test_a_voice_is_not_exported_as_gguf(project, voice):
     project.write(step("gguf", "export", checkpoint=voice.checkpoint, format="gguf"))
-    assert "format gguf is for speaker encoders" in project.run(expect=2).stderr
+    assert (
+        "format gguf is for Qwen3-TTS voices and speaker encoders" in project.run(expect=2).stderr
+    )
 
 
 def test_optimize_tunes_a_coqui_voice_to_a_new_alphabet(project, voice):
