@@ -141,6 +141,18 @@ def test_a_training_that_a_release_left_unfinished_goes_on(project, run_released
     assert train["lineage"] == ["an earlier release began it"]
 
 
+@needs_coqui
+def test_a_voice_on_the_systems_phonemes_is_not_passed_off_as_todays(project, run_released, espeak):
+    model = {"preset": "tiny", "use_phonemes": True, "phoneme_language": "en-us"}
+    project.write(
+        step("audio", "resample", input=SAMPLE_CORPUS / "en-us-male", sample_rate=22050),
+        step("voice", "train-ddp", task="vits", data=AUDIO, model=model, **SHORT),
+    )
+    run_released(SECOND, project)
+    project.run("--until=audio")
+    assert "voice differently" in str(project.run("--dry-run").steps["voice"]["reasons"])
+
+
 def test_a_token_model_of_the_former_default_rate_is_not_passed_off_as_todays(
     project, run_released
 ):

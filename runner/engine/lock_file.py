@@ -90,7 +90,7 @@ class LockedStep(msgspec.Struct, kw_only=True, omit_defaults=True):
             params=migration.upgraded_params(written, step, now),
             inputs=self.inputs,
             names=self.names,
-            readers=self.readers or now.readers,
+            readers=self.readers or migration.released_readers(step, now),
             places=now.places,
         )
         yield from locked.differences(now)

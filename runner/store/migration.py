@@ -66,12 +66,17 @@ def upgraded(
         code=now.code,
         params=params,
         names=now.names,
-        readers=now.readers | dict.fromkeys(doubts, 0),
+        readers=released_readers(step, now) | dict.fromkeys(doubts, 0),
         places=now.places if is_in_place else old.places,
     )
     lineage = ["an earlier release resumed it"] * was_resumed
     nulled = {name: was for name, was in old.params.items() if was and params[name] is None}
     return replace(record, fingerprint=fingerprint, lineage=lineage, chosen=record.chosen | nulled)
+
+
+def released_readers(step: PlannedStep, now: Fingerprint) -> dict[str, int]:
+    """What an op has changed since was at version 1. For kinds, `_doubtful_inputs` decides."""
+    return {name: version for name, version in now.readers.items() if name not in step.readers}
 
 
 def _doubtful_inputs(step: PlannedStep) -> Iterator[str]:
@@ -119,7 +124,7 @@ def find_shared(
     inputs: Mapping[str, Snapshot],
 ) -> Bundle | None:
     """Not where the key left out a name that matters, nor a training that was resumed."""
-    if now.names.keys() - step.wired.keys() or now.code:
+    if now.names.keys() - step.wired.keys() or now.code or now.readers.keys() & step.readers.keys():
         return None
     roots, places = cache.roots(folder), _absolute_places(step, now)
     moves = {root: f"<{name.split()[-1]}>" for name, root in roots.items() if "step" not in name}

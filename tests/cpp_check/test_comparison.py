@@ -406,7 +406,8 @@ def test_size_keys_are_those_of_the_config(check, architecture, key, value, word
 
 def test_the_end_token_may_be_the_tokenizers(check, tmp_path):
     folder, file = llama().save(tmp_path / "chat"), convert(llama())
-    (folder / "tokenizer_config.json").write_text('{"eos_token": {"content": "<end>"}}')
+    settings = {"eos_token": {"content": "<end>"}, "model_max_length": int(1e30)}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     file.keys["tokenizer.ggml.tokens"] = (Value.STRING, ["a", "<end>"])
     file.keys["tokenizer.ggml.eos_token_id"] = (Value.UINT32, 1)
     assert check(folder, file, strict=True).ok

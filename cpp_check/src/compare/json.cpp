@@ -27,11 +27,20 @@ Json copy_of(simdjson::dom::element element, std::string_view key = "") {
   return json;
 }
 
+// transformers writes "no limit" as an integer of 31 digits. An older simdjson has no such switch.
+template <class Parser>
+auto allow_big_integers(Parser& parser, int) -> decltype(parser.number_as_string(true)) {
+  parser.number_as_string(true);
+}
+template <class Parser>
+void allow_big_integers(Parser&, long) {}
+
 }  // namespace
 
 Result<Json> Json::parse(std::string_view document) {
   constexpr size_t kDeepest = 64;
   simdjson::dom::parser parser;
+  allow_big_integers(parser, 0);
   simdjson::dom::element root;
   auto error = parser.allocate(document.size(), kDeepest);
   if (!error) error = parser.parse(document.data(), document.size()).get(root);
