@@ -1,5 +1,6 @@
 """Every tensor against the checkpoint: what converters rightly do, and what they get wrong."""
 
+import json
 import re
 
 import numpy as np
