@@ -47,6 +47,7 @@ steps:
       language: ${vars.language}
       on_error: skip # A clip in which the recognizer heard no words.
       optimizer: adamw
+      batch_size: 2 # The sample corpus is small. With more speech, raise it.
       schedule: cosine
       warmup_steps: 20
       max_steps: 500
