@@ -11,8 +11,9 @@ from voxrecipe.ops.models.devices import choose_gpus
 
 # Tests and their ranks share cores, where threads that spin as they wait slow a step fiftyfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-# Each tuning notes where its base lies.
-os.environ.setdefault("HF_ASSETS_CACHE", f"{tempfile.gettempdir()}/voxrecipe-tests-{os.getuid()}")
+# Each tuning notes where its base lies, and each worker has its own copy of the same base.
+_WORKER = f"{os.getuid()}-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}"
+os.environ["HF_ASSETS_CACHE"] = f"{tempfile.gettempdir()}/voxrecipe-tests-{_WORKER}"
 if "PYTEST_XDIST_WORKER" in os.environ:  # The other workers have the other cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -178,7 +178,7 @@ def test_kernels_as_mlx_saves_them_give_the_same_file(small, project):
 def test_a_hub_repository_may_hold_the_weights_alone(small, project, monkeypatch):
     snapshot, revisions = project.folder / "cache" / "snapshots" / ("c" * 40), []
 
-    def snapshot_download(repository, repo_type, revision, allow_patterns):
+    def snapshot_download(repository, repo_type, revision, allow_patterns, **options):
         revisions.append(revision)
         if "model.safetensors" in allow_patterns:
             snapshot.mkdir(parents=True, exist_ok=True)

@@ -88,6 +88,20 @@ def test_the_defaults_lower_the_held_out_loss_on_two_ranks(tiny, project):
     assert metrics["ranks_in_sync"] and metrics["best_step"] == 4
 
 
+def test_resuming_gives_the_weights_of_an_unbroken_run(tiny, project):
+    for index, text in enumerate(["Ha.", "Yo.", "Bu."]):
+        write_clip(project.folder / "clips" / f"{index}.wav", "uz-male", 0.4 + index / 50, text)
+    tokens = step("tokens", "tokenize", data="clips", tokenizer=tiny.base)
+    settings = {"language": "uz", "batch_size": 1, "schedule": "constant", "warmup_steps": 0}
+    project.write(tokens, tune("a", tiny.base, max_steps=2, **settings))
+    project.run()
+    project.write(tokens, *(tune(id, tiny.base, max_steps=4, **settings) for id in "ab"))
+    result = project.run()
+    assert result.steps["a"]["metrics"]["resumed_from"] == 2
+    files = (project.folder / output(result, id, "checkpoint") / "model.safetensors" for id in "ab")
+    assert len({file.read_bytes() for file in files}) == 1
+
+
 @pytest.fixture(scope="module")
 def tuned(tiny, tmp_path_factory):
     """Two speakers' clips learnt by heart, with LoRA in a new language, and without."""

@@ -94,7 +94,7 @@ def test_a_hub_model_is_fetched_without_the_shards_that_hold_no_encoder(
     snapshot.mkdir()
     write_sharded_qwen(tmp_path, weights)
 
-    def snapshot_download(name, repo_type, revision, allow_patterns):
+    def snapshot_download(name, repo_type, revision, allow_patterns, **options):
         for pattern in allow_patterns:
             for file in tmp_path.glob(pattern):
                 shutil.copy(file, snapshot)
