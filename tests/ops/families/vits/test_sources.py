@@ -335,6 +335,7 @@ def test_one_speaker_becomes_several_who_all_start_as_the_base(project):
         load_file(tuned / "model.safetensors")["waveform_decoder.cond_layer.weight"].numpy()
     )
 
+    (project.folder / "clips.jsonl").write_text(json.dumps(rows[0]))
     said, _ = tune(project, "voice", "clips.jsonl", 1, model={"num_layers_flow": 2})
     assert "\n  flow.flows.0.enc.in_layers.1.bias is missing\n" in said
 
