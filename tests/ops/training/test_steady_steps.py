@@ -176,7 +176,8 @@ def test_the_progress_line_and_the_report_follow_the_log(project, rank, monkeypa
     shown = [event.loss for event in events if isinstance(event, job.Advanced)]
     assert shown == [rows[step]["loss"] for step in (1, 2, 2, 4, 4, 6)]
 
-    scored = [(e.done, e.total) for e in events if isinstance(e, job.Working)]
+    working = (e for e in events if isinstance(e, job.Working))
+    scored = [(e.done, e.total) for e in working if e.title == "evaluating"]
     held_out = metrics["held_out_examples"]
     assert scored == 2 * [(done, held_out) for done in range(0, held_out, 2)]
     waited, seconds = (
