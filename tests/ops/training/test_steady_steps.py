@@ -283,7 +283,9 @@ def test_the_best_checkpoint_outlasts_a_change_of_the_evaluation(project, rank):
     earlier = work(project).resolve()
     train = project.run("--set=train.eval_examples=2", "--set=train.max_steps=8").steps["train"]
     assert train["lineage"][0] == "evaluation data changed at step 4"
-    assert best in [path.read_bytes() for path in earlier.glob("checkpoints/*/model.safetensors")]
+    assert best in [path.read_bytes() for path in earlier.rglob("model.safetensors")]
+    # This model's best is its start. The best of its steps stays too, beside the last.
+    assert len(list(earlier.glob("checkpoints/*/model.safetensors"))) == 2
 
 
 def test_a_longer_schedule_is_not_mixed_with_a_shorter_ones_checkpoints(project, rank):
