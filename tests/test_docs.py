@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -24,6 +25,30 @@ def test_recipe_in_the_docs_is_valid(project, name):
 def test_op_reference_is_current(project):
     expected = project.cli("ops", "--markdown").stdout
     assert (ROOT / "docs" / "ops.md").read_text() == expected, "run `make docs`"
+
+
+def test_op_reference_reaches_every_parameter_and_prints_shared_ones_once(project):
+    def names(schema, prefix=""):
+        for name, value in schema.get("properties", {}).items():
+            yield prefix + name
+            yield from names(value, f"{prefix}{name}.")
+        for each in [*schema.get("anyOf", ()), *(case["then"] for case in schema.get("allOf", ()))]:
+            yield from names(each, prefix)
+
+    page = (ROOT / "docs" / "ops.md").read_text()
+    sections = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", page, re.MULTILINE | re.DOTALL))
+    step = json.loads(project.cli("schema").stdout)["else"]["properties"]["steps"]["items"]
+    for case in step["allOf"]:
+        op = case["if"]["properties"]["op"]["const"]
+        linked = [sections[title] for title in re.findall(r"\[(.*?)\]\(#", sections[op])]
+        listed = "".join([sections[op].partition("Outputs:")[0], *linked])
+        printed = re.findall("`(.*?)`", "".join(re.findall(r"^- \*\*(.*?)\*\*", listed, re.M)))
+        declared = set(names(case["then"]["properties"]["with"]))
+        assert set(printed) == declared, op
+        assert declared <= set(re.findall(r"([\w.]+)[:,]", project.cli("ops", op).stdout)), op
+    for once in ("speaker_pattern", "max_restarts", "optimizer.pp_beta", "augment.snr_db"):
+        assert page.count(f"**`{once}`**") == 1
+    assert "default 30.0 for qwen3-tts; 60.0 for vits" in page
 
 
 def test_plugin_in_the_docs_is_the_one_that_is_tested():

@@ -1,7 +1,7 @@
 """The parameters of every op that reads a corpus."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
@@ -18,6 +18,12 @@ OnError = Annotated[
         "Whether a bad clip fails the step or is only left out. Either way the good clips are "
         "finished and every bad one is listed."
     ),
+]
+LayoutChoice = Annotated[
+    Layout | None, param("How the corpus is arranged. Needed only to settle a doubt.")
+]
+Encoding = Annotated[
+    str, param("The encoding of the transcripts, such as cp1251 or utf-16. Never guessed.")
 ]
 SpeakerPattern = Annotated[
     str | None,
@@ -41,12 +47,10 @@ SplitChoice = Annotated[
 
 
 class CorpusParams(Params, kw_only=True, frozen=True):
-    layout: Annotated[
-        Layout | None, param("How the corpus is arranged. Needed only to settle a doubt.")
-    ] = None
-    encoding: Annotated[
-        str, param("The encoding of the transcripts, such as cp1251 or utf-16. Never guessed.")
-    ] = "utf-8"
+    reference_title: ClassVar[str] = "Corpus parameters"
+
+    layout: LayoutChoice = None
+    encoding: Encoding = "utf-8"
     speaker_pattern: SpeakerPattern = None
     columns: Columns = msgspec.field(default_factory=dict)
     microphone: MicrophoneChoice = "mic1"

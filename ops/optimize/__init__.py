@@ -39,7 +39,10 @@ class _OwnParams(LoopParams, kw_only=True, frozen=True):
         str, source("The model to start from, ours or foreign.", CHECKPOINT, hub=True)
     ]
     data: Annotated[str, source("Speech, or tokens for a language model.", DATASET, TOKENS)]
-    task: Annotated[_TaskName | None, param("If null, it is read from the checkpoint.")] = None
+    task: Annotated[
+        _TaskName | None,
+        param("Decides which other settings apply, and their defaults. If null, the checkpoint's."),
+    ] = None
     optimizer: Optimizer = "aurora-adafactor"
 
 

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta
 
-from voxrecipe.ops.corpus import Corpus, CorpusParams, Layout, OnError
-from voxrecipe.ops.corpus.params import Columns, MicrophoneChoice, SpeakerPattern, SplitChoice
+from voxrecipe.ops.corpus import Corpus, CorpusParams, OnError
+from voxrecipe.ops.corpus.params import (
+    Columns,
+    Encoding,
+    LayoutChoice,
+    MicrophoneChoice,
+    SpeakerPattern,
+    SplitChoice,
+)
 from voxrecipe.ops.kinds import DATASET
 from voxrecipe.ops.optim.settings import OptimizerChoice, settings_of
 from voxrecipe.runner.api import (
@@ -102,6 +109,8 @@ class TrackerParams(Params, kw_only=True, frozen=True):
 
 class LoopParams(Params, kw_only=True, frozen=True):
     """The parameters whose default is the same for every family."""
+
+    reference_title: ClassVar[str] = "Training parameters"
 
     max_steps: Annotated[
         PositiveInt | None, param("Stop after this many optimizer steps. Raise it to continue.")
@@ -250,8 +259,8 @@ class AudioTaskParams(TrainingParams, kw_only=True, frozen=True):
     """For the families that train on audio."""
 
     data: Annotated[str, source("The speech to train on: a dataset, or any corpus.", DATASET)]
-    layout: Annotated[Layout | None, param("As for `resample`, if `data` is a corpus.")] = None
-    encoding: Annotated[str, param("As for `resample`, if `data` is a corpus.")] = "utf-8"
+    layout: LayoutChoice = None
+    encoding: Encoding = "utf-8"
     speaker_pattern: SpeakerPattern = None
     columns: Columns = msgspec.field(default_factory=dict)
     microphone: MicrophoneChoice = "mic1"

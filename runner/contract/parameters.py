@@ -13,13 +13,16 @@ Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 TAKES = "x-takes"
 """The key under which a path's JSON Schema says, in words, what it accepts."""
+BORROWED = "x-borrowed"
+"""Marks in the JSON Schema a parameter whose null leaves the default to its first declaration."""
 
 
 class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Base of an op's parameters and of settings nested in them.
 
     Subclasses pass `kw_only=True, frozen=True` and annotate each field with `param`, `source` or
-    `location`. Where one field selects the others, use a union of tagged subclasses.
+    `location`. Where one field selects the others, use a union of tagged subclasses. A base that
+    several ops share may name its section of the reference in the class variable `reference_title`.
     """
 
 
@@ -101,7 +104,8 @@ def optional(declared: Any, *, added: bool = False) -> Any:
     kind, *limits, meta = get_args(declared)
     if added:
         meta = _meta(meta.description, replace(meta.extra["role"], is_added=True))
-    return Annotated[(Annotated[(kind, *limits)] if limits else kind) | None, meta]
+    borrowed = msgspec.Meta(extra_json_schema={BORROWED: True})
+    return Annotated[(Annotated[(kind, *limits)] if limits else kind) | None, borrowed, meta]
 
 
 def _meta(description: str, role: Role) -> msgspec.Meta:
