@@ -15,15 +15,15 @@ from voxrecipe.runner.api import Params, PositiveInt, Problem, UsageError, param
 OnError = Annotated[
     Literal["fail", "skip"],
     param(
-        "Whether a bad clip fails the step or is only left out. Either way the good clips are "
-        "finished and every bad one is listed."
+        "Whether a bad clip fails the step or is left out. Either way, good clips are "
+        "finished and bad ones listed."
     ),
 ]
 LayoutChoice = Annotated[
-    Layout | None, param("How the corpus is arranged. Needed only to settle a doubt.")
+    Layout | None, param("How the corpus is arranged. If null, it is detected.")
 ]
 Encoding = Annotated[
-    str, param("The encoding of the transcripts, such as cp1251 or utf-16. Never guessed.")
+    str, param("The transcripts' encoding, such as cp1251 or utf-16. Never guessed.")
 ]
 SpeakerPattern = Annotated[
     str | None,

@@ -39,10 +39,10 @@ class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
         source("Clips of several speakers, or for a voice, the real speaker's.", DATASET),
     ] = None
     at_most: Annotated[
-        dict[str, float], param("The step fails if a metric is above its bound here.")
+        dict[str, float], param("Upper bounds, by metric. A miss fails the step.")
     ] = field(default_factory=dict)
     at_least: Annotated[
-        dict[str, float], param("The step fails if a metric is below its bound here.")
+        dict[str, float], param("Lower bounds, by metric. A miss fails the step.")
     ] = field(default_factory=dict)
     junit: Annotated[
         str | None, location("An `.xml` file for the bounds as JUnit, also on failure.")
@@ -68,9 +68,9 @@ class EvaluateParams(CorpusParams, kw_only=True, frozen=True):
         str | None,
         source("A file with a sentence to speak on each line. If null, held-out or built-in ones."),
     ] = None
-    max_sentences: Annotated[
-        PositiveInt, param("If there are more sentences, an even sample of this many is spoken.")
-    ] = 100
+    max_sentences: Annotated[PositiveInt, param("The most sentences to speak, sampled evenly.")] = (
+        100
+    )
     recognizer: Annotated[
         str | None,
         source(f"A Whisper or a CTC model to listen. If null, {DEFAULT_RECOGNIZER}.", hub=True),

@@ -35,7 +35,7 @@ _DTYPES = " ".join(
 
 class _ExportParams(Params, kw_only=True, frozen=True):
     checkpoint: Annotated[
-        str, source("A step's checkpoint, or a published encoder or voice.", CHECKPOINT, hub=True)
+        str, source("A trained model, or a published encoder or voice.", CHECKPOINT, hub=True)
     ]
     format: Annotated[_FormatName | None, param(f"If null, {_DEFAULTS}.")] = None
     dtype: Annotated[

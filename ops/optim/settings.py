@@ -41,7 +41,8 @@ class AuroraAdafactorSettings(_Settings, frozen=True, kw_only=True, tag="aurora-
         tuple[str, ...], param("Names of matrices that Aurora must take, with `*` as a wildcard.")
     ] = ()
     adafactor_patterns: Annotated[
-        tuple[str, ...], param("Names of tensors that Adafactor must take. These win.")
+        tuple[str, ...],
+        param("Names of tensors that Adafactor must take. They override `aurora_patterns`."),
     ] = ()
 
 

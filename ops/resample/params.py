@@ -32,25 +32,23 @@ class ResampleParams(CorpusParams, kw_only=True, frozen=True):
         source("A corpus in any layout: its folder, or the file that lists its clips.", DATASET),
     ]
     sample_rate: Annotated[
-        Annotated[int, msgspec.Meta(ge=4_000, le=192_000)], param("The rate of the output, in Hz.")
+        Annotated[int, msgspec.Meta(ge=4_000, le=192_000)], param("The output's rate, in Hz.")
     ] = 22050
     format: Annotated[Literal["wav", "flac"], param("The output's format, 16-bit in both.")] = "wav"
-    trim_silence: Annotated[
-        bool | Trim, param("Cut the silence from both ends: true, or settings of your own.")
-    ] = False
+    trim_silence: Annotated[bool | Trim, param("Cut the silence from both ends.")] = False
     peak: Annotated[
         Annotated[float, msgspec.Meta(ge=-60, le=0)] | None,
-        param("Scale each clip so that its peak is at this level in dBFS, such as -1."),
+        param("Scale each clip's peak to this level in dBFS, such as -1."),
     ] = None
     loudness: Annotated[
         Annotated[float, msgspec.Meta(ge=-60, le=0)] | None,
         param("Scale each clip to this loudness in LUFS (ITU-R BS.1770), such as -23."),
     ] = None
     min_duration: Annotated[
-        NonNegativeFloat | None, param("Leave out clips of fewer seconds than this, once trimmed.")
+        NonNegativeFloat | None, param("The shortest clip to keep, in seconds after trimming.")
     ] = None
     max_duration: Annotated[
-        PositiveFloat | None, param("Leave out clips of more seconds than this, once trimmed.")
+        PositiveFloat | None, param("The longest clip to keep, in seconds after trimming.")
     ] = None
     language: Annotated[
         str | None,
@@ -62,7 +60,7 @@ class ResampleParams(CorpusParams, kw_only=True, frozen=True):
     on_error: OnError = "fail"
     workers: Annotated[
         PositiveInt | None,
-        param("How many clips to convert at once. By default, one per core.", affects_result=False),
+        param("Clips converted at once. If null, one for each core.", affects_result=False),
     ] = None
 
 

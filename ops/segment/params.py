@@ -28,7 +28,7 @@ class SegmentParams(CorpusParams, kw_only=True, frozen=True):
     ] = None
     speakers: Annotated[
         PositiveInt | None,
-        param("How many people speak in all. If null, it finds out. With 1, it does not listen."),
+        param("How many people speak in all. If null, it finds out. With 1, no encoder runs."),
     ] = None
     speaker_encoder: Annotated[
         str | None,

@@ -34,7 +34,10 @@ class SelectParams(CorpusParams, kw_only=True, frozen=True):
     max_duration: Annotated[PositiveFloat | None, param("The longest clip, in seconds.")] = None
     min_quality: Annotated[
         Annotated[float, Meta(ge=1, le=5)] | None,
-        param("The lowest overall DNSMOS to keep. 1 only measures, and null does not even that."),
+        param(
+            "The lowest overall DNSMOS to keep. 1 measures and keeps all. If null, nothing is "
+            "measured."
+        ),
     ] = None
     held_out: Annotated[
         float, Meta(ge=0, lt=1), param("About this share goes to the output `held_out`.")

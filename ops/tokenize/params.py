@@ -29,9 +29,9 @@ class TokenizeParams(CorpusParams, kw_only=True, frozen=True):
     pairs_file: Annotated[
         str | None, source("InstructS2S pairs, if not the corpus's own `pairs.txt`.")
     ] = None
-    tokenizer: Annotated[
-        str, source("Mimi, EnCodec, DAC, Qwen3-TTS or EMOVA: a hub id or a folder.", hub=True)
-    ] = DEFAULT_TOKENIZER
+    tokenizer: Annotated[str, source("Mimi, EnCodec, DAC, Qwen3-TTS or EMOVA.", hub=True)] = (
+        DEFAULT_TOKENIZER
+    )
     revision: Annotated[str | None, param("The hub model's branch, tag or commit.")] = None
     num_codebooks: Annotated[
         PositiveInt | None,

@@ -50,7 +50,8 @@ Schedule = Annotated[
     param("How the learning rate falls: to zero by the end, or by `lr_decay` each epoch."),
 ]
 MaxDuration = Annotated[
-    PositiveFloat, param("A clip of more seconds than this is a bad clip: it needs `segment`.")
+    PositiveFloat,
+    param("The longest clip, in seconds. A longer one is a bad clip, and needs `segment`."),
 ]
 MaxGradNorm = Annotated[PositiveFloat, param("Gradients are clipped to this norm.")]
 
@@ -84,8 +85,8 @@ class LoraParams(Params, kw_only=True, frozen=True):
 Lora = Annotated[
     bool | LoraParams,
     param(
-        "Train low-rank adapters on a frozen model, with gradient checkpointing: "
-        "`true`, or their `rank` and `alpha`. The outputs are merged.",
+        "Train low-rank adapters on a frozen model, with gradient checkpointing. They are "
+        "merged into the outputs.",
         added=True,
     ),
 ]
@@ -149,7 +150,8 @@ class LoopParams(Params, kw_only=True, frozen=True):
         PositiveInt, param("Steps between checkpoints to resume from.", affects_result=False)
     ] = 1000
     keep_checkpoints: Annotated[
-        PositiveInt, param("How many of the newest to keep, beside the best.", affects_result=False)
+        PositiveInt,
+        param("How many of the newest checkpoints to keep, beside the best.", affects_result=False),
     ] = 3
     resume_from: Annotated[
         str | None,

@@ -22,8 +22,8 @@ class TranscribeParams(CorpusParams, kw_only=True, frozen=True):
     max_cer: Annotated[
         Annotated[float, Meta(ge=0, le=1)] | None,
         param(
-            "Leave out a clip whose transcript is further than this character error rate from "
-            "what is heard. If null, transcripts are not checked."
+            "Leave out a clip whose character error rate is above this. If null, transcripts are"
+            " not checked."
         ),
     ] = 0.3
     on_error: OnError = "fail"

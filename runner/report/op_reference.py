@@ -121,7 +121,8 @@ def _title(uses: list[Use], ops: Mapping[str, Op[Any]]) -> str:
     """The `reference_title` of a base class whose fields are all among these."""
     names = {use.parameter.name for use in uses}
     for op in ops.values():
-        for base in (get_args(op.params) or [op.params])[0].__mro__:
+        bases: Any = (get_args(op.params) or [op.params])[0].__mro__
+        for base in bases:
             if "reference_title" in vars(base) and names.issuperset(base.__struct_fields__):
                 return str(base.reference_title)
     return f"Shared by {', '.join(ops)}"

@@ -17,13 +17,11 @@ from voxrecipe.runner.api import Problem, param, source
 
 class Qwen3TtsParams(TrainingParams, kw_only=True, frozen=True, tag="qwen3-tts"):
     data: Annotated[str, source("The output of a `tokenize` step.", TOKENS)]
-    model: Annotated[
-        str, source("A Qwen3-TTS Base model: a hub id or a folder.", CHECKPOINT, hub=True)
-    ]
+    model: Annotated[str, source("A Qwen3-TTS Base model.", CHECKPOINT, hub=True)]
     language: Annotated[
         Annotated[str, Meta(pattern=r"^[A-Za-z]{2,}([-_][A-Za-z0-9]+)*$")] | None,
         param(
-            "For Qwen3-TTS: the clips' language, such as `en`. One that it lacks gets a new token.",
+            "The clips' language, such as `en`. One that Qwen3-TTS lacks gets a new token.",
             added=True,
         ),
     ] = None

@@ -116,7 +116,9 @@ class Augment(Params, kw_only=True, frozen=True):
 class SpeakerEncoderParams(AudioTaskParams, kw_only=True, frozen=True, tag="speaker-encoder"):
     """Train an ECAPA-TDNN, at any width, to tell the corpus's speakers apart."""
 
-    model: Annotated[EncoderSize | None, param("If null, the size in Qwen3-TTS.")] = None
+    model: Annotated[
+        EncoderSize | None, param("The encoder's architecture and size. If null, Qwen3-TTS's.")
+    ] = None
     features: Annotated[
         Literal["sherpa-onnx"] | None,
         param(
@@ -131,7 +133,7 @@ class SpeakerEncoderParams(AudioTaskParams, kw_only=True, frozen=True, tag="spea
     ] = 2.0
     augment: Annotated[
         bool | Augment,
-        param("Vary the crops' level, noise, room and speed: true, or settings of your own."),
+        param("Vary the crops' level, noise, room and speed."),
     ] = False
     margin: Annotated[Fraction, param("The margin of the AM-softmax or AAM-softmax loss.")] = 0.2
     margin_type: Annotated[
@@ -141,7 +143,7 @@ class SpeakerEncoderParams(AudioTaskParams, kw_only=True, frozen=True, tag="spea
     margin_warmup_steps: Annotated[
         NonNegativeInt, param("Steps over which the margin rises from 0.")
     ] = 0
-    scale: Annotated[PositiveFloat, param("Turns cosines into logits.")] = 30.0
+    scale: Annotated[PositiveFloat, param("The factor from cosines to logits.")] = 30.0
     max_grad_norm: MaxGradNorm = 5.0
 
     @property

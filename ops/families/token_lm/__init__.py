@@ -17,9 +17,7 @@ PromptFormat = Literal["dialogue", "text-to-speech", "speech"]
 
 class TokenLmParams(TrainingParams, kw_only=True, frozen=True, tag="token-lm"):
     data: Annotated[str, source("The output of a `tokenize` step.", TOKENS)]
-    model: Annotated[
-        str, source("A causal language model: a hub id or a folder.", CHECKPOINT, hub=True)
-    ]
+    model: Annotated[str, source("A causal language model.", CHECKPOINT, hub=True)]
     trust_remote_code: Annotated[
         bool, param("Allow the code that comes with the model to run.")
     ] = False

@@ -38,7 +38,7 @@ from voxrecipe.runner.api import (
 COQUI_SPEAKER_FILES = ("speakers.pth", "speaker_ids.json", "speakers.json", "speaker_ids.pth")
 COQUI_LANGUAGE_FILE = "language_ids.json"
 MMS_DISCRIMINATOR_FILE = "D_100000.pth"
-_WORDS = source("For a voice that reads phonemes: a text whose words its lexicon should have too.")
+_WORDS = source("For a phoneme voice: a text whose words are added to its lexicon.")
 
 
 class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
@@ -49,7 +49,7 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
     ] = None
     alphabet: Annotated[
         Annotated[str, Meta(min_length=1)] | None,
-        param("Every character that cleaned transcripts may hold. If null, those that they do."),
+        param("Every character that cleaned transcripts may hold. If null, those found in them."),
     ] = None
     max_duration: MaxDuration = 60.0
     test_sentences: Annotated[
@@ -59,7 +59,8 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
     adversarial: Annotated[
         bool | None,
         param(
-            "Train against a discriminator. If null, yes, unless the voice came from an `.onnx`."
+            "Train against a discriminator. If null, yes, unless the voice came from an `.onnx`,"
+            " for which `optimize` then has gentler defaults."
         ),
     ] = None
     teach_steps: Annotated[
@@ -69,8 +70,8 @@ class VitsParams(AudioTaskParams, kw_only=True, frozen=True, tag="vits"):
     blend: Annotated[
         Annotated[float, Meta(gt=0, le=1)] | None,
         param(
-            "For an `.onnx`: how much of the tuning is kept. More is more like the speaker, and "
-            "rougher. If null, the most up to 0.5 that keeps the base's quality.",
+            "For an `.onnx`: how much of the tuning is kept. Higher is closer to the speaker, "
+            "and rougher. If null, the most up to 0.5 that keeps the base's quality.",
             added=True,
         ),
     ] = None
