@@ -3,6 +3,9 @@
 Usage: python benchmarks/crop_reader.py [CORPUS] [--rate 24000]
 
 The corpus needs two speakers or more. The files are in the page cache, and one thread reads them.
+
+The samples are first checked against soundfile's. A 16-bit mono WAV file is read directly, and
+others go through a decoder.
 """
 
 import argparse

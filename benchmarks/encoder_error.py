@@ -1,6 +1,8 @@
 """The error of correct files in their worst layer, by type: the basis of `verify`'s tolerances.
 
 Usage: python benchmarks/encoder_error.py SPEECH_FOLDER [--checkpoint TRAINED ...]
+
+27 random encoders, 16 to 512 channels wide, are each checked on the built-in probes and on speech.
 """
 
 import argparse

@@ -4,6 +4,12 @@ Usage: python benchmarks/encoder_robustness.py DATA OUT [--seeds N ...] [--set N
 
 DATA holds librispeech/train, librispeech/test and ljspeech. `--set` changes a training parameter.
 `--augment` lists the values to compare. The test audio is spoilt here, by code of its own.
+
+An encoder of 128 channels trains for 200 steps at 16 kHz, with an angular margin. The score is the
+EER over all pairs of the test clips, as the mean of three seeds. Each clip is turned down by 0 to
+12 dB, or gets noise 10 dB below the speech. The babble is six stretches of another voice.
+`--architecture` tries the other networks, which remove the mean mel. That makes them deaf to the
+level, and also to each speaker's microphone, which on this corpus helps to tell people apart.
 """
 
 import argparse

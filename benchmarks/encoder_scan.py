@@ -1,6 +1,8 @@
 """Checking a port's file of 4 GB, against the same scan through the `gguf` package.
 
 Usage: python benchmarks/encoder_scan.py [--gigabytes 4] [--folder WHERE_THERE_IS_ROOM]
+
+The file has a tokenizer of 151,936 entries, and is read from the page cache.
 """
 
 import statistics

@@ -1,6 +1,11 @@
 """The full-size encoder on ggml against PyTorch and ONNX Runtime, and the cost of a check.
 
 Usage: python benchmarks/encoder_speed.py SPEECH_FOLDER
+
+The weights are random, and the clip is 10 s of speech, on one thread. The engines take turns. ONNX
+Runtime is handed the mel, and the others compute it. The error is the embedding's relative L2 from
+PyTorch's. ggml repacks q8_0 only for ARM and RISC-V, so on AVX2 `embed` uses a product of our own,
+with ggml's arithmetic. `verify` and `trace` use ggml's.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """Comparing a GGUF file of 4 GB with its checkpoint, against a plain script on `gguf` and numpy.
 
 Usage: python benchmarks/gguf_comparison.py [--gigabytes 4] [--folder WHERE_THERE_IS_ROOM]
+
+The checkpoint is sharded, in bf16. Both sides read from the page cache, on one thread.
 """
 
 import json

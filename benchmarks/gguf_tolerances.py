@@ -4,6 +4,9 @@ Usage: python benchmarks/gguf_tolerances.py LIBGGML_BASE CHECKPOINT.safetensors
 
 LIBGGML_BASE is a libggml-base.so, as in conda-forge's llama.cpp. The checkpoint is in f32, with
 rows that divide by 256, as GPT-2's are.
+
+Rows of 12 matrices are quantised, half of them with a random importance matrix, and must be proved.
+Then one row of each is replaced by its neighbour.
 """
 
 import ctypes

@@ -5,6 +5,9 @@
 SPEECH holds a folder of clips for each speaker. As `optimize` does, every run continues a
 checkpoint, here one that AdamW trained briefly. Each optimizer gets the same search for its
 learning rate on seed 0, and is then run on three other seeds, which alone are reported.
+
+An optimizer's default rate is the lower of its best rates on the two tasks. AdamW's is 0.001, which
+came within 0.02 of its best loss on both.
 """
 
 import argparse

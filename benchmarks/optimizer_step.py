@@ -3,6 +3,11 @@
     python benchmarks/optimizer_step.py [--threads N] [--rounds N]
 
 All contenders but AdamW orthogonalise the same matrices, and take turns within each round.
+
+"Plain" is the same algorithm a tensor at a time, with 12 fixed iterations. Times are the median of
+the rounds. The orthogonality error is the root mean square distance of an update's singular values
+from 1. On low-rank gradients, the plain version's further iterations raise more of the weakest
+directions, which in bf16 include the rounding noise.
 """
 
 import argparse

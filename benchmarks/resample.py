@@ -5,6 +5,8 @@
 The folder's clips are repeated, each copy rotated so that no two share their content. voxrecipe is
 timed as a whole process: start-up, hashing, audit and report included. The others are timed after
 their imports, with librosa warmed up.
+
+The figure is the median of three rounds.
 """
 
 import argparse

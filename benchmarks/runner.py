@@ -7,6 +7,10 @@ Each stage resamples every clip. We use the real `resample`, audit and report in
 call a bare soundfile and soxr loop. Snakemake runs twice: with a rule for each stage's folder, as
 DVC has, and with a job for each speaker and stage, so that it too redoes little. Times are CPU
 seconds of the whole process tree, the median of the repeats, in which the tools take turns.
+
+Clips last a quarter of a second. The first run is timed once, the no-op 12 times and the changed
+clip 3 times. A rerun's cost is start-up and one `stat` for each file, and after a change, each
+stage's manifest and audit. Give the peers an environment of their own.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """SpeechBrain's ECAPA-TDNN from samples: its own code, our C++ and ONNX Runtime.
 
 Usage: python benchmarks/speechbrain_speed.py SPEECH_FOLDER
+
+It has its published size and random weights, and embeds 10 s of speech. The engines take turns.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """`tokenize` beside a plain transformers loop, with the published Mimi: speed and equality.
 
 Usage: python benchmarks/tokenize_speed.py SPEECH_FOLDER [--rounds N]
+
+Times include loading the model, and are the median of the rounds. All sides compute in float32.
 """
 
 import argparse

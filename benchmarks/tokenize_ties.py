@@ -4,6 +4,10 @@ Usage: python benchmarks/tokenize_ties.py SPEECH_FOLDER [--device cuda:0]
 
 transformers runs on the CPU. To see another kind of CPU on an x86 machine with AVX-512, set
 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 ATEN_CPU_CAPABILITY=avx2.
+
+Tiles, batches and each kind of CPU or GPU add up in another order than one plain pass does, which
+changes a vector's last bits. Where two codes are almost equally near it, the other can win. The
+frame's later codebooks can then change too, and no other frame does.
 """
 
 import argparse

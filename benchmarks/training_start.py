@@ -5,6 +5,10 @@ Usage: python benchmarks/training_start.py [--rows 1000000] [--speakers 6000] [-
 Every row names a file of its own, with bytes of its own. To fit a disk, clips and crops are a
 twentieth of VoxCeleb2's lengths, which leaves its four crops to a clip: a million take 8 GB. The
 encoder is narrow, so that the figures are not the model's. Linux only.
+
+Two CPU ranks train. The second run has another seed, so it starts over and evaluates. Real clips
+make the first run's hashing longer by their bytes. A rank's peak includes torch's libraries and the
+shared plan.
 """
 
 import argparse

@@ -4,6 +4,9 @@ Usage: python benchmarks/voice_files.py [--voice hf://...] [--rounds N]
 
 The files speak the same sentences in turns, on one thread and with the noise off. The last two rows
 are the presets `medium` and `default`, trained for one step, since only their speed matters.
+
+The real-time factor is CPU seconds for a second of speech, from each sentence's fastest round. The
+WER is whisper-base's.
 """
 
 import argparse

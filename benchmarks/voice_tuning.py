@@ -4,6 +4,14 @@ Usage: python benchmarks/voice_tuning.py OUT SPEAKER.onnx SPEAKER_FOLDER... [--s
 
 whisper-base transcribes the clips. Stock Piper then reads 200 new words with the base and with each
 tuned voice. wav2vec2 judges the words, and SPEAKER.onnx, through sherpa-onnx, the likeness.
+
+The quality is DNSMOS's P.808, by which the tuning also chooses its blend, on other sentences. The
+likeness is each sentence's cosine to the centre of the recordings. The defaults were set without
+speaker 2033.
+
+Shorter trials gained nothing from a fitted spectral filter after the decoder, a loss that holds the
+decoder to the base's harmonics, a higher `lr`, or log spectra for the posterior encoder. Closing a
+small gap in pitch lowered the likeness, so such a gap leaves the sample rate alone.
 """
 
 import argparse

@@ -26,6 +26,22 @@ _ADAFACTOR_DEFAULTS: dict[str, Any] = {
 class AuroraAdafactor(HybridOptimizer):
     """Muon with balanced row norms for hidden matrices and kernels, and Adafactor for the rest.
 
+    The first rule that fits a tensor routes it:
+
+    1. What is no matrix, having one axis, one output or one input, goes to Adafactor.
+    2. A group that sets `is_aurora` decides for its tensors.
+    3. `adafactor_patterns` decide, and then `aurora_patterns`.
+    4. Embeddings, output heads, gains, biases and the tail go to Adafactor, and the rest to Aurora.
+
+    Aurora takes a kernel as a matrix of m outputs and n = inputs * width. It averages the gradient,
+    scales its rows to length 1 unless m = n, and takes the polar factor. If m > n, further passes
+    make the rows equally long. The step is that factor times `lr * sqrt(max(1, m / n))`. Unlike the
+    published Aurora, it does not transpose a wide matrix first.
+
+    Each of the caller's groups becomes an Aurora group and then an Adafactor group, unless one
+    would be empty. Give a scheduler one value for all, or one for each of `param_groups`. The
+    routing is logged to `voxrecipe.ops.optim` at INFO.
+
     Args:
         params: A model, named parameters, tensors, or groups of any of these. Prefer the model:
             bare tensors do not show which of them is an embedding.

@@ -25,6 +25,11 @@ class BabkaSotona(AuroraAdafactor):
     """The pasted class's arguments, defaults, routing and update rule, without its defects.
 
     Every 2-D tensor before the tail goes to Aurora, embeddings too, and no convolution does.
+    Unlike the pasted class, it keeps the options of parameter groups, refuses bad arguments, fills
+    a partial `adafactor_kwargs` with the defaults, and leaves `p.grad` alone under Nesterov
+    momentum. Rounding moves Aurora's updates by 1 to 2%, and by more in the weakest directions of a
+    low-rank gradient.
+
     For new work, prefer `AuroraAdafactor`, which describes the arguments.
     """
 

@@ -58,7 +58,7 @@ class TrainingPlan:
     task: str
     """The `Task` subclass that the ranks build, as `module:Class`."""
     setup: Any
-    """Whatever else that class needs."""
+    """Whatever else that class needs. Keep here what examples share, or each few carry a copy."""
     train: Sequence[Example]
     """A list, or `Examples` where there are too many to make them all."""
     held_out: Sequence[Example]

@@ -15,7 +15,7 @@ from voxrecipe.ops.families.speaker_encoder.findings import conclude, finding, r
 from voxrecipe.runner.api import UserError
 
 Floats = NDArray[np.float32]
-# docs/ports.md gives the reasons for these.
+# Ports often round to f16 even in an f32 file, which has cost them up to 4e-3.
 _LEAST_TOLERANCE = 1e-2
 _TIMES_OUR_ROUNDING = 3
 _EDGE_FRAMES = 32

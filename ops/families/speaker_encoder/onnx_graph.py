@@ -1,7 +1,7 @@
 """The encoder as an ONNX graph, from samples or from sherpa-onnx's features to the embedding.
 
 It is written node by node, not traced, so that the weights and the layers' outputs keep PyTorch's
-names. docs/encoder-onnx.md describes the file.
+names. docs/gguf.md describes the file.
 """
 
 import json

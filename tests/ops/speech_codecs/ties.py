@@ -5,7 +5,7 @@ import torch
 from tests.ops.speech_codecs.support import plain_tokens
 
 TIE = 1e-4
-"""The bound in docs/tokens.md: the two codes' distances differ by less than this share."""
+"""The bound in docs/benchmarks.md: the two codes' distances differ by less than this share."""
 
 
 def plain_pass(model, samples):

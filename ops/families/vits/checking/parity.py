@@ -24,7 +24,7 @@ from voxrecipe.ops.models.onnx_files import OnnxError
 from voxrecipe.runner.api import Step
 
 TOLERANCES = {"f32": 1e-3, "f16": 2e-2, "int8": 3e-1}
-"""For each stage, by the file's coarsest weights. docs/voices.md has correct files' errors."""
+"""For each stage, by the coarsest weights. docs/benchmarks.md has correct files' errors."""
 SAMPLES_TOLERANCES = {"f32": 3e-3, "f16": 1e-1, "int8": 5e-1}
 """Wider, because the decoder magnifies the small errors of the stages before it."""
 _MOST_SYMBOLS_AT_ONCE = 200
