@@ -258,4 +258,6 @@ def test_swapped_transcripts_of_real_speech_are_noticed(data, corpus, project):
 
 def test_the_docs_list_every_check_with_its_severity():
     page = (ROOT / "docs/corpora.md").read_text("utf-8")
-    assert dict(re.findall(r"^\| `([a-z-]+)` \| (error|warning) \|", page, re.M)) == CHECKS
+    lists = re.findall(r"^- .*(error|warning)s (?:are|.*:) (`.*)", page, re.M)
+    named = {name: kind for kind, names in lists for name in re.findall("`(.*?)`", names)}
+    assert named == CHECKS
