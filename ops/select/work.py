@@ -43,7 +43,7 @@ def select(params: SelectParams, step: Step) -> Outcome:
     held_out: list[Clip] = []
     speakers = len({clip.speaker for clip in clips})
     if params.held_out and clips:
-        clips, held_out = hold_out(clips, params.held_out, params.held_out_by, joined)
+        clips, held_out = hold_out(clips, params.held_out, params.held_out_by, joined, step)
     filtered = sieve.counts.total()
     metrics: dict[str, Metric] = {
         "speakers": speakers,

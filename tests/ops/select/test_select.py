@@ -102,6 +102,15 @@ def test_new_clips_and_corpora_move_nothing_across_the_split(project, by):
         assert {f"a/{id}" for id in before} <= clips_of(second, output).keys()
 
 
+def test_copies_of_a_file_are_held_out_together(project):
+    write_corpus(project.folder / "a", ["ann"], 12)
+    for n in range(1, 13):
+        shutil.copy(project.folder / f"a/ann/{n}.wav", project.folder / f"a/ann/{n} copy.wav")
+    held = clips_of(select(project, held_out=0.5), "held_out")
+    originals = {id.removesuffix(" copy") for id in held}
+    assert 0 < len(originals) < 12 and len(held) == 2 * len(originals)
+
+
 def test_faults_in_a_list_point_at_their_entry(project):
     write_corpus(project.folder / "a", ["ann"])
     project.recipe.write_text(
