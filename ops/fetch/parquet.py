@@ -64,7 +64,13 @@ def _audio_column(table: Any, into: Unpacking, wanted: str | None) -> str | None
         raise UserError(f'{into.name}: has no audio column "{wanted}".{hint}')
     if wanted or not candidates:
         return wanted if candidates else None
-    column = next((name for name in candidates if "audio" in name.lower()), candidates[0])
+    likely = [name for name in candidates if "audio" in name.lower()] or candidates
+    column = next((name for name in likely if name.lower() == "audio"), likely[0])
+    if len(likely) > 1 and column.lower() != "audio":
+        raise UserError(
+            f"{into.name}: may have audio in {' and '.join(likely)}. Set audio_column to the one "
+            "that the other columns describe."
+        )
     if others := [name for name in candidates if name != column]:
         into.warn(
             f'"{column}" is unpacked, and not {", ".join(others)}. To choose, set audio_column'

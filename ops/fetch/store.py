@@ -207,7 +207,9 @@ def _intact_record(folder: Path) -> Record | None:
         record = Record(**json.loads((folder / _RECORD).read_bytes()))
         # Version 1 passed a parquet file on whole if its audio was a bare list of samples.
         is_table = record.kind == "file" and record.files[0].lower().endswith(".parquet")
-        is_current = record.version == _VERSION or (record.version == 1 and not is_table)
+        # Of several audio columns, it took the first, with a warning.
+        is_doubtful = is_table or (record.kind == "parquet" and record.warnings)
+        is_current = record.version == _VERSION or (record.version == 1 and not is_doubtful)
         return record if is_current and record.stamp == _stamp(folder, record.files) else None
     except (OSError, TypeError, ValueError):
         return None

@@ -51,14 +51,17 @@ def fetch(params: FetchParams, step: Step) -> Outcome:
     objects = remote.objects() if remote else _local_objects(params.source, step)
     source = without_secrets(params.source)
     expected = params.sha256.lower() if params.sha256 else step.locked_revision(_WHOLE)
-    if not params.sha256 and any(each.version is None for each in objects):
-        step.warn(f"{source} gives no ETag or date, so a change of the same size goes unnoticed")
 
     store = Store(params, remote, step)
     stored = _get_all(objects, expected if len(objects) == 1 else None, store, params.workers, step)
     digest = _digest_of(stored)
     if expected not in (None, digest):
         raise wrong_digest(source, digest, str(expected))
+    if not expected and any(each.version is None for each in objects):
+        raise UserError(
+            f"{source} gives no ETag or date, so a change could go unnoticed. To pin what was "
+            f"downloaded, set sha256: {digest}"
+        )
     names = place(stored, step.output("files"))
     if not names:
         raise UserError(f"{source}: holds no files.")

@@ -57,10 +57,13 @@ def test_a_broken_connection_is_continued_where_that_is_safe(
 ):
     web.files["a.wav"] = content = os.urandom(50_000)
     web.has_ranges, web.has_etags, web.breaks_after = has_ranges, has_etags, 20_000
-    fetched = fetch(f"{web.url}/a.wav")
+    fetched = fetch(f"{web.url}/a.wav", expect=0 if has_etags else 1)
+    if not has_etags:  # A change could not be seen, so the content must be pinned.
+        digest = hashlib.sha256(content).hexdigest()
+        assert f"set sha256: {digest}" in fetched.stderr
+        fetched = fetch(f"{web.url}/a.wav", sha256=digest)
     assert fetched.files == {"a.wav": content}
     assert [start for _, start in web.downloads] == [0, 20_000 if resumes else 0]
-    assert ("gives no ETag" in fetched.stderr) != has_etags
 
 
 def test_a_range_of_shards(web, fetch):

@@ -191,10 +191,12 @@ def test_parquet_gives_an_audiofolder_with_every_column(tmp_path, fetch):
     assert "1 row left out for holding no audio, first row 3" in fetched.stderr
 
 
-def test_parquet_with_two_audio_columns_names_the_other(tmp_path, fetch):
+def test_parquet_with_two_audio_columns_needs_a_choice(tmp_path, fetch):
     samples = {"array": voice().tolist(), "sampling_rate": 16000}
     source = write_parquet(tmp_path / "a.parquet", question=[wav()], answer=[samples])
-    assert '"question" is unpacked, and not answer' in fetch(source).stderr
+    assert "in question and answer. Set audio_column" in fetch(source, expect=1).stderr
+    plain = write_parquet(tmp_path / "b.parquet", noisy_audio=[wav()], audio=[samples])
+    assert '"audio" is unpacked, and not noisy_audio' in fetch(plain).stderr
     [clip] = read_corpus(fetch(source, audio_column="answer").folder).clips
     assert (soundfile.read(clip.audio, dtype="float32")[0] == voice()).all()
     assert 'Did you mean "answer"' in fetch(source, audio_column="answers", expect=1).stderr
