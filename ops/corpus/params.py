@@ -69,6 +69,7 @@ class CorpusParams(Params, kw_only=True, frozen=True):
             microphone=self.microphone,
             split=self.split,
             held_out=held_out,
+            guess_speakers=False,
         )
 
     def files_named_by(self, path: str, pairs_file: str | None = None) -> list[str]:

@@ -35,12 +35,14 @@ def read_corpus(
     microphone: Microphone = "mic1",
     split: str | None = "all",
     held_out: bool = False,
+    guess_speakers: bool = True,
 ) -> Corpus:
     """Read a folder, or the file that lists its clips. No audio is opened.
 
     A fault of one clip is a finding. A corpus that cannot be understood raises `UserError`.
     A `split` of None takes the clips that the corpus offers for training, or with `held_out` those
-    that it keeps for testing.
+    that it keeps for testing. Where either of two folder levels may be the speakers, the top one
+    is taken with a finding, or without `guess_speakers` the corpus is refused.
     """
     # Imported late, so that `validate` loads no layout.
     from voxrecipe.ops.corpus import splits
@@ -64,7 +66,7 @@ def read_corpus(
     if speaker_pattern:
         speakers.by_pattern(scan, rows, speaker_pattern)
     else:
-        scan.findings += scan.speaker_doubts
+        scan.findings += scan.speaker_doubts[:1]  # One shows the doubt.
     if not header:
         if indexes and not pairs_file:
             leftovers.report_unlisted(scan, rows, indexes[0], is_subset=found == "commonvoice")
@@ -72,6 +74,8 @@ def read_corpus(
         leftovers.report_unread(scan, has_index=bool(indexes))
     has_configs = found == "audiofolder" and len(indexes) == 1
     rows = splits.choose(scan, rows, indexes, split, held_out=held_out, has_configs=has_configs)
+    if not (guess_speakers or speaker_pattern):
+        speakers.refuse_doubts(scan, rows)
 
     scan.special.update(path for path, kind in obstacles.items() if kind == "special file")
     clips = _clips(scan, rows)

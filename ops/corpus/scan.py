@@ -64,6 +64,8 @@ class Scan:
         """The files, other than audio, that were read or are otherwise accounted for."""
         self.held_out_by: dict[str, str] = {}
         """For audio that its index lists among the rest, the list that holds it out."""
+        self.split_cells: dict[str, str] = {}
+        """What the rows' own column says of their split, by their origin."""
         self.notes: dict[str, dict[str, None]] = defaultdict(dict)
         """How the corpus was read: the distinct statements on each topic."""
         self._may_garble = not codecs.lookup(encoding).name.startswith("utf-8")

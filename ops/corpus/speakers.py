@@ -29,9 +29,9 @@ _SHARD = re.compile(r".*/shards/(?:.*?/)??([^/]*\d{3})/(?:\1/)?")
 """The folder that `fetch` gives a shard, and any of that name inside it."""
 _PART = re.compile(f"[-_. ]{paths.PART}$", re.IGNORECASE)
 _PERSON = re.compile(r"(user|speaker|spk|talker|reader|actor|person|voice)[-_ ]?\d+", re.IGNORECASE)
+_NUMBER = re.compile(r"[\d\W_]+")
 _OCCASION = re.compile(
-    r"[\d\W_]+|(session|ses|chapter|book|take|day|episode|ep|recording|rec)[\W_]*\d+",
-    re.IGNORECASE,
+    r"(session|ses|chapter|book|take|day|episode|ep|recording|rec)[\W_]*\d+", re.IGNORECASE
 )
 _PLACEHOLDER = "{speaker}"
 _WILDCARDS = {_PLACEHOLDER: "(?P<speaker>[^/]+?)", "**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
@@ -98,7 +98,8 @@ def by_folder(scan: Scan, rows: list[Row], files: list[str] | None = None) -> No
     if inner:
         levels = f"levels {level} and {level + 1}" if groups else f"level {level}"
         scan.note("speakers", f'the folders at {levels}, unless "speaker_pattern" says otherwise')
-        _doubt(scan, {top: inner[top] for top in inner.keys() - groups}, level)
+        depths = {p.partition("/")[0]: f.count("/") - p.count("/") for f, p in places.items()}
+        _doubt(scan, {top: inner[top] for top in inner.keys() - groups}, depths)
 
 
 def _may_speak(top: str, inner: set[str]) -> bool:
@@ -114,22 +115,29 @@ def _holds_people(top: str, inner: set[str]) -> bool:
     return not _PERSON.fullmatch(top) and all(map(_PERSON.fullmatch, inner))
 
 
-def _doubt(scan: Scan, inner: dict[str, set[str]], level: int) -> None:
-    """Name a folder whose own folders could as well be the speakers. One shows the doubt."""
+def _doubt(scan: Scan, inner: dict[str, set[str]], depths: dict[str, int]) -> None:
+    """Name the folders whose own folders could as well be the speakers."""
     for top in sorted(inner):
-        names = sorted(filter(paths.may_be_speaker, inner[top]))
+        names = sorted(n for n in inner[top] if paths.may_be_speaker(n))
+        names = [name for name in names if not _OCCASION.fullmatch(name)]
         if len(inner) > 1 and _may_speak(top, inner[top]):
             is_person = _PERSON.fullmatch(top)
-            names = [n for n in names if not (is_person or _OCCASION.fullmatch(n) or top in n)]
+            names = [n for n in names if not (is_person or _NUMBER.fullmatch(n) or top in n)]
         if len(names) > 1 and "" not in inner[top]:
+            pattern = f"{'*/' * depths[top]}{_PLACEHOLDER}/**"
             message = (
-                f"taken for one speaker. If its folders ({', '.join(first_few(names, 3))}) are "
-                f'the speakers, {_ADVICE} to "{"*/" * level}{_PLACEHOLDER}/**"'
+                f"may be one speaker or several. If its folders ({', '.join(first_few(names, 3))}) "
+                f'are the speakers, {_ADVICE} to "*/{pattern}", and if not, to "{pattern}"'
             )
-            if len(inner) > 1:
-                message += f', and if not, to "{"*/" * (level - 1)}{_PLACEHOLDER}/**"'
             scan.speaker_doubts.append(Finding.of("guess", None, f"{top}/", message))
-            return
+
+
+def refuse_doubts(scan: Scan, rows: list[Row]) -> None:
+    """Unless the clips' own files have named other speakers since, or their split is left out."""
+    speakers = {row.speaker for row in rows}
+    for doubt in scan.speaker_doubts:
+        if doubt.origin[:-1] in speakers:
+            raise UsageError(f"{scan.prefix[:-1]}: {doubt}.")
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:

@@ -1,4 +1,4 @@
-"""A corpus's own splits, such as `train` and `test`, as its folders and lists name them."""
+"""A corpus's own splits, such as `train` and `test`, as its folders, lists or rows name them."""
 
 import re
 from collections import Counter
@@ -57,10 +57,23 @@ def choose(
 
     None takes what may be trained on, or with `held_out`, what may not.
     """
-    is_chosen_already = scan.is_ours or not scan.files
-    if wanted == ALL or (wanted is None and is_chosen_already):
+    is_chosen_already = wanted is None and (scan.is_ours or not scan.files)
+    if wanted == ALL or (is_chosen_already and not scan.split_cells):
         return rows
-    find = _finder(scan, rows, indexes)
+    by_place = _finder(scan, rows, indexes)
+    by_cell = {cell: split_of(cell) for cell in set(scan.split_cells.values())}
+    if unknown := sorted(cell for cell, split in by_cell.items() if not split):
+        cells = ", ".join(first_few(unknown, 6))
+        scan.note("notes", f"splits that say neither train, validation nor test: {cells}")
+
+    def find(origin: str, file: str) -> Split | None:
+        """A clip is held out if either its row or its place says so."""
+        stated = by_cell.get(scan.split_cells.get(origin, ""))
+        placed = None if is_chosen_already else by_place(origin, file)
+        if not (stated and placed):
+            return stated or placed
+        return placed if stated.role in ("train", placed.role) else stated
+
     splits = [find(row.origin, row.path) for row in rows]
     sizes = Counter(splits)
     names = ", ".join(first_few(sorted({split.name for split in sizes if split}), 12))

@@ -60,6 +60,7 @@ def _run(arguments: Namespace, console: Console) -> int:
         columns=dict(map(_column, arguments.column)),
         microphone=arguments.microphone,
         split=arguments.split,
+        guess_speakers=False,
     )
     corpus = normalised(corpus, arguments.language, None, console)
     report = audit(corpus, _measure_all(corpus.clips, console)).report

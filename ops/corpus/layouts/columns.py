@@ -21,6 +21,7 @@ ROLES: dict[str, tuple[str, ...]] = {
         for name in (f"{word}_text", f"text_{word}", f"{word}_transcription", word)
     ),
     "speaker": ("speaker", "speaker_id", "speaker_name", "client_id", "spk_id", "spk"),
+    "split": ("split", "subset", "partition"),
     "start": ("offset", "start", "start_time", "begin", "begin_time"),
     "end": ("end", "end_time", "stop"),
     "duration": ("duration",),

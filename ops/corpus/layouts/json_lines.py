@@ -25,6 +25,7 @@ class _Line(msgspec.Struct, gc=False):
     normalised_text: str | None = None
     original_text: str | None = None
     speaker: str | int | None = None
+    split: object = None
     duration: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
     sample_rate: Annotated[int, msgspec.Meta(ge=1)] | None = None
     reply_to: str | int | None = None
@@ -67,6 +68,8 @@ def read_json_lines(scan: Scan, index: str) -> list[Row]:
         except (msgspec.DecodeError, LookupError, RecursionError) as error:
             scan.report("bad-row", None, origin, str(error))
             continue
+        if line.split not in (None, ""):
+            scan.split_cells[origin] = str(line.split)
         if (path := scan.locate(line.audio, start, origin)) is None:
             continue
         transcript, original = _string(line.text), line.original_text

@@ -246,6 +246,8 @@ def _row(scan: Scan, table: _Table, numbered: NumberedRow) -> Row | None:
         cells = rejoin_prose(cells, delimiter)
     values = {role: cells[at].strip() if at < len(cells) else "" for role, at in roles.items()}
 
+    if split := values.get("split"):
+        scan.split_cells[origin] = split
     name = values["audio"]
     if not name or (len(cells) == 1 < width and not scan.find(name, base)):
         message = f'"{delimiter.join(cells)[:40]}" is not an audio file followed by its transcript'

@@ -167,7 +167,7 @@ def test_a_lone_top_folder_is_doubted_and_the_advice_works(tmp_path):
     tree(tmp_path, "train/set/ann/1.wav", "train/set/bob/x/1.wav")
     corpus = read_corpus(tmp_path)
     assert said(corpus) == [("set", None)] * 2
-    corpus = read_corpus(tmp_path, speaker_pattern=corpus.findings[0].message.split('"')[-2])
+    corpus = read_corpus(tmp_path, speaker_pattern=corpus.findings[0].message.split('"')[-4])
     assert (said(corpus), corpus.findings) == ([("ann", None), ("bob", None)], [])
 
 

@@ -27,6 +27,10 @@ CORPORA = {
     "an index each": each(**{"{split}/{clip}.wav": "", "{split}/metadata.csv": "CLIP|One"}),
     "one index": each(**{"{split}/{clip}.wav": ""})
     | {"metadata.jsonl": json_lines(*({"file_name": f"{s}/{c}.wav"} for s, c in SPLITS.items()))},
+    "a column": each(**{"{clip}.wav": ""})
+    | {"metadata.csv": "file_name,Split,text\na.wav,Train,A\nb.wav,valid,B\nc.wav,test,C"},
+    "a key": each(**{"{clip}.wav": ""})
+    | {"manifest.jsonl": json_lines(*({"audio": c, "subset": s} for s, c in SPLITS.items()))},
     "kaldi": each(**{"{clip}.wav": "", "data/{split}/wav.scp": "CLIP CLIP.wav"}),
     "wenet": each(**{"w/{clip}.wav": "", "{split}/data.list": '{"key":"CLIP","wav":"w/CLIP.wav"}'}),
     "speechbrain": each(
@@ -94,3 +98,15 @@ def test_a_dataset_is_read_whole_whatever_it_was_made_from(project):
         "train/01",
     ]
     assert "plain, only train" in project.cli("audit", "corpus").stdout
+
+
+def test_a_clip_is_held_out_if_its_row_or_its_folder_says_so(tmp_path):
+    cells = {"train/a": "train", "train/b": "test", "test/c": "train", "train/d": "fold3"}
+    rows = "".join(f"{clip}.wav,{cell},One\n" for clip, cell in cells.items())
+    table = f"file_name,split,text\n{rows}train/gone.wav,test,Two"
+    root = tree(tmp_path, *(f"{clip}.wav" for clip in cells), **{"metadata.csv": table})
+    assert (clips(root), clips(root, held_out=True)) == ("ad", "bc")
+    corpus = read_corpus(root, split=None)
+    assert corpus.findings == [] and any("fold3" in note for note in corpus.reading.notes)
+    assert clips(root, columns={"split": None}) == "abd"
+    assert clips(root / "metadata.csv") == "acd"

@@ -1,8 +1,11 @@
 """Trees and lists as other people's apps and training scripts leave them."""
 
+import shutil
+
 import pytest
 
 from tests.ops.corpus.making import faults, json_lines, said, tree
+from tests.support import SAMPLE_CORPUS, step
 from voxrecipe.ops.corpus import read_corpus
 
 
@@ -22,6 +25,7 @@ def test_the_users_of_two_apps_are_four_speakers(tmp_path):
         (["north", "south"], ["ann", "bob"], True),
         (["north", "south"], ["p225", "p226"], True),
         (["ann", "bob"], ["session1", "2024-01-02", "7"], False),
+        (["ann"], ["chapter1", "chapter2"], False),
         (["ann_part1", "bob_part1"], ["1", "2"], False),
         (["speaker1", "speaker2"], ["happy", "sad"], False),
     ],
@@ -31,6 +35,24 @@ def test_two_levels_that_could_each_be_the_speakers_are_a_doubt(tmp_path, tops, 
     assert {clip.speaker for clip in corpus.clips} == set(tops)
     assert faults(corpus) == [("guess", None, f"{tops[0]}/")] * is_doubtful
     assert read_corpus(tmp_path, speaker_pattern="{speaker}/**").findings == []
+
+
+def test_ops_and_the_audit_refuse_to_guess_between_two_levels(project):
+    for folder in ("north/ann", "north/bob", "south/cy", "south/di"):
+        shutil.copytree(SAMPLE_CORPUS / "uz-female", project.folder / "c" / "wav" / folder)
+    project.write(step("pick", "select", input="c"))
+    advice = 'to "*/*/{speaker}/**", and if not, to "*/{speaker}/**"'
+    assert advice in project.run(expect=1).stderr
+    assert advice in project.cli("audit", project.folder / "c", expect=2).stderr
+    for pattern, speakers in (("*/*/{speaker}/**", 4), ("*/{speaker}/**", 2)):
+        project.write(step("pick", "select", input="c", speaker_pattern=pattern))
+        assert project.run().steps["pick"]["metrics"]["speakers"] == speakers
+
+
+def test_speakers_that_the_clips_name_leave_no_doubt(tmp_path):
+    root = two_levels(tmp_path, ["north"], ["x", "y"])
+    tree(root, **{f"north/{each}/1.speaker": each for each in "xy"})
+    assert [clip.speaker for clip in read_corpus(root, guess_speakers=False).clips] == ["x", "y"]
 
 
 def test_a_part_with_an_index_for_each_speaker_is_no_speaker(tmp_path):
