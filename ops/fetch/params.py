@@ -43,7 +43,7 @@ class FetchParams(Params, kw_only=True, frozen=True):
         param("What the download must hash to. For several files, as the lock file gives it."),
     ] = None
     audio_column: Annotated[
-        str | None, param("The parquet column to unpack. If null, the first that holds audio.")
+        str | None, param("The parquet column to unpack. Needed if several may hold audio.")
     ] = None
     max_unpacked_gb: Annotated[
         PositiveFloat | None,
