@@ -1,13 +1,18 @@
+import gc
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from tests.fork_server import ForkServer
 from tests.support import ROOT, Project
 from voxrecipe.ops.models.devices import choose_gpus
+from voxrecipe.ops.training.launch import local
 
 # Tests and their ranks share cores, where threads that spin as they wait slow a step fiftyfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -16,6 +21,7 @@ _WORKER = f"{os.getuid()}-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}"
 os.environ["HF_ASSETS_CACHE"] = f"{tempfile.gettempdir()}/voxrecipe-tests-{_WORKER}"
 if "PYTEST_XDIST_WORKER" in os.environ:  # The other workers have the other cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(100_000)  # As the program does. Each full collection walks all of torch.
 
 
 def pytest_configure(config):
@@ -25,6 +31,15 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not choose_gpus("auto", warn=print):
         pytest.skip("no GPU that this torch can run on")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_agents():
+    with closing(ForkServer()) as server, pytest.MonkeyPatch.context() as patch:
+        # A fork breaks macOS's libraries and CUDA.
+        if sys.platform == "linux" and not shutil.which("nvidia-smi"):
+            patch.setattr(local, "subprocess", server)
+        yield
 
 
 def _program(name):

@@ -1,6 +1,7 @@
 """Tiny trainings, and ways to look inside and to interrupt them."""
 
 import json
+import subprocess
 import time
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -9,8 +10,14 @@ import psutil
 import pytest
 
 from tests.support import SAMPLE_CORPUS, step
+from voxrecipe.ops.training.launch import local
 
 needs_coqui = pytest.mark.skipif(not find_spec("TTS"), reason='needs the extra "vits"')
+
+
+def start_agents_anew(monkeypatch):
+    """As the runner's own children, and not by the fork server."""
+    monkeypatch.setattr(local, "subprocess", subprocess)
 
 
 def encoder_step(id="train", **params):

@@ -9,7 +9,7 @@ import msgspec
 import psutil
 import pytest
 
-from tests.ops.training.support import encoder_step, saved, saved_steps, work
+from tests.ops.training.support import encoder_step, saved, saved_steps, start_agents_anew, work
 from voxrecipe.ops.training import session
 from voxrecipe.ops.training.job import Job, Said
 from voxrecipe.ops.training.launch.local import LocalLaunch
@@ -157,6 +157,7 @@ def limit_the_agent(monkeypatch, size):
         psutil.Process(launched.process.pid).rlimit(psutil.RLIMIT_FSIZE, (size, size))
         return launched
 
+    start_agents_anew(monkeypatch)  # A fork could write before the limit is set.
     monkeypatch.setattr(session, "LocalLaunch", launch)
 
 

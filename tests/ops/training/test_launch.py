@@ -12,13 +12,15 @@ from tests.ops.training.support import (
     finish,
     running,
     saved_steps,
+    start_agents_anew,
     wait_for_step,
 )
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_training_leaves_no_process_behind(project):
+def test_a_training_leaves_no_process_behind(project, monkeypatch):
+    start_agents_anew(monkeypatch)
     before = set(psutil.Process().children(recursive=True))
     project.write(encoder_step(max_steps=1))
     project.run()
