@@ -23,7 +23,15 @@ from voxrecipe.runner.contract.files import (
     split_part,
     walk_folder,
 )
-from voxrecipe.runner.contract.op import Metric, Op, Outcome, Output, Problem, missing_extra
+from voxrecipe.runner.contract.op import (
+    Highlight,
+    Metric,
+    Op,
+    Outcome,
+    Output,
+    Problem,
+    missing_extra,
+)
 from voxrecipe.runner.contract.parameters import (
     Fraction,
     Kind,
@@ -61,7 +69,15 @@ from voxrecipe.runner.contract.sections import (
 )
 from voxrecipe.runner.contract.step import RELEASED_PARAMS, Attempt, Done, Failed, Item, Memo, Step
 from voxrecipe.runner.contract.stored import decode_versioned
-from voxrecipe.runner.contract.wording import changes, count, did_you_mean, first_few, show_value
+from voxrecipe.runner.contract.wording import (
+    changes,
+    count,
+    did_you_mean,
+    duration,
+    file_size,
+    first_few,
+    show_value,
+)
 from voxrecipe.runner.plugins import Registry
 
 __all__ = [
@@ -76,6 +92,7 @@ __all__ = [
     "Done",
     "Failed",
     "Fraction",
+    "Highlight",
     "Histogram",
     "Image",
     "Item",
@@ -111,8 +128,10 @@ __all__ = [
     "decode_versioned",
     "describe_failed_write",
     "did_you_mean",
+    "duration",
     "file_if_part",
     "file_sha256",
+    "file_size",
     "first_few",
     "is_hub_id",
     "is_url",

@@ -8,7 +8,7 @@ import msgspec
 
 from voxrecipe.ops.corpus.findings import Finding
 from voxrecipe.ops.corpus.text import TextRules
-from voxrecipe.runner.api import Table, printable, split_part
+from voxrecipe.runner.api import Cell, Table, printable, split_part
 
 T = TypeVar("T")
 Layout = Literal[
@@ -92,7 +92,8 @@ class Reading(msgspec.Struct, frozen=True):
         return [(label, printable(value)) for label, value in rows if value]
 
     def table(self, title: str = "How the corpus was read") -> Table:
-        return Table(title=title, columns=["what", "how"], rows=[[*row] for row in self.rows()])
+        rows: list[list[Cell]] = [[*row] for row in self.rows()]
+        return Table(title=title, columns=["what", "how"], rows=rows, folded=not self.notes)
 
     def one_line(self) -> str:
         return f"read as {self.layout}; text from {self.text}; speakers from {self.speakers}"

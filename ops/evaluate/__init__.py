@@ -7,7 +7,19 @@ from voxrecipe.ops import families, junit
 from voxrecipe.ops.evaluate.params import EvaluateParams, require_fit, require_speaker
 from voxrecipe.ops.families.embedders import require_encoder
 from voxrecipe.ops.kinds import REPORT
-from voxrecipe.runner.api import Op, Outcome, Output, Step
+from voxrecipe.runner.api import Highlight, Op, Outcome, Output, Step
+
+_TRIAL_SCORES = (
+    Highlight(
+        "eer",
+        "EER",
+        ".2%",
+        ("95% interval {eer_low:.1%} to {eer_high:.1%}", "mean mel {mean_mel_eer:.1%}"),
+    ),
+    Highlight("min_dcf", "minDCF", ".3f", ("with AS-norm {as_norm_min_dcf:.3f}",)),
+    Highlight("trials", form=",", notes=("of {speakers:,} speakers",)),
+)
+"""A voice has none, since its card leads with its table of scores."""
 
 
 def _variant(params: EvaluateParams) -> None:
@@ -80,4 +92,5 @@ OP = Op(
     ),
     libraries=("numpy", "torch"),
     headline=("*eer*", "min_dcf", "trials", "*wer", "*cer", "*likeness", "*quality", "sentences"),
+    highlights=lambda params, metrics: _TRIAL_SCORES,
 )

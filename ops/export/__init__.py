@@ -12,6 +12,7 @@ from voxrecipe.ops.families import Family
 from voxrecipe.ops.families.formats import ExportOptions, options_from, with_fields_of
 from voxrecipe.ops.kinds import CHECKPOINT, MODEL
 from voxrecipe.runner.api import (
+    Highlight,
     Op,
     Outcome,
     Output,
@@ -116,4 +117,9 @@ OP = Op(
     plugins=lambda params: families.modules_of(params.checkpoint),
     libraries=("numpy", "torch"),
     headline=("bytes", "parameters"),
+    highlights=lambda params, metrics: (
+        Highlight("bytes", "size"),
+        Highlight("parameters", form=","),
+        Highlight("speakers"),
+    ),
 )

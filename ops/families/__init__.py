@@ -18,6 +18,7 @@ from voxrecipe.ops.training.params import TrainingParams
 from voxrecipe.ops.training.plan import TrainingPlan
 from voxrecipe.runner.api import (
     Console,
+    Highlight,
     Kind,
     Outcome,
     Pending,
@@ -68,6 +69,8 @@ class Family:
     """By the file's suffix, without its dot. The first is the default."""
     best_by: tuple[str, ...] = ()
     """The metrics of its training, so that a misspelt one is refused early. Empty allows any."""
+    highlights: tuple[Highlight, ...] = ()
+    """The one or two that lead a training's card in the report, each made by `trained`."""
     speaker: Callable[[SpeakerOptions, Console, Step | None], Speaker] | None = None
     """Loads a model to speak with. That gives it `speak`, and `evaluate` through a recognizer."""
     speaker_files: Callable[[Path], Iterable[Path]] = lambda model: ()
@@ -104,6 +107,28 @@ class Family:
 
 
 FAMILIES = Registry("voxrecipe.families", Family)
+
+
+def trained(metric: str, label: str = "", form: str = ".3g") -> Highlight:
+    """An evaluation metric at the end of a training, above its value at the start."""
+    start = f"from {{{metric}_before:{form}}}"
+    return Highlight(f"{metric}_after", label or metric.replace("_", " "), form, (start,))
+
+
+def training_highlights(params: Mapping[str, Any], metrics: Mapping[str, Any]) -> list[Highlight]:
+    """Two scores and the length. The family's come first, then `best_by`, then the loss."""
+    task = params.get("task")  # The first release did not record it for `optimize`.
+    offered = [
+        *(each for one in installed() if task in (None, one.name) for each in one.highlights),
+        trained(params.get("best_by") or "held_out_loss"),
+        Highlight("loss_last", "training loss", ".3g", ("from {loss_first:.3g}",)),
+    ]
+    measured: dict[str, Highlight] = {}
+    for each in offered:
+        if metrics.get(each.metric) is not None:
+            measured.setdefault(each.metric, each)
+    steps = Highlight("steps", form=",", notes=("the best is step {best_step:,}",))
+    return [*list(measured.values())[:2], steps]
 
 
 def lazy(name: str) -> Callable[..., Any]:

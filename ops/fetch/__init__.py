@@ -2,7 +2,7 @@
 
 from voxrecipe.ops.fetch.params import FetchParams, check
 from voxrecipe.ops.kinds import DATASET
-from voxrecipe.runner.api import Op, Outcome, Output, Step, is_url
+from voxrecipe.runner.api import Highlight, Op, Outcome, Output, Step, is_url
 
 
 def _run(params: FetchParams, step: Step) -> Outcome:
@@ -30,4 +30,9 @@ OP = Op(
     check=check,
     remote_versions=_remote_versions,
     headline=("bytes", "clips", "files"),
+    highlights=lambda params, metrics: (
+        Highlight("files", form=","),
+        Highlight("clips", "audio files", ","),
+        Highlight("bytes", "size"),
+    ),
 )

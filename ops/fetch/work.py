@@ -17,6 +17,7 @@ from voxrecipe.runner.api import (
     Table,
     UserError,
     count,
+    file_size,
     first_few,
     is_url,
     list_files,
@@ -78,8 +79,8 @@ def fetch(params: FetchParams, step: Step) -> Outcome:
         "clips": clips,
     }
     summary = (
-        f"{count(len(names), 'file')}, {clips:,} of them audio, from "
-        f"{count(len(stored), 'object')} of {size / _MEGABYTE:,.1f} MB"
+        f"{count(len(names), 'file')}, {f'{clips:,}' if clips else 'none'} of them audio, from "
+        f"{count(len(stored), 'object')} of {file_size(size)}"
     )
     libraries = ["fsspec"] * bool(remote)
     libraries += ["pyarrow"] * any(each.record.kind == "parquet" for each in stored)
@@ -125,9 +126,14 @@ def _record(stored: list[Stored], digest: str, step: Step) -> None:
     for warning in first_few([line for each in stored for line in each.record.warnings]):
         step.warn(warning)
     rows: list[list[Cell]] = [
-        [printable(each.name), each.record.size, len(each.record.files), each.record.sha256]
+        [
+            printable(each.name),
+            file_size(each.record.size),
+            len(each.record.files),
+            each.record.sha256,
+        ]
         for each in stored[:_MOST_RECORDED]
     ]
     caption = f"{count(len(stored), 'object')} in all."
-    columns = ["object", "bytes", "files", "sha256"]
+    columns = ["object", "size", "files", "sha256"]
     step.show(Table(title="Fetched", caption=caption, columns=columns, rows=rows))

@@ -156,6 +156,7 @@ OP: Op[Any] = Op(
     resume_state=training.RESUME_STATE,
     attempt=training.ATTEMPT,
     headline=training.HEADLINE,
+    highlights=families.training_highlights,
     plugins=lambda params: families.modules_of(params.checkpoint),
     libraries=("numpy", "torch"),
 )

@@ -2,7 +2,7 @@
 
 from voxrecipe.ops.kinds import DATASET, REPORT
 from voxrecipe.ops.resample.params import ResampleParams, check
-from voxrecipe.runner.api import Op, Outcome, Output, Step
+from voxrecipe.runner.api import Highlight, Op, Outcome, Output, Step
 
 
 def _run(params: ResampleParams, step: Step) -> Outcome:
@@ -22,5 +22,11 @@ OP = Op(
     check=check,
     reads=lambda params: params.files_named_by(params.input),
     headline=("clips", "failed", "hours", "speakers", "warnings"),
+    highlights=lambda params, metrics: (
+        Highlight("clips", form=","),
+        Highlight("hours", "length"),
+        Highlight("speakers", form=","),
+        Highlight("failed", "bad clips", ","),
+    ),
     libraries=("av", "num2words", "numpy", "pyloudnorm", "soundfile", "soxr"),
 )

@@ -6,7 +6,17 @@ from itertools import pairwise
 
 from voxrecipe.ops.corpus import Clip, Finding
 from voxrecipe.ops.resample.audit import Audit, MinMedianMax, Report, Summary
-from voxrecipe.runner.api import Audio, Bars, Cell, Histogram, Section, Table, count, first_few
+from voxrecipe.runner.api import (
+    Audio,
+    Bars,
+    Cell,
+    Histogram,
+    Section,
+    Table,
+    count,
+    duration,
+    first_few,
+)
 
 _MOST_RATES = 6
 _BINS = 30
@@ -16,20 +26,14 @@ _FULL_BAND = 0.8
 """Of half the sample rate. Converters and encoders filter what lies above."""
 
 
-def length(hours: float) -> str:
-    if hours >= 1:
-        return f"{hours:,.1f} h"
-    return f"{hours * 60:.1f} min" if hours >= 1 / 60 else f"{hours * 3600:.1f} s"
-
-
 def figures(report: Report) -> list[tuple[str, str]]:
     """Labelled figures, without those that the corpus lacks."""
     summary = report.summary
     rows = [
         ("clips", f"{summary.clips:,}"),
-        ("length", length(summary.hours)),
+        ("length", duration(3600 * summary.hours)),
         ("speakers", f"{len(summary.speakers):,}" if summary.speakers else "not named"),
-        ("transcribed", f"{summary.transcribed:,}"),
+        ("transcribed", f"{summary.transcribed:,}" if summary.transcribed else "none"),
         ("source rates", _rates(summary)),
         ("bandwidths", _range(summary.bandwidths, "kHz", 1000)),
         ("noise levels", _range(summary.noise_levels, "dBFS")),
@@ -37,7 +41,7 @@ def figures(report: Report) -> list[tuple[str, str]]:
         ("durations", _range(summary.durations, "s")),
         ("speaking rates", _range(summary.speaking_rates, "characters a second")),
         ("scaled down", count(summary.scaled_down, "clip") if summary.scaled_down else ""),
-        ("findings", f"{count(summary.errors, 'error')}, {count(summary.warnings, 'warning')}"),
+        ("findings", _findings(summary) or "none"),
     ]
     return [(label, value) for label, value in rows if value]
 
@@ -45,15 +49,19 @@ def figures(report: Report) -> list[tuple[str, str]]:
 def one_line(summary: Summary) -> str:
     parts = [
         count(summary.clips, "clip"),
-        length(summary.hours),
+        duration(3600 * summary.hours),
         summary.speakers and count(len(summary.speakers), "speaker"),
         summary.durations and f"{summary.durations.min:.1f} to {summary.durations.max:.1f} s each",
         summary.sample_rates and f"from {_rates(summary)}{_narrow_band(summary)}",
         summary.scaled_down and f"{summary.scaled_down:,} scaled down to avoid clipping",
-        summary.errors and count(summary.errors, "error"),
-        summary.warnings and count(summary.warnings, "warning"),
+        _findings(summary),
     ]
     return ", ".join(str(part) for part in parts if part)
+
+
+def _findings(summary: Summary) -> str:
+    numbers = {"error": summary.errors, "warning": summary.warnings}
+    return ", ".join(count(number, noun) for noun, number in numbers.items() if number)
 
 
 def _rates(summary: Summary) -> str:
@@ -116,12 +124,13 @@ def _histogram(title: str, unit: str, values: list[float]) -> Histogram:
 def _speakers(summary: Summary) -> Bars:
     speakers = summary.speakers
     names = sorted(speakers, key=lambda name: -speakers[name].seconds)[:_MOST_SPEAKERS]
+    unit, per_unit = ("minutes", 60) if speakers[names[0]].seconds > 120 else ("seconds", 1)
     return Bars(
         title="Speech by speaker",
         caption=f"The top {len(names)} of {len(speakers):,}." if len(names) < len(speakers) else "",
-        y_label="minutes",
+        y_label=unit,
         labels=names,
-        groups={"speech": [round(speakers[name].seconds / 60, 2) for name in names]},
+        groups={"speech": [round(speakers[name].seconds / per_unit, 2) for name in names]},
     )
 
 

@@ -8,7 +8,7 @@ from voxrecipe.ops.families.embedders import encoder_problems
 from voxrecipe.ops.kinds import DATASET, REPORT
 from voxrecipe.ops.segment.beside import subtitles_beside
 from voxrecipe.ops.segment.params import SegmentParams
-from voxrecipe.runner.api import Op, Outcome, Output, Problem, Step
+from voxrecipe.runner.api import Highlight, Op, Outcome, Output, Problem, Step
 
 
 def _check(params: SegmentParams) -> Iterator[Problem]:
@@ -46,5 +46,12 @@ OP = Op(
     plugins=lambda params: families.modules_of(params.speaker_encoder),
     reads=_reads,
     headline=("clips", "failed", "hours", "speakers", "left_out_seconds", "unread_words"),
+    highlights=lambda params, metrics: (
+        Highlight("clips", form=","),
+        Highlight("hours", "length"),
+        Highlight("speakers"),
+        Highlight("left_out_seconds", "speech left out"),
+        Highlight("failed", "bad clips", ","),
+    ),
     libraries=("av", "onnxruntime", "pysubs2", "silero-vad", "soundfile"),
 )

@@ -16,7 +16,7 @@ from voxrecipe.ops.segment.listening import Listener, Recording, check_aligner
 from voxrecipe.ops.segment.params import SegmentParams
 from voxrecipe.ops.segment.pieces import Analysis, clock
 from voxrecipe.ops.segment.texts import Subtitles
-from voxrecipe.runner.api import Metric, Outcome, Step, Timeline, count, first_few
+from voxrecipe.runner.api import Metric, Outcome, Step, Timeline, count, duration, first_few
 
 _MOST_TIMELINES = 20
 _NOISE_SECONDS = 0.6
@@ -62,13 +62,13 @@ def segment(params: SegmentParams, step: Step) -> Outcome:
         "left_out_seconds": round(left_out, 1),
         "unread_words": unread,
     }
-    kept = clock(sum(entry.duration for entry in entries))
+    kept = duration(sum(entry.duration for entry in entries))
     summary = (
         f"{count(len(entries), 'clip')} from {count(len(analysed), 'recording')}, {kept} in all"
     )
     if len(speakers) > 1:
         summary += f", by {len(speakers):,} speakers ({', '.join(first_few(speakers, 4))})"
-    summary += f"; {clock(left_out)} of speech left out" if left_out else ""
+    summary += f"; {duration(left_out)} of speech left out" if left_out else ""
     summary += f"; {count(unread, 'word')} of the text not spoken" if unread else ""
     aligner = ("torch", "transformers") if any(clip.text for clip in corpus.clips) else ()
     is_finished = bool(encoder) or params.speakers == 1
@@ -170,7 +170,7 @@ def _timeline(recording: Clip, analysis: Analysis, spans: Sequence[Span]) -> Tim
         lanes.setdefault("unread-text", []).append((at, at, f"{clock(at)} {quoted(text)}"))
     return Timeline(
         title=f"Timeline of {recording.id}",
-        caption=f"{clock(analysis.seconds)} long. Point at a bar for its times and text.",
+        caption=f"{duration(analysis.seconds)} long. Point at a bar for its times and text.",
         length=analysis.seconds,
         lanes=lanes,
         good_lanes=speakers,

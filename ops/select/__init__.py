@@ -7,7 +7,7 @@ from voxrecipe.ops.corpus.corrections import read_table
 from voxrecipe.ops.families.embedders import encoder_problems
 from voxrecipe.ops.kinds import DATASET, REPORT
 from voxrecipe.ops.select.params import SelectParams
-from voxrecipe.runner.api import Op, Outcome, Output, Problem, Step, UserError
+from voxrecipe.runner.api import Highlight, Op, Outcome, Output, Problem, Step, UserError
 
 
 def _check(params: SelectParams) -> Iterator[Problem]:
@@ -47,4 +47,11 @@ OP = Op(
     reads=_reads,
     plugins=lambda params: families.modules_of(params.speaker_encoder),
     headline=("clips", "failed", "hours", "speakers", "held_out", "corrected", "filtered"),
+    highlights=lambda params, metrics: (
+        Highlight("clips", form=","),
+        Highlight("hours", "length"),
+        Highlight("held_out", form=","),
+        Highlight("filtered", "left out", ","),
+        Highlight("failed", "bad clips", ","),
+    ),
 )

@@ -24,6 +24,7 @@ from voxrecipe.runner.api import (
     UserError,
     count,
     did_you_mean,
+    duration,
     first_few,
 )
 
@@ -53,9 +54,7 @@ def select(params: SelectParams, step: Step) -> Outcome:
         **{f"filtered_by_{name}": number for name, number in sieve.counts.items()},
     }
     seconds = sum(clip.duration or 0 for clip in clips)
-    summary = (
-        f"{count(len(clips), 'clip')} of {count(speakers, 'speaker')}, {seconds / 60:,.1f} min"
-    )
+    summary = f"{count(len(clips), 'clip')} of {count(speakers, 'speaker')}, {duration(seconds)}"
     summary += f"; {len(held_out):,} held out" if held_out else ""
     summary += f"; {count(corrected, 'correction')}" if corrected else ""
     if filtered:

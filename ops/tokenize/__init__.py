@@ -2,7 +2,7 @@
 
 from voxrecipe.ops.kinds import TOKENS
 from voxrecipe.ops.tokenize.params import TokenizeParams
-from voxrecipe.runner.api import Op, Outcome, Output, Step
+from voxrecipe.runner.api import Highlight, Op, Outcome, Output, Step
 
 
 def _run(params: TokenizeParams, step: Step) -> Outcome:
@@ -19,5 +19,11 @@ OP = Op(
     check=TokenizeParams.problems,
     reads=TokenizeParams.named_files,
     headline=("failed", "frames", "unverified"),
+    highlights=lambda params, metrics: (
+        Highlight("processed", "clips encoded", ","),
+        Highlight("reused", "clips reused", ","),
+        Highlight("frames", form=","),
+        Highlight("failed", "bad clips", ","),
+    ),
     libraries=("soundfile", "soxr", "torch", "transformers"),
 )

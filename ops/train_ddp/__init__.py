@@ -37,6 +37,7 @@ OP: Op[Any] = Op(
     resume_state=training.RESUME_STATE,
     attempt=training.ATTEMPT,
     headline=training.HEADLINE,
+    highlights=families.training_highlights,
     plugins=lambda params: [type(params).__module__],
     libraries=("numpy", "torch"),
 )

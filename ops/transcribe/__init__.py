@@ -2,7 +2,7 @@
 
 from voxrecipe.ops.kinds import DATASET, REPORT
 from voxrecipe.ops.transcribe.params import TranscribeParams
-from voxrecipe.runner.api import Op, Outcome, Output, Step
+from voxrecipe.runner.api import Highlight, Op, Outcome, Output, Step
 
 
 def _run(params: TranscribeParams, step: Step) -> Outcome:
@@ -28,5 +28,12 @@ OP = Op(
     check=lambda params: params.corpus_problems(),
     reads=lambda params: params.files_named_by(params.data),
     headline=("clips", "failed", "hours", "left_out", "median_cer", "transcribed"),
+    highlights=lambda params, metrics: (
+        Highlight("clips", "clips kept", ","),
+        Highlight("transcribed", "transcripts written", ","),
+        Highlight("left_out", form=","),
+        Highlight("median_cer", "median CER", ".1%", ("of {checked:,} checked",)),
+        Highlight("failed", "bad clips", ","),
+    ),
     libraries=("jiwer", "onnxruntime", "silero-vad", "torch", "transformers"),
 )

@@ -69,10 +69,10 @@ def transcribe(params: TranscribeParams, step: Step) -> Outcome:
         "left_out": judge.left_out,
         "median_cer": float(np.median(judge.rates)) if judge.rates else None,
     }
-    summary = (
-        f"{count(len(entries), 'clip')} kept and {judge.left_out:,} left out; "
-        f"{count(judge.written, 'transcript')} written and {len(judge.rates):,} checked"
-    )
+    summary = f"{count(len(entries), 'clip')} kept"
+    summary += f" and {judge.left_out:,} left out" if judge.left_out else ""
+    summary += f"; {count(judge.written, 'transcript')} written" if judge.written else ""
+    summary += f"; {count(len(judge.rates), 'transcript')} checked" if judge.rates else ""
     return curation.publish(entries, Outcome(metrics, summary), params.on_error)
 
 

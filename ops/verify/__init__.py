@@ -13,6 +13,7 @@ from voxrecipe.ops.families.formats import Format, VerifyOptions, options_from, 
 from voxrecipe.ops.kinds import CHECKPOINT, MODEL, REPORT
 from voxrecipe.ops.verify.report import outcome_of
 from voxrecipe.runner.api import (
+    Highlight,
     Op,
     Outcome,
     Output,
@@ -161,4 +162,10 @@ OP = Op(
     reads=_reads,
     plugins=lambda params: [find_format(params.model)[0].params.__module__],
     headline=("ok", "failures", "warnings", "*_error"),
+    highlights=lambda params, metrics: (
+        Highlight("failures", "failed checks"),
+        Highlight("warnings"),
+        Highlight("*_error", form=".1e", notes=("relative L2",)),
+        Highlight("evidence"),
+    ),
 )

@@ -70,12 +70,14 @@ def _sections(report: FileReport) -> Iterator[Section]:
         caption=report.text.splitlines()[-1],
         columns=["status", "check", "subject", "message"],
         rows=[[check.status, check.id, check.subject, check.message] for check in checks],
+        folded=not any(check.status in ("fail", "warn") for check in checks),
     )
     if ranked := report.tensors[:_MOST_RANKED]:
         yield Table(
             title="Tensors with the largest error",
             columns=["tensor", "type", "relative L2", "tolerance"],
             rows=[[t.tensor, t.type, f"{t.error:.1e}", f"{t.tolerance:.1e}"] for t in ranked],
+            folded=report.ok,
         )
     judged = (layer for layer in report.layers if math.isfinite(layer.tolerance))
     if layers := [layer for layer in judged if 0 < layer.error < math.inf]:

@@ -7,7 +7,7 @@ from threading import Event
 from voxrecipe.runner.cli import options
 from voxrecipe.runner.contract.command import Command
 from voxrecipe.runner.contract.console import Console, printable
-from voxrecipe.runner.report.wording import size
+from voxrecipe.runner.contract.wording import file_size
 
 _COSTS = {
     "--work": "The steps stay cached, but a longer training would then start from step 0.",
@@ -43,7 +43,9 @@ def run(args: Namespace, console: Console) -> int:
     if out.is_ours:
         with claimed(out.claim, console):
             for step, outputs, work in cleaner.usage():
-                console.say(f"{step} holds {size(outputs)} of outputs and {size(work)} of work")
+                console.say(
+                    f"{step} holds {file_size(outputs)} of outputs and {file_size(work)} of work"
+                )
             leftovers = list(cleaner.leftovers())
             freed = sum(each.size for each in leftovers)
             offers = {
@@ -52,13 +54,13 @@ def run(args: Namespace, console: Console) -> int:
             }
             more = {name: sum(each.size for each in offers[name].leftovers()) for name in offers}
             for each in leftovers:
-                print(printable(f"{each.path}: {each.what}, {size(each.size)}"))
+                print(printable(f"{each.path}: {each.what}, {file_size(each.size)}"))
                 for edit in () if args.dry_run else each.delete() or ():
                     print(printable(f"kept {edit}: you had edited it"))
         for name, total in more.items():
             if total > freed:
-                print(f"{name} would free {size(total - freed)} more. {_COSTS[name]}")
-    print(f"{'would free' if args.dry_run else 'freed'} {size(freed)}")
+                print(f"{name} would free {file_size(total - freed)} more. {_COSTS[name]}")
+    print(f"{'would free' if args.dry_run else 'freed'} {file_size(freed)}")
     return 0
 
 

@@ -66,6 +66,19 @@ class Problem:
     """Where the error points. Dots reach into nested settings: `model.channels`."""
 
 
+@dataclass(frozen=True)
+class Highlight:
+    """A metric that leads a step's card in the report, unless it is absent or counts nothing."""
+
+    metric: str
+    """A name or a pattern. One that ends in `hours`, `seconds` or `bytes` gets a fitting unit."""
+    label: str = ""
+    form: str = ""
+    """As for `format`, such as ".1%"."""
+    notes: tuple[str, ...] = ()
+    """Such as "of {trials:,} trials". One that names an absent metric is left out."""
+
+
 def _nothing(params: object) -> tuple[()]:
     return ()
 
@@ -112,6 +125,8 @@ class Op(Generic[P]):
     """Called in place of `run` after a failure, to withdraw what an earlier run left outside."""
     attempt: str | None = None
     """For an op that uses `Step.begin_attempt`: the link in `Step.work` to the latest folder."""
+    highlights: Callable[[Values, Values], Iterable[Highlight]] | None = None
+    """The few that matter, given a step's recorded parameters and metrics. If None, the first."""
 
 
 def missing_extra(module: str, extra: str, parameter: str | None = None) -> Iterator[Problem]:

@@ -12,6 +12,8 @@ _MOST_POINTS = 400
 class _Section(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     title: str
     caption: str = ""
+    folded: bool = False
+    """Whether the report shows only the title, until that is clicked."""
 
 
 class Table(_Section, frozen=True, kw_only=True):

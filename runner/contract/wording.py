@@ -22,6 +22,25 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    """Such as "4.2 s", "1 min 33 s" or "12 h"."""
+    if seconds < 59.95:
+        return f"{seconds:.1f} s" if seconds >= 0.05 else "<0.1 s"
+    if round(seconds) < 3600:
+        (whole, rest), units = divmod(round(seconds), 60), ("min", "s")
+    else:
+        (whole, rest), units = divmod(round(seconds / 60), 60), ("h", "min")
+    return f"{whole:,} {units[0]}" + f" {rest} {units[1]}" * bool(rest)
+
+
+def file_size(byte_count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if byte_count < 999.5:
+            return f"{byte_count:.3g} {unit}"
+        byte_count /= 1000
+    return f"{byte_count:.3g} TB"
+
+
 def first_few(lines: Sequence[object], most: int = 10, see: object = None) -> list[str]:
     """The first `most` lines, and one that counts the rest. `see` says where all are listed."""
     rest = f"and {len(lines) - most:,} more" + (f": see {see}" if see else "")

@@ -18,6 +18,8 @@ _FEW_POINTS = 25
 _LARGEST = 1e100
 _MOST_SLANTED_LABELS = 10
 _MOST_LABELS = 20
+_FEWEST_FOR_OWN_TICKS = 6
+"""Below this count, pygal would put ticks at fractions."""
 
 _STYLE = Style(
     background="white",
@@ -156,6 +158,9 @@ def _histogram(section: Histogram) -> Any:
         y_title="count",
         x_value_formatter=_number,
     )
+    highest = max((each for counts in section.counts.values() for each in counts), default=0)
+    if 0 < highest < _FEWEST_FOR_OWN_TICKS:
+        chart.y_labels = list(range(math.ceil(highest) + 1))
     for name, counts in section.counts.items():
         bins = zip(counts, section.edges, section.edges[1:], strict=False)
         chart.add(printable(name), [each for each in bins if each[0]])

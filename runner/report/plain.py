@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.contract.wording import duration
 from voxrecipe.runner.plugins import OPS
-from voxrecipe.runner.report import wording
+from voxrecipe.runner.report.figures import with_unit, worth_showing
 from voxrecipe.runner.store.layout import OutFolder
 from voxrecipe.runner.store.records import RunResult, StepResult
 
@@ -20,7 +21,7 @@ def step_lines(result: RunResult) -> Iterator[str]:
     width = max((len(step.id) for step in result.steps), default=0)
     label_width = max([7, *(len(step.label) for step in result.steps)])
     for step in result.steps:
-        took = wording.duration(step.seconds) if step.status in ("ran", "failed") else ""
+        took = duration(step.seconds) if step.status in ("ran", "failed") else ""
         columns = (step.id.ljust(width), step.label.ljust(label_width), took.rjust(11))
         yield "  ".join([*columns, headline(step)]).rstrip()
 
@@ -48,7 +49,8 @@ def headline(step: StepResult) -> str:
     """One line on how the step went."""
     if step.status == "skipped":
         return "; ".join(step.reasons)
-    metrics = ", ".join(f"{name} {wording.cell(value)}" for name, value in step.metrics.items())
+    shown = worth_showing(step.metrics) or step.metrics
+    metrics = ", ".join(f"{name} {with_unit(name, value)}" for name, value in shown.items())
     return printable(step.error or step.summary or metrics).partition("\n")[0].rstrip(":")
 
 

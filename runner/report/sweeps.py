@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from voxrecipe.runner.contract.sections import Cell, Series
 from voxrecipe.runner.contract.wording import show_value
+from voxrecipe.runner.report.figures import with_unit
 from voxrecipe.runner.report.view import MAX_ROWS, StepView
 from voxrecipe.runner.report.wording import differ
 from voxrecipe.runner.store.records import Ranking, StepResult
@@ -91,7 +92,7 @@ def _unranked(name: str, family: list[StepView]) -> Sweep | None:
 def _cells(step: StepResult, criteria: list[Cell], metrics: list[str]) -> list[Cell]:
     # As text, since rounding could make two values of an axis look alike.
     settings = [show_value(value) for value in step.matrix.values()]
-    return [*settings, *criteria, *map(step.metrics.get, metrics)]
+    return [*settings, *criteria, *(with_unit(name, step.metrics.get(name)) for name in metrics)]
 
 
 def _cut_note(family: list[StepView]) -> str:
@@ -101,7 +102,8 @@ def _cut_note(family: list[StepView]) -> str:
 def _differing_metrics(family: list[StepView]) -> list[str]:
     """An instance that failed has no metrics, which is no difference between the others."""
     reported = [step.result.metrics for step in family if step.result.metrics]
-    names = dict.fromkeys(name for metrics in reported for name in metrics)
+    leading = [figure.metric for step in family for figure in step.leading]
+    names = dict.fromkeys([*leading, *(name for metrics in reported for name in metrics)])
     return [name for name in names if differ([metrics.get(name) for metrics in reported])]
 
 

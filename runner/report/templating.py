@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from voxrecipe.runner.contract.console import printable
+from voxrecipe.runner.contract.wording import duration
 from voxrecipe.runner.report import wording
 
 
@@ -43,7 +44,7 @@ _ENVIRONMENT.filters |= {
     "as_code": _as_code,
     "base64": lambda data: b64encode(data).decode(),
     "cell": wording.cell,
-    "duration": wording.duration,
+    "duration": duration,
     "in_cell": lambda text: text.replace("|", "\\|"),
 }
 _ENVIRONMENT.tests["longer_than_a_line"] = lambda text: "\n" in text.strip() or len(text) > 300

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from voxrecipe.runner.contract.console import Progress, printable
-from voxrecipe.runner.report.wording import duration
+from voxrecipe.runner.contract.wording import duration
 
 if TYPE_CHECKING:
     import rich.progress

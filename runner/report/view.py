@@ -5,8 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from voxrecipe.runner.contract.sections import Audio, Image, Section, Table
+from voxrecipe.runner.contract.sections import Audio, Bars, Histogram, Image, Section, Series, Table
 from voxrecipe.runner.engine.staleness import FIRST_RUN
+from voxrecipe.runner.report import figures
 from voxrecipe.runner.store import records
 from voxrecipe.runner.store.layout import StepFolder
 from voxrecipe.runner.store.records import StepRecord, StepResult
@@ -23,6 +24,14 @@ class StepView:
     """Of the success that the step's outputs come from."""
     sections: list[Section]
     left_out: int
+
+    @property
+    def leading(self) -> list[figures.Figure]:
+        return figures.leading(self.result)
+
+    @property
+    def metrics(self) -> list[tuple[str, str]]:
+        return figures.listed(self.result)
 
     @property
     def seconds(self) -> float:
@@ -49,12 +58,15 @@ def view_of(result: StepResult, folder: StepFolder) -> StepView:
     else:
         record, found = None, []
 
+    found = [section for section in found if _has_content(section)]
     kept: list[Section] = []
     room = MAX_MEDIA_BYTES
     for section in found:
         if _media_bytes(section) <= room:
             room -= _media_bytes(section)
-            kept.append(_cut(section) if isinstance(section, Table) else section)
+            kept.append(
+                _without_blank_columns(_cut(section)) if isinstance(section, Table) else section
+            )
     return StepView(result, record, kept, left_out=len(found) - len(kept))
 
 
@@ -63,6 +75,24 @@ def _load_sections(path: Path) -> list[Section]:
         return msgspec.msgpack.decode(path.read_bytes(), type=list[Section])
     except (FileNotFoundError, UnicodeError, msgspec.DecodeError):
         return []
+
+
+def _has_content(section: Section) -> bool:
+    match section:
+        case Table(rows=rows):
+            return bool(rows)
+        case Series(lines=groups) | Bars(groups=groups):
+            return any(groups.values())
+        case Histogram(counts=counts):
+            return any(map(any, counts.values()))
+    return True
+
+
+def _without_blank_columns(table: Table) -> Table:
+    filled = {at for row in table.rows for at, value in enumerate(row) if value not in (None, "")}
+    columns = [name for at, name in enumerate(table.columns) if at in filled]
+    rows = [[value for at, value in enumerate(row) if at in filled] for row in table.rows]
+    return msgspec.structs.replace(table, columns=columns, rows=rows)
 
 
 def _media_bytes(section: Section) -> int:

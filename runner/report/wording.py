@@ -6,21 +6,6 @@ from collections.abc import Sequence
 from voxrecipe.runner.contract.sections import Cell
 
 
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def size(byte_count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if byte_count < 999.5:
-            return f"{byte_count:.3g} {unit}"
-        byte_count /= 1000
-    return f"{byte_count:.3g} TB"
-
-
 def cell(value: Cell) -> str:
     if value is None:
         return "–"

@@ -25,7 +25,7 @@ def write_reports(out: OutFolder, run: RunResult) -> None:
         "warning_count": count(len(warnings), "warning"),
         "steps": steps,
         "sweeps": sweeps_of(steps),
-        "graph": lay_out(run.steps),
+        "graphs": lay_out(run.steps),
         "draw": charts.draw,
         "headline": headline,
         "show_value": show_value,

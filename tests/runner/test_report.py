@@ -63,7 +63,7 @@ def test_text_stays_text_in_markdown_and_on_the_terminal(project, texts):
     assert not re.search("<(script|img|a)", html)
     assert "&lt;script&gt;document.title='owned'&lt;/script&gt;" in html
     assert "| `a` [b](c) \\x1b[31m</code>" in html
-    assert html.count("<tr>") == 3 + 5
+    assert html.count("<tr>") == 3 + 4
 
 
 def test_cached_run_leaves_the_report_and_report_rebuilds_it(project, texts):

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config
-from voxrecipe.ops.families import Family, lazy
+from voxrecipe.ops.families import Family, lazy, trained
 from voxrecipe.ops.families.any_gguf import ggml_problems
 from voxrecipe.ops.families.formats import Format
 from voxrecipe.ops.families.scoring import Scorer
@@ -59,6 +59,7 @@ FAMILY = Family(
             verifier=verifier.onnx_verifier,
         ),
     },
+    highlights=(trained("eer", "EER", ".2%"), trained("accuracy", "accuracy", ".1%")),
     best_by=("held_out_loss", "accuracy", "eer"),
     embedder=lazy(f"{__name__}.embedding:load_embedder"),
     scorer=Scorer(

@@ -20,7 +20,7 @@ from voxrecipe.ops.families.speaker_encoder.gguf_file import (
 from voxrecipe.ops.families.speaker_encoder.options import GgufOptions, OnnxOptions
 from voxrecipe.ops.families.speaker_encoder.weights import EncoderWeights, load_encoder
 from voxrecipe.ops.models.gguf_writing import FILE_TYPES
-from voxrecipe.runner.api import Outcome, Step, Table, UserError, first_few
+from voxrecipe.runner.api import Outcome, Step, Table, UserError, file_size, first_few
 
 
 def export_gguf(options: GgufOptions, step: Step) -> Outcome:
@@ -122,6 +122,6 @@ def _types_table(stored: Mapping[str, StoredTensor]) -> Table:
     sizes = {kind: sum(t.data.nbytes for t in stored.values() if t.type == kind) for kind in counts}
     return Table(
         title="Stored tensors",
-        columns=["type", "tensors", "bytes"],
-        rows=[[kind.name.lower(), count, sizes[kind]] for kind, count in counts.items()],
+        columns=["type", "tensors", "size"],
+        rows=[[kind.name.lower(), count, file_size(sizes[kind])] for kind, count in counts.items()],
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from voxrecipe.ops.checkpoint import read_foreign_config, read_info
-from voxrecipe.ops.families import Family, any_gguf, lazy
+from voxrecipe.ops.families import Family, any_gguf, lazy, trained
 from voxrecipe.ops.families.formats import Format
 from voxrecipe.ops.kinds import CHECKPOINT, TOKENS
 from voxrecipe.ops.training.params import BatchSize, Lora, TrainingParams
@@ -80,6 +80,7 @@ FAMILY = Family(
             verify_problems=any_gguf.ggml_problems,
         )
     },
+    highlights=(trained("perplexity", form=",.1f"),),
     best_by=("held_out_loss", "perplexity"),
     speaker=lazy(f"{__name__}.speak:load_speaker"),
     speaker_files=_codec_files,

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config, read_info
-from voxrecipe.ops.families import Family, lazy
+from voxrecipe.ops.families import Family, lazy, trained
 from voxrecipe.ops.families.formats import ExportOptions, Format
 from voxrecipe.ops.families.vits import piper_json
 from voxrecipe.ops.families.vits.settings import ONNX_LR, VitsModel
@@ -194,6 +194,7 @@ FAMILY = Family(
             export_problems=lambda: missing_extra("TTS", "vits"),
         )
     },
+    highlights=(trained("quality", form=".2f"),),
     best_by=(
         "held_out_mel_loss",
         "held_out_kl_loss",

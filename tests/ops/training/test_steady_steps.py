@@ -186,7 +186,7 @@ def test_the_progress_line_and_the_report_follow_the_log(project, rank, monkeypa
     )
     assert 0 < waited < seconds
     assert metrics["data_wait_share"] == pytest.approx(waited / seconds, abs=1e-3)
-    assert "data wait share" in (project.out / "report.html").read_text()
+    assert "data_wait_share" in (project.out / "report.html").read_text()
 
 
 def losses(project, *settings):
