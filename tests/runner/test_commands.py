@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 from tests.support import ROOT, SAMPLE_CORPUS, step
+from voxrecipe.runner.plugins import OPS
+from voxrecipe.runner.report.op_reference import as_markdown
 
 SHIPPED = sorted(path.stem for path in (ROOT / "recipes").glob("*.yaml"))
 HEAVY = {"TTS", "librosa", "numpy", "torch", "transformers"}
@@ -63,6 +65,14 @@ def test_ops_describes_every_variant(project):
     described = project.cli("ops", "join").stdout
     assert "data: a step's texts or a path (required)" in described
     assert "With style.name: fancy:\n  style.border: a whole number (1)" in described
+
+
+def test_the_reference_prints_once_what_plugins_share():
+    join, upper = OPS["join"], OPS["upper"]
+    page = as_markdown({"join": join, "bind": join, "upper": upper})
+    assert page.count("[Shared by join, bind](#shared-by-join-bind)") == 2
+    assert page.count("`style.border`** (a whole number; default 1)") == 1
+    assert page.index("`delay`") < page.index("## Shared by join, bind") < page.index("`title`")
 
 
 def test_pre_commit_hook(project, texts):
