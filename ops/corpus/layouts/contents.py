@@ -36,7 +36,8 @@ def are_labels(column: list[str], other: list[str]) -> bool:
         return False
     repeats = len(set(column)) < len(set(other))
     are_numbers = not any(character.isalpha() for cell in column for character in cell)
-    return repeats or (are_numbers and not are_forms(list(zip(column, other, strict=True))))
+    filled = [pair for pair in zip(column, other, strict=True) if pair[0]]
+    return repeats or (are_numbers and bool(filled) and not are_forms(filled))
 
 
 def are_forms(pairs: list[tuple[str, str]]) -> bool:

@@ -108,6 +108,26 @@ def test_a_list_whose_paths_start_above_it(tmp_path, index, content, speakers):
     assert corpus.findings == []
 
 
+@pytest.mark.parametrize(
+    ("speakers", "texts"),
+    [
+        (["4", "", "5"], ["One two.", "Is it?", "Go on."]),
+        (["4", "5", "6"], ["One two.", "Is it?", "Go on."]),
+        (["", "", "4"], ["every reader was given this same sentence"] * 3),
+    ],
+)
+def test_a_vits_list_keeps_the_speakers_that_it_names(tmp_path, speakers, texts):
+    rows = "".join(map("{}.wav|{}|{}\n".format, "abc", speakers, texts))
+    corpus = read_corpus(tree(tmp_path, "a.wav", "b.wav", "c.wav", **{"l.txt": rows}) / "l.txt")
+    assert said(corpus) == [(who or None, text) for who, text in zip(speakers, texts, strict=True)]
+
+
+def test_numbers_that_are_read_aloud_are_no_speakers(tmp_path):
+    table = {"l.txt": "a.wav|21|twenty one\nb.wav|4|four\n"}
+    corpus = read_corpus(tree(tmp_path, "a.wav", "b.wav", **table) / "l.txt")
+    assert said(corpus) == [(None, "twenty one"), (None, "four")]
+
+
 def test_one_missing_file_is_not_looked_for_above(tmp_path):
     table = {"mine/metadata.csv": "wavs/a.wav|One\nwavs/b.wav|Two"}
     corpus = read_corpus(tree(tmp_path, "mine/wavs/a.wav", "wavs/b.wav", **table) / "mine")
