@@ -44,7 +44,7 @@ class TokenizerInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     codebook_size: int
     num_codebooks: int
     assumed: tuple[str, ...] = ()
-    """The keys that a remote-code model's config.json lacks. EMOVA's values stand in for them."""
+    """The keys that a remote-code model's config.json lacks. `tokenize` refuses such a model."""
     weights: str | None = None
     """A digest of its configuration, weights and code. `identified` sets it."""
     aliases: tuple[str, ...] = ()

@@ -108,6 +108,9 @@ class TokenizeParams(CorpusParams, kw_only=True, frozen=True):
     def problems_with(self, info: TokenizerInfo) -> Iterator[Problem]:
         if not info.has_remote_code:
             return
+        if info.assumed:
+            message = f"has a config.json without {', '.join(info.assumed)}. Add them to that file"
+            yield Problem(f"{info.name} {message}", "tokenizer")
         if not self.trust_remote_code:
             message = "runs Python code of its own. If you trust it, set trust_remote_code: true"
             yield Problem(f"{info.name} {message}", "tokenizer")

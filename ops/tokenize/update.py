@@ -58,7 +58,6 @@ class CacheUpdate:
         self.relinked: set[str] = set()
         self._history: dict[str, _History] = defaultdict(list)
         self._adopted: list[TokenEntry] = []
-        self._misfits: list[str] = []
         self._conflicts: list[str] = []
         # Both by the audio's digest, so that identical audio is encoded once.
         self._missing: dict[str, list[_Target]] = {}
@@ -84,12 +83,8 @@ class CacheUpdate:
                 f"{cache.root}: {count(len(conflicts), 'token file')} "
                 f"{'is' if len(conflicts) == 1 else 'are'} not from "
                 f"{cache.origin.tokenizer.label}, and nothing was changed.\n  {min(conflicts)}\n"
-                "Choose another output_root, or replace them with overwrite: true."
-            )
-        if misfits := self._misfits:
-            step.warn(
-                f"{count(len(misfits), 'adopted token file')} may be another tokenizer's: "
-                f"{min(misfits)}. Check tokenizer and num_codebooks, or set overwrite: true."
+                "Check tokenizer and num_codebooks. If they are right, choose another output_root, "
+                "or replace the files with overwrite: true."
             )
         if self._adopted:
             cache.record(self._adopted)
@@ -140,20 +135,14 @@ class CacheUpdate:
             self._check_recorded(target, matches)
         elif any(not entry.unverified for _, entry in history):
             self._conflicts.append(f"{path}: another program has replaced its tokens.")
-        elif _is_newer(target.path, than=path):
-            # It may be of an earlier take, so it is encoded again, unless it is not ours at all.
-            if reason := token_file.misfit(tokens, self.cache.origin.tokenizer):
-                self._conflicts.append(f"{path}: {reason}.")
-        else:
+        elif reason := token_file.misfit(tokens, self.cache.origin.tokenizer):
+            self._conflicts.append(f"{path}: {reason}.")
+        elif not _is_newer(target.path, than=path):  # Or it may be of an earlier take.
             assert target.file
             self.entries[target.path] = entry = TokenEntry(
                 target.name, target.audio, target.file, values, tokens.shape[1], unverified=True
             )
-            # A misfit stays unrecorded, so that the tokenizer it belongs to can still adopt it.
-            if reason := token_file.misfit(tokens, self.cache.origin.tokenizer):
-                self._misfits.append(f"{path} {reason}")
-            else:
-                self._adopted.append(entry)
+            self._adopted.append(entry)
 
     def _check_recorded(self, target: _Target, matches: _History) -> None:
         """`matches` are the journal entries that describe the token file as it is now."""

@@ -22,7 +22,7 @@ def tokenize(params: TokenizeParams, step: Step) -> Outcome:
     roots = [Path(params.output_root)] if params.output_root else step.work.glob("cache/*")
     recorded = {origin.tokenizer for root in roots for _, origin in read_origins(root)}
     folder = description.locate_tokenizer(params.tokenizer, params.revision, step)
-    info = description.identified(_describe(params, folder, step), folder, step, recorded)
+    info = description.identified(_describe(params, folder), folder, step, recorded)
 
     corpus = params.read_corpus(params.data, params.pairs_file)
     step.say(corpus.reading.one_line())
@@ -65,16 +65,10 @@ def tokenize(params: TokenizeParams, step: Step) -> Outcome:
     return outcome
 
 
-def _describe(params: TokenizeParams, folder: Path, step: Step) -> TokenizerInfo:
+def _describe(params: TokenizeParams, folder: Path) -> TokenizerInfo:
     info = description.describe(params.tokenizer, folder, params.num_codebooks)
     if problems := [problem.message for problem in params.problems_with(info)]:
         raise UserError(". ".join(problems) + ".")
-    if info.assumed:
-        step.warn(
-            f"{info.name} is not EMOVA, and its config.json lacks {', '.join(info.assumed)}, so "
-            f"EMOVA's values stand in: {info.sample_rate} Hz, {info.frame_size} samples a frame, "
-            f"{info.codebook_size} codes. If they are wrong, add the keys to that file."
-        )
     return info
 
 

@@ -165,11 +165,12 @@ def test_another_tokenizers_file_is_not_replaced_for_being_old(job):
     assert ("has 2 codebooks, not 4" in job.stderr, job.files()) == (True, before)
 
 
-def test_an_adopted_misfit_is_pointed_out_and_left_to_its_own_tokenizer(job):
+def test_a_misfit_is_refused_and_left_to_its_own_tokenizer(job):
     for path in job.corpus.iterdir():
         job.plant(path, torch.ones(2, 7, dtype=torch.int64))
-    job.run()
-    assert "has 2 codebooks, not 4" in job.stderr
+    before = job.files()
+    job.run(expect=1)
+    assert ("has 2 codebooks, not 4" in job.stderr, job.files()) == (True, before)
     assert job.run(num_codebooks=2)["unverified"] == 4
     assert "codebooks, not" not in job.stderr
 

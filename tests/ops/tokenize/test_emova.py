@@ -127,11 +127,10 @@ def test_other_remote_code_is_described_by_its_own_config(emova):
     assert not emova.step["warnings"]
 
 
-def test_what_a_remote_config_leaves_out_is_assumed_with_a_warning(emova):
+def test_what_a_remote_config_leaves_out_is_not_guessed(emova):
     as_other_model(emova, sampling_rate=24000)
-    emova.run()
-    assert described(emova) == ["remote-code", 24000, 640, 4096]
-    assert "is not EMOVA, and its config.json lacks hop_length, codebook_size" in emova.stderr
+    emova.run(expect=2)
+    assert "has a config.json without hop_length, codebook_size" in emova.stderr
 
 
 def test_remote_code_that_is_no_model_is_refused_before_the_run(emova):
