@@ -8,6 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri
 
 from voxrecipe.ops.corpus import Clip, Corpus
@@ -45,7 +47,7 @@ def score(job: ScoringJob) -> Scores:
     misses, false_accepts = scores.error_rates(same, different)
     at_eer = int(np.maximum(misses, false_accepts).argmin())
     costs = scores.detection_costs(same, different, job.target_prior)
-    speakers = [clip.speaker or clip.id for clip in clips]
+    speakers = _speakers(clips, trials)
     low, high = scores.interval(cosines, trials, speakers)
     eer = scores.equal_error_rate(same, different)
     baseline = scores.equal_error_rate(*scores.by_class(scores.cosines(mean_mels, trials), trials))
@@ -53,10 +55,6 @@ def score(job: ScoringJob) -> Scores:
     if eer >= baseline:
         job.console.warn(
             f"the EER, {eer:.1%}, is no better than that of each clip's mean mel, {baseline:.1%}"
-        )
-    if unnamed := sum(clip.speaker is None for clip in clips):
-        job.console.warn(
-            f"{count(unnamed, 'clip')} without a speaker: the EER's interval is too narrow"
         )
 
     normalised, also = {}, ""
@@ -116,6 +114,18 @@ def _choose_trials(job: ScoringJob) -> tuple[list[Clip], Trials]:
     trials = scores.all_pairs([str(clip.speaker) for clip in clips])
     require_both_classes(trials, corpus.root)
     return clips, trials
+
+
+def _speakers(clips: Sequence[Clip], trials: Trials) -> list[str]:
+    """Where the corpus names none, clips that target trials join are of one speaker."""
+    same = trials.select(trials.is_target)
+    links = coo_array((same.is_target, (same.first, same.second)), shape=(len(clips), len(clips)))
+    _, groups = connected_components(links, directed=False)
+    named = {group: clip.speaker for clip, group in zip(clips, groups, strict=True) if clip.speaker}
+    return [
+        clip.speaker or named.get(group, f"unnamed {group}")
+        for clip, group in zip(clips, groups, strict=True)
+    ]
 
 
 def _choose_cohort(cohort: Corpus, scored: Sequence[Clip], console: Console) -> list[Clip]:

@@ -77,6 +77,16 @@ def test_eer_and_min_dcf_equal_an_independent_scorers(project, encoder, evaluate
     assert worse == pytest.approx(eer, abs=0.005)
 
 
+def test_a_trial_list_gives_the_speakers_that_the_corpus_does_not_name(project, evaluate):
+    names = {clip: f"{number:02}.flac" for number, clip in enumerate(CLIPS)}
+    (project.folder / "flat").mkdir()
+    for clip, name in names.items():
+        shutil.copy(SAMPLE_CORPUS / clip, project.folder / "flat" / name)
+    trials = voxceleb([(names[a], names[b], same) for a, b, same in PAIRS])
+    unnamed, named = evaluate(data="flat", trials=trials), evaluate(trials=voxceleb())
+    assert unnamed.json["metrics"] == pytest.approx(named.json["metrics"])
+
+
 def test_of_a_split_corpus_the_test_clips_are_scored_unless_trials_name_others(project, evaluate):
     speakers = sorted({clip.partition("/")[0] for clip in CLIPS})
     for clip in CLIPS:
