@@ -55,6 +55,9 @@ class Family:
     """What this installation lacks for one model, by its path or hub id. It asks no hub."""
     tuning_defaults: Callable[[Any, Set[str]], Mapping[str, object]] = lambda params, written: {}
     """`optimize`'s `Op.defaults`, for a checkpoint that is this family's or is on the hub."""
+    tuned_trait: Callable[[Any], str | None] = lambda params: None
+    """What `tuning_defaults` must know of the checkpoint that these parameters of `optimize` will
+    give. A later step reads it with `trait_of`, before that checkpoint exists."""
     version: Callable[[Any], int] = lambda new: 1
     """Raise it when its steps must run again. It gets the parameters of a new model, or None."""
     fixed_by_checkpoint: tuple[str, ...] = ()
@@ -205,13 +208,17 @@ def expected_family(
     `default` is for a local checkpoint that no family recognises.
     """
     if isinstance(source, Pending):
-        return FAMILIES.get(source.variant or "")
+        return FAMILIES.get((source.variant or "").partition(":")[0])
     try:
         return (family_of(source, asked=asked) or default) if Path(source).exists() else None
     except WiringError:
         raise
     except UserError:
         return None  # A damaged checkpoint. The step says what is wrong with it.
+
+
+def trait_of(source: Pending) -> str:
+    return (source.variant or "").partition(":")[2]
 
 
 def fallback(able: Sequence[Family]) -> Family:

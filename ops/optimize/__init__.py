@@ -110,8 +110,12 @@ def _defaults(params: Any, written: Set[str]) -> Mapping[str, object]:
 
 
 def _variant(params: Any) -> str | None:
-    if family := _expected(params):
+    family = _expected(params)
+    if family:
         _for_family(params, family)
+    for each in [family] if family else _INSTALLED:
+        if trait := each.tuned_trait(params):
+            return f"{each.name}:{trait}"
     return family.name if family else None
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from voxrecipe.ops.checkpoint import holds_tensor, read_foreign_config, read_info
-from voxrecipe.ops.families import Family, lazy, trained
+from voxrecipe.ops.families import Family, lazy, trained, trait_of
 from voxrecipe.ops.families.formats import ExportOptions, Format
 from voxrecipe.ops.families.vits import piper_json
 from voxrecipe.ops.families.vits.settings import ONNX_LR, VitsModel
@@ -38,6 +38,7 @@ from voxrecipe.runner.api import (
 COQUI_SPEAKER_FILES = ("speakers.pth", "speaker_ids.json", "speakers.json", "speaker_ids.pth")
 COQUI_LANGUAGE_FILE = "language_ids.json"
 MMS_DISCRIMINATOR_FILE = "D_100000.pth"
+_FROM_ONNX = "from-onnx"
 _WORDS = source("For a phoneme voice: a text whose words are added to its lexicon.")
 
 
@@ -125,20 +126,29 @@ def _needs(checkpoint: str) -> Iterator[Problem]:
         yield from missing_extra("wordfreq" if find_spec("piper") else "piper", "phonemes")
 
 
-def _is_from_onnx(name: str) -> bool:
+def is_known_from_onnx(name: str) -> bool:
+    """As far as can be told before anything runs."""
+    if isinstance(name, Pending):
+        return trait_of(name) == _FROM_ONNX
     if name.startswith("hf://"):
         return name.startswith("hf://rhasspy/piper-voices/") or name.endswith(".onnx")
     with suppress(UserError, OSError):  # The step says what is wrong with the voice.
-        if not isinstance(name, Pending) and (path := Path(name)).exists():
+        if (path := Path(name)).exists():
             if file := piper_file(path):
                 return file.suffix.lower() == ".onnx"
             return bool((info := read_info(path)) and "untrained" in info.extras)
     return False
 
 
+def _tuned_trait(params: Any) -> str | None:
+    """The layers that an ONNX file lost stay untrained while the durations are frozen."""
+    learns_durations = getattr(params.model, "freeze_DP", None) is False
+    return _FROM_ONNX if is_known_from_onnx(params.checkpoint) and not learns_durations else None
+
+
 def _tuning_defaults(params: Any, written: Set[str]) -> dict[str, object]:
     """For a voice from an ONNX file, which is quickly ruined, or else barely moves."""
-    if params.adversarial or not _is_from_onnx(params.checkpoint):
+    if params.adversarial or not is_known_from_onnx(params.checkpoint):
         return {}
     defaults: dict[str, object] = {
         "optimizer": {"name": "adamw", "betas": [0.8, 0.99], "weight_decay": 0},
@@ -179,6 +189,7 @@ FAMILY = Family(
     side_files=_side_files,
     needs=_needs,
     tuning_defaults=_tuning_defaults,
+    tuned_trait=_tuned_trait,
     # The second has Piper's own phonemes. A new voice that reads characters is as it was.
     version=lambda new: 2 if not new or (new.model and new.model.use_phonemes) else 1,
     planned=("adversarial",),

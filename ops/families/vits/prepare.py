@@ -11,9 +11,8 @@ from TTS.tts.configs.vits_config import VitsConfig
 from voxrecipe.ops.corpus.language import base_code
 from voxrecipe.ops.corpus.speaker_sections import speaker_sections
 from voxrecipe.ops.corpus.text import TextRules, normaliser
-from voxrecipe.ops.families.vits import VitsParams, checks, espeak
+from voxrecipe.ops.families.vits import VitsParams, checks, espeak, is_known_from_onnx
 from voxrecipe.ops.families.vits import config as coqui
-from voxrecipe.ops.families.vits.alphabet import words_in
 from voxrecipe.ops.families.vits.checks import Line
 from voxrecipe.ops.families.vits.from_onnx import plan as from_onnx
 from voxrecipe.ops.families.vits.from_onnx.measures import Sound
@@ -35,6 +34,10 @@ from voxrecipe.ops.training.provenance import FOREIGN, Provenance, Sentences, na
 from voxrecipe.runner.api import Step, UserError, first_few
 
 _SYSTEM_ESPEAK = "system-espeak"
+_NO_DEFAULTS = (
+    "comes from an ONNX file, which the usual settings would ruin. Download it and give its path, "
+    "so that the step gets the defaults for such a voice."
+)
 
 
 class Utterance(Example, frozen=True, kw_only=True, gc=False):
@@ -57,7 +60,6 @@ class VitsSetup:
     provenance: Provenance = FOREIGN
     phonemizer: str | None = None
     """The release of Piper, if the phonemes are its."""
-    words: Sequence[str] = ()
 
 
 def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingPlan:
@@ -65,6 +67,10 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
     if start and start.origin and start.origin.warning:
         step.warn(start.origin.warning)
     config = _configure(params, start, step)
+    for warning in from_onnx.warnings(params, config) if start and start.untrained else ():
+        if not params.adversarial and not is_known_from_onnx(str(checkpoint)):
+            raise UserError(f"{checkpoint}: {_NO_DEFAULTS}")
+        step.warn(warning)
     start = start and _with_discriminator(start, config, step)
     lines, rules, base = _read_lines(params, config, start, step)
     if start and start.untrained:
@@ -111,7 +117,6 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         tuning=tuning,
         provenance=provenance,
         phonemizer=espeak.version() if reads_piper else None,
-        words=words_in(line.clip.text or "" for line in lines) if reads_piper else (),
     )
     task = "onnx_tuning:OnnxTuningTask" if tuning else "task:VitsTask"
     alphabet = repr("".join(sorted(coqui.alphabet_of(model.tokenizer))))
@@ -154,8 +159,6 @@ def _configure(params: VitsParams, start: Voice | None, step: Step) -> VitsConfi
         raise UserError("a new voice needs a discriminator. Leave out adversarial: false.")
     if params.blend and args.init_discriminator:
         raise UserError("blend applies only to tuning without a discriminator, as from an .onnx.")
-    for warning in from_onnx.warnings(params, config) if is_from_onnx else ():
-        step.warn(warning)
     return config
 
 

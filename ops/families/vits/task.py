@@ -129,7 +129,6 @@ class VitsTask(Task):
             extras["origin"] = msgspec.to_builtins(start.origin)
         if self.setup.phonemizer:
             extras["phonemizer"] = self.setup.phonemizer
-            (folder / voice.WORDS_FILE).write_text("\n".join([*self.setup.words, ""]), "utf-8")
         if self.setup.untrained:
             extras["untrained"] = self.setup.untrained
         info = checkpoint.CheckpointInfo(

@@ -27,8 +27,6 @@ from voxrecipe.ops.training.provenance import FOREIGN, Provenance
 from voxrecipe.runner.api import UserError, first_few
 
 COQUI_WEIGHTS_FILE = "model.pth"
-WORDS_FILE = "words.txt"
-"""The words of a phoneme voice's transcripts, for its lexicon."""
 
 
 @dataclass(frozen=True, kw_only=True)

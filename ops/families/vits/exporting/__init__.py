@@ -10,7 +10,6 @@ from voxrecipe.ops.families.vits.exporting.side_files import SideFiles
 from voxrecipe.ops.families.vits.exporting.symbols import RESERVED, SymbolTable, symbol_table
 from voxrecipe.ops.families.vits.phonemizer import PIPER
 from voxrecipe.ops.families.vits.sources import find_voice
-from voxrecipe.ops.families.vits.voice import WORDS_FILE, Voice
 from voxrecipe.runner.api import Outcome, Step, Table, UserError, count
 
 
@@ -44,8 +43,7 @@ def export(options: VoiceOptions, step: Step) -> Outcome:
         "tokens.txt": files.tokens(),
         "MODEL_CARD": files.model_card(),
     }
-    if files.espeak_voice:
-        words = _words(options, voice, files.espeak_voice, step)
+    if files.espeak_voice and (words := _words(options, files.espeak_voice, step)):
         texts["lexicon.txt"] = lexicon.lexicon(words, files.espeak_voice, table.ids.keys(), step)
     for name, text in texts.items():
         path.with_name(name).write_text(text, "utf-8", newline="\n")
@@ -58,17 +56,14 @@ def export(options: VoiceOptions, step: Step) -> Outcome:
     )
 
 
-def _words(options: VoiceOptions, voice: Voice, espeak_voice: str, step: Step) -> list[str]:
-    """The transcripts' words are the last resort, since the recordings may be private."""
+def _words(options: VoiceOptions, espeak_voice: str, step: Step) -> list[str]:
+    """Never the transcripts' words, since the recordings may be private."""
     words = espeak.common_words(espeak_voice, lexicon.COMMON_WORDS)
     words += lexicon.read_words(options.words) if options.words else []
     if not words:
-        file = voice.weights_file.with_name(WORDS_FILE)
-        words = lexicon.read_words(str(file)) if file.is_file() else []
         step.warn(
-            f"there is no word list for {espeak_voice}, so lexicon.txt holds only numbers and "
-            f"{count(len(words), 'word')} of the transcripts, and sherpa-onnx skips all others. "
-            "Set words to a long text in this language"
+            f"there is no word list for {espeak_voice}, so no lexicon.txt is written. Piper needs "
+            "none. For sherpa-onnx, set words to a long text in this language"
         )
     return words
 

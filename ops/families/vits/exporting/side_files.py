@@ -120,6 +120,6 @@ class SideFiles:
         for script, _ in Counter(name.split()[0] for name in names).most_common(1):
             yield f"Send text in {script.title()} letters. Others give other phonemes."
         yield (
-            "sherpa-onnx 2 reads text through lexicon.txt, and skips a word that is not in it. "
+            "sherpa-onnx 2 needs a lexicon.txt to read text, and skips a word that is not in it. "
             "Its common words, if any, are wordfreq's, under CC BY-SA 4.0."
         )

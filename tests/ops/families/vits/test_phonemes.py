@@ -80,19 +80,22 @@ def test_a_voice_trains_on_them_and_both_runtimes_speak_it(project):
 
     card = file.with_name("MODEL_CARD").read_text()
     assert "phonemes of: piper-tts 1." in card and "Send text in Latin letters" in card
-    assert "5 words of the transcripts" in steps["onnx"]["warnings"][0]
-    known = through_piper(file, "Qachon choy?")
-    assert np.abs(through_sherpa(file, "Qachon choy?") - known).max() < 1e-4
-    assert np.abs(through_sherpa(file, "Qachon olma choy?") - known).max() < 1e-4
+    assert "no lexicon.txt is written" in steps["onnx"]["warnings"][0]
+    for shared in file.parent.iterdir():
+        assert shared.name != "lexicon.txt" and b"iching" not in shared.read_bytes()
 
     edit_json(Path(f"{file}.json"), lambda content: content["espeak"].update(voice="tr"))
     said = project.cli("verify", file, "--checkpoint", checkpoint, expect=1).stdout
     assert "FAIL piper.phonemes" in said
 
-    (project.folder / "more.txt").write_text("Olma, oʻrik!", "utf-8-sig")
-    lexicon = export(checkpoint, project.folder, words="more.txt").with_name("lexicon.txt")
-    words = {line.partition(" || ")[0] for line in lexicon.read_text().splitlines()}
-    assert {"olma", "o'rik", "o’rik"} <= words and "qachon" not in words
+    (project.folder / "more.txt").write_text("Qachon choy, oʻrik!", "utf-8-sig")
+    file = export(checkpoint, project.folder, words="more.txt")
+    lines = file.with_name("lexicon.txt").read_text().splitlines()
+    words = {line.partition(" || ")[0] for line in lines}
+    assert {"choy", "o'rik", "o’rik"} <= words and "iching" not in words
+    known = through_piper(file, "Qachon choy?")
+    assert np.abs(through_sherpa(file, "Qachon choy?") - known).max() < 1e-4
+    assert np.abs(through_sherpa(file, "Qachon olma choy?") - known).max() < 1e-4
 
 
 def test_a_checkpoint_tuned_on_the_system_s_phonemes_keeps_them(project, espeak):

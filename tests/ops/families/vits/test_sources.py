@@ -185,6 +185,36 @@ def test_a_published_onnx_needs_only_the_data_and_keeps_what_is_written(project)
     )
 
 
+def test_a_later_step_tunes_what_came_from_an_onnx_as_gently(project):
+    def tuning(id, checkpoint, **params):
+        return step(id, "optimize", checkpoint=checkpoint, data=SAMPLE_CORPUS, **params)
+
+    whole = {"adversarial": True, "model": {"freeze_DP": False}, "max_steps": 9}
+    project.write(
+        tuning("first", PUBLISHED),
+        tuning("second", "${steps.first.best}"),
+        tuning("third", "${steps.second.checkpoint}"),
+        tuning("whole", "${steps.third.checkpoint}", **whole),
+        tuning("usual", "${steps.whole.checkpoint}", max_steps=9),
+        step("onnx", "export", checkpoint="${steps.third.best}"),
+    )
+    steps = project.run("--dry-run").steps
+    for id in ("second", "third"):
+        chosen = steps[id]["params"]
+        assert (chosen["optimizer.name"], chosen["lr"], chosen["max_steps"]) == ("adamw", 1e-4, 200)
+    assert steps["usual"]["params"]["optimizer"] == "aurora-adafactor"
+
+
+def test_a_hub_checkpoint_that_came_from_an_onnx_is_not_ruined(project, monkeypatch):
+    folder = project.folder / "hub" / "0123abcd"
+    save_voice(folder, "abc ")
+    lost = ["duration_predictor.post_"]
+    edit_json(folder / "voxrecipe.json", lambda info: info["extras"].update(untrained=lost))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: folder)
+    said, _ = tune(project, "someone/voice", SAMPLE_CORPUS, expect=1, task="vits")
+    assert "someone/voice: comes from an ONNX file" in said
+
+
 @pytest.mark.parametrize(
     ("hertz", "rate"), [(110, 15500), (150, 18250), (210, 22050), (300, 25250)]
 )
