@@ -49,7 +49,9 @@ def _on_likeness(results: Results, warn: Callable[[str], None]) -> Iterator[Boun
     if not (likeness and baseline):
         return
     gain = likeness - baseline
-    if gain.value >= 0 and not (gain.interval and gain.interval[0] > 0):
+    # One voice's likeness moves from one reading to the next, so a loss must be beyond chance.
+    limit = baseline.value - (gain.interval[1] - gain.value if gain.interval else 0)
+    if likeness.value >= limit and not (gain.interval and gain.interval[0] > 0):
         warn("nothing shows that it is more like the speaker than its baseline is")
     purpose = "to be as like the speaker as its baseline"
-    yield Bound.check("likeness", "at_least", baseline.value, {"likeness": likeness.value}, purpose)
+    yield Bound.check("likeness", "at_least", limit, {"likeness": likeness.value}, purpose)

@@ -24,7 +24,7 @@ def reader(errors, likeness=0.5, quality=4):
     """Of twenty sentences of ten words, the first have these errors."""
     return {
         "wer": Estimate.rate([(wrong, 10) for wrong in [*errors, *[0] * 20][:20]]),
-        "likeness": Estimate.mean([likeness] * 20),
+        "likeness": Estimate.mean(np.resize(likeness, 20)),
         "quality": Estimate.mean([quality] * 20),
     }
 
@@ -36,6 +36,8 @@ def reader(errors, likeness=0.5, quality=4):
         (reader([2] * 12, 0.8), reader([1] * 2), {}, ["wer"], ""),
         (reader([10, 2], 0.8), reader([]), {}, [], "may have lost words"),
         (reader([], 0.49), reader([]), {}, ["likeness"], ""),
+        (reader([], [0.4, 0.48]), reader([]), {}, ["likeness"], ""),
+        (reader([], [0.45, 0.54]), reader([]), {}, [], "nothing shows"),
         (reader([]), reader([]), {}, [], "nothing shows"),
         (reader([], 0.8, 3.3), reader([]), {}, [], "quality is 0.70 below"),
         (reader([2] * 20, 0.8), reader([9] * 20), {}, [], ""),
