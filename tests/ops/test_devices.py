@@ -142,6 +142,13 @@ def test_ranks_see_only_the_good_cards(machine, before, after):
     assert "P100" in told and "GPUs for only 2" in told
 
 
+@pytest.mark.parametrize(("card", "device"), [("H100", "cpu"), ("P100", "auto")])
+def test_ranks_on_a_cpu_see_no_card(machine, card, device):
+    machine(card)
+    os.environ["CUDA_VISIBLE_DEVICES"] = "3"
+    assert (place(device)[0], os.environ["CUDA_VISIBLE_DEVICES"]) == (("cpu", 1), "")
+
+
 @pytest.mark.parametrize(("cards", "ranks"), [(("P100",), ("cpu", 2)), (["H100"] * 3, ("cuda", 2))])
 def test_processes_is_kept_where_it_can_be(machine, cards, ranks):
     machine(*cards)
@@ -218,6 +225,19 @@ def test_placing_ranks_leaves_no_cuda_context():
         "from voxrecipe.ops.training.launch.agent import place_ranks\n"
         "placed = place_ranks(Mock(params=Mock(device='auto', processes=1)))\n"
         "assert placed == ('cuda', 1) and not torch.cuda.is_initialized(), placed"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.cuda
+def test_adamw_on_a_cpu_leaves_no_cuda_context():
+    code = (
+        "import torch; from unittest.mock import Mock\n"
+        "from voxrecipe.ops.training.launch.agent import place_ranks\n"
+        "place_ranks(Mock(params=Mock(device='cpu', processes=1)))\n"
+        "(weight := torch.ones(1, requires_grad=True)).backward()\n"
+        "torch.optim.AdamW([weight], fused=True).step()\n"
+        "assert not torch.cuda.is_available() and not torch.cuda.is_initialized()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -91,9 +91,10 @@ def place_ranks(job: Job) -> tuple[str, int]:
     """The type of device, and the number of ranks on this machine. Call it before they start."""
     params = job.params
     gpus = choose_gpus(params.device, lambda message: job.tell(Warned(message)))
+    # A rank takes the GPU of its own number. One on a CPU must see none, or AdamW would open it.
+    show_only(gpus)
     if not gpus:
         return "cpu", params.processes or 1
-    show_only(gpus)  # A rank takes the GPU of its own number.
     if (asked := params.processes or len(gpus)) > len(gpus):
         # Recipes are written for two GPUs and run on one, where NCCL refuses a second rank.
         job.tell(Warned(f"processes is {asked}, but there are GPUs for only {len(gpus)}"))
@@ -110,7 +111,8 @@ def _prepare_start(job: Job, device: str) -> str:
                 importlib.import_module(module)
     gc.freeze()  # Or each rank's first collection would copy every page.
     gc.enable()
-    if can_fork and not torch.cuda.is_initialized():
+    # If counting the cards has started the driver, a fork would still see the hidden ones.
+    if can_fork and not torch.cuda.is_available():
         return "fork"
     if device != "cpu":
         for name, _ in KEEP_FREED_MEMORY.items() & os.environ.items():
