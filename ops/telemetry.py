@@ -1,4 +1,4 @@
-"""Turns off what our libraries would report to their makers. Child processes inherit it."""
+"""Turns off what our libraries would report or fetch unasked. Child processes inherit it."""
 
 import os
 import sys
@@ -8,6 +8,8 @@ _OPT_OUTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",  # transformers and hf_xet obey it too.
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
+    # On a GPU, transformers would fetch compiled layers from the hub, and run them.
+    "USE_HUB_KERNELS": "NO",
     "WANDB_ERROR_REPORTING": "false",
 }
 
