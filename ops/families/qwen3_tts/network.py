@@ -30,6 +30,7 @@ class Stack(Qwen3Model):
     def __init__(self, config: StackConfig) -> None:
         sizes = {key.name: getattr(config, key.name) for key in msgspec.structs.fields(StackConfig)}
         super().__init__(Qwen3Config(**sizes))
+        self.set_attn_implementation("sdpa")  # The others are not causal without a mask.
         del self.embed_tokens
         with torch.device("cpu"):  # No checkpoint holds its frequencies.
             self.rotary_emb = type(self.rotary_emb)(self.config)
@@ -38,8 +39,10 @@ class Stack(Qwen3Model):
         """Only reentrant checkpointing needs it, and there is no `embed_tokens` to hook."""
 
     def run(self, inputs: Tensor, cache: Cache | None = None) -> Tensor:
+        # Left to make its own mask, transformers would ask the device if sequences are packed.
+        masks = {"full_attention": None} if cache is None else None
         # The cache goes by position, because its keyword differs between releases.
-        output = self(None, None, None, cache, inputs_embeds=inputs, use_cache=cache is not None)
+        output = self(None, masks, None, cache, inputs_embeds=inputs, use_cache=cache is not None)
         hidden: Tensor = output.last_hidden_state
         return hidden
 

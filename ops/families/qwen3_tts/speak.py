@@ -11,6 +11,7 @@ from voxrecipe.ops.families.qwen3_tts.folder import ModelFolder
 from voxrecipe.ops.families.qwen3_tts.generation import generate
 from voxrecipe.ops.families.qwen3_tts.references import SpeakerEncoder
 from voxrecipe.ops.families.scoring import Speaker, SpeakerOptions
+from voxrecipe.ops.models.attention import keep_attention_fused
 from voxrecipe.ops.models.devices import best_device
 from voxrecipe.ops.models.torch_settings import exact_float32
 from voxrecipe.ops.speech_codecs.codec import load_codec
@@ -26,6 +27,7 @@ class Synthesizer:
     def __init__(self, model: ModelFolder, device: str, step: Step | None) -> None:
         self.codec = load_codec(describe(model.name, model.path), model.path, device)
         self._talker, self._prompter = model.talker().to(device), model.prompter()
+        keep_attention_fused(self._talker, torch.device(device))
         self._vector = cache(SpeakerEncoder(model, step).vector)
 
     def codes(

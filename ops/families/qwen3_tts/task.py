@@ -14,6 +14,7 @@ from voxrecipe.ops.families.qwen3_tts.folder import ModelFolder
 from voxrecipe.ops.families.qwen3_tts.network import Talker
 from voxrecipe.ops.families.qwen3_tts.prompts import Prompt, Prompter, batch_of
 from voxrecipe.ops.families.qwen3_tts.references import file_names, reference_wav
+from voxrecipe.ops.models.attention import keep_attention_fused
 from voxrecipe.ops.speech_codecs.token_file import load_tokens
 from voxrecipe.ops.training import lora
 from voxrecipe.ops.training.params import LoraParams
@@ -57,6 +58,7 @@ class TalkerTask(Task):
         if setup.lora:
             layers = model.model.layers, model.code_predictor.model.layers
             lora.add_lora(model, setup.lora, within=layers, rows={table: torch.tensor([row])})
+        keep_attention_fused(model, device)
         model.to(device)
         config = msgspec.structs.replace(base.config, talker_config=model.config)
         self._prompter = Prompter(config, base.tokenizer())

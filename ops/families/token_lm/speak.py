@@ -11,6 +11,7 @@ from voxrecipe.ops.families.scoring import Speaker, SpeakerOptions
 from voxrecipe.ops.families.token_lm.generation import decoder_of, generate, text_ids
 from voxrecipe.ops.families.token_lm.sequences import SequenceLayout, Vocabulary
 from voxrecipe.ops.families.token_lm.task import Pretrained
+from voxrecipe.ops.models.attention import keep_attention_fused
 from voxrecipe.ops.models.devices import best_device
 from voxrecipe.ops.models.torch_settings import exact_float32
 from voxrecipe.ops.training.provenance import recorded_in
@@ -29,6 +30,7 @@ def load_speaker(options: SpeakerOptions, console: Console, step: Step | None) -
     codec, tokenizer = decoder_of(speech, step), pretrained.load(AutoTokenizer)
     model = pretrained.load(AutoModelForCausalLM, dtype=torch.float32)
     model.to(best_device(console))
+    keep_attention_fused(model, model.device)
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**20
     vocabulary = Vocabulary(
         tokenizer, SequenceLayout(speech, speech.num_codebooks, limit, tokenizer.bos_token_id)

@@ -27,6 +27,7 @@ from voxrecipe.ops.families.token_lm.sequences import (
     TokenExample,
     Vocabulary,
 )
+from voxrecipe.ops.models.attention import keep_attention_fused
 from voxrecipe.ops.models.hub import locate_model
 from voxrecipe.ops.speech_codecs.codec import Codec
 from voxrecipe.ops.speech_codecs.description import TokenizerInfo
@@ -128,6 +129,7 @@ class TokenLm(Task):
             rows = dict.fromkeys(tables, self._vocabulary.ids)
             lora.add_lora(self.model, setup.lora, within=[self.model.base_model], rows=rows)
         speed_up_layers(self.model, device)
+        keep_attention_fused(self.model, device)
         self.model.to(device)
         self.parts = {"model": Part(self.model, self._losses)}
 
