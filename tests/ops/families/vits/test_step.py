@@ -225,7 +225,8 @@ def test_the_kernel_finds_cythons_paths_in_tritons_interpreter():
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="this build of torch has no Triton")
-def test_the_kernel_compiles_for_a_gpu(monkeypatch, tmp_path):
+@pytest.mark.parametrize("capability", [75, 90], ids=["T4", "H100"])
+def test_the_kernel_compiles_for_a_gpu(monkeypatch, tmp_path, capability):
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -235,7 +236,8 @@ def test_the_kernel_compiles_for_a_gpu(monkeypatch, tmp_path):
     types = [*["*fp32"] * 3, *["*i64"] * 2, "i32", "i32", "constexpr"]
     signature = dict(zip(_search.arg_names, types, strict=True))
     source = triton.compiler.ASTSource(_search, signature, {"BLOCK": 512})
-    kernel = triton.compile(source, GPUTarget("cuda", 80, 32), {"num_stages": 1})
+    kernel = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_stages": 1})
+    assert f".target sm_{capability}" in kernel.asm["ptx"]
     assert "bar" in kernel.asm["ptx"]
     assert kernel.asm["cubin"]
 
