@@ -6,7 +6,7 @@ BUILD_FILES := pyproject.toml CMakeLists.txt $(shell find cpp_check -name '*.cma
 INSTALL := $(BIN)/pip install --config-settings=build-dir=build/editable
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-quick lint typecheck docs aarch64 fuzz slurm gpu-check soak llama-tts
+.PHONY: demo test test-quick lint typecheck docs aarch64 fuzz slurm gpu-check notebook soak llama-tts
 
 demo: $(VENV)/.installed
 	$(BIN)/voxrecipe run recipes/speaker-encoder.yaml
@@ -53,8 +53,11 @@ build/qwen-tts/.installed: | $(VENV)/.installed-dev
 	touch $@
 
 # SPEECH is transcribed speech at 22,050 Hz, such as LJSpeech. Without it, the sample corpus is used.
-gpu-check: $(VENV)/.installed-dev
+gpu-check: $(VENV)/.installed-dev build/qwen-tts/.installed
 	scripts/gpu-check.sh $(abspath $(BIN)) $(SPEECH)
+
+notebook: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.notebook
 
 # Static tools need to see the folders as they are installed, inside one package.
 build/typing/voxrecipe:
