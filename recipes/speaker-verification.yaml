@@ -28,11 +28,11 @@ steps:
 
   - id: phone
     op: export
-    with: {checkpoint: "${steps.tune.checkpoint}", format: onnx, layout: sherpa-onnx, dtype: int8}
+    with: {checkpoint: "${steps.tune.best}", format: onnx, layout: sherpa-onnx, dtype: int8}
 
   - id: check
     op: verify
-    with: {model: "${steps.phone.model}", checkpoint: "${steps.tune.checkpoint}"}
+    with: {model: "${steps.phone.model}", checkpoint: "${steps.tune.best}"}
 
   - id: untuned
     op: evaluate
