@@ -18,7 +18,7 @@ from voxrecipe.ops.training.ranks import Ranks
 from voxrecipe.ops.training.snapshots import Position
 from voxrecipe.ops.training.task import Evaluation, Task
 from voxrecipe.ops.training.updates import Stepper, diverged, schedule_factor
-from voxrecipe.runner.api import UserError
+from voxrecipe.runner.api import UserError, count
 
 _MAY_DIFFER = ("processes", "device")
 
@@ -71,7 +71,7 @@ def train(job: Job, ranks: Ranks) -> None:
     task.step = start.step
     last_step = sampler.last_step(start, params.max_steps, params.epochs)
     devices = f"{ranks.size} x {ranks.device.type} in {stepper.precision}"
-    ranks.tell(Started(start.step, last_step, f"{devices}, {step_size} examples a step"))
+    ranks.tell(Started(start.step, last_step, f"{devices}, {count(step_size, 'example')} a step"))
 
     task.model.train()
     steps = islice(sampler.steps(start), last_step - start.step)

@@ -125,7 +125,8 @@ def interval(scores: Floats, trials: Trials, speakers: Sequence[str]) -> tuple[f
             errors = (targets[below_same] / targets[-1], 1 - others[below_different] / others[-1])
             rates.append(np.maximum(*errors).min())
     low, high = np.percentile(rates or [0, 1], [2.5, 97.5])
-    return float(low), float(high)
+    # No error in n trials still allows a rate of 3 / n.
+    return float(low), max(float(high), min(1, 3 / min(len(same), len(different))))
 
 
 def eer_interval(vectors: Sequence[Floats], speakers: Sequence[str]) -> tuple[float, float]:

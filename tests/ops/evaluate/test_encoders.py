@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.metrics import det_curve, roc_curve
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -108,6 +109,14 @@ def test_tied_scores_are_never_split_by_a_threshold(seed):
     assert min(1, scores.detection_costs(same, different, 0.05).min()) == pytest.approx(min_dcf)
     false_accepts, misses, _ = det_curve(labels, values)
     assert np.maximum(false_accepts, misses).min() == pytest.approx(eer)
+
+
+def test_few_trials_without_an_error_prove_little():
+    speakers = [str(number) for number in range(10) for _ in range(5)]
+    trials = scores.all_pairs(speakers)
+    exact = stats.binomtest(0, int(trials.is_target.sum()), alternative="less").proportion_ci()
+    found = scores.interval(np.float32(trials.is_target), trials, speakers)
+    assert found == pytest.approx(exact, abs=0.001)
 
 
 def test_interval_widens_when_the_errors_are_one_speakers():
