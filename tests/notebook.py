@@ -56,7 +56,7 @@ def run_day(service, machine, max_time):
     (site / "libraries.pth").write_text(libraries)
 
     tiny = {f"train.{name}": value for name, value in _TINY.items()}
-    source = str(ROOT) if is_kaggle else ROOT.as_uri()
+    source = str(ROOT) if is_kaggle else f"file://localhost{ROOT}"  # pip 23 wants a host.
     notebook = notebook_for(
         service, machine, source, f"MAX_TIME = {max_time!r}; SETTINGS |= {tiny}"
     )
