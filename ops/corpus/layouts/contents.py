@@ -5,7 +5,10 @@ import unicodedata
 from collections import Counter
 from difflib import SequenceMatcher
 
+import regex
+
 _WORD = re.compile(r"[^\W\d_]+")
+_STOP = regex.compile(r"\p{STerm}$")
 _SPELLED_OUT = re.compile(r"[\d%&$£€°№+=@#/]")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{3}")
 """Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words."""
@@ -37,7 +40,9 @@ def are_labels(column: list[str], other: list[str]) -> bool:
     repeats = len(set(column)) < len(set(other))
     are_numbers = not any(character.isalpha() for cell in column for character in cell)
     filled = [pair for pair in zip(column, other, strict=True) if pair[0]]
-    return repeats or (are_numbers and bool(filled) and not are_forms(filled))
+    # A short sentence could be its number spelled out, but that would gain no full stop.
+    gains_stop = any(_STOP.search(text) and not _STOP.search(cell) for cell, text in filled)
+    return repeats or (are_numbers and bool(filled) and (gains_stop or not are_forms(filled)))
 
 
 def are_forms(pairs: list[tuple[str, str]]) -> bool:

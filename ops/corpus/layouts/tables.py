@@ -5,8 +5,6 @@ from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
-import regex
-
 from voxrecipe.ops.corpus import paths
 from voxrecipe.ops.corpus.layouts import columns, contents, times
 from voxrecipe.ops.corpus.layouts.cells import (
@@ -221,9 +219,7 @@ def _unnamed_columns(scan: Scan, origin: str, body: list[NumberedRow], delimiter
     advice = f'Set "columns", or add a first line that names them, such as {delimiter.join(names)}'
     if width == 3 and not contents.are_labels(third, second):
         are_ids = all(cell.isdecimal() for cell in second if cell)
-        # A short sentence could be its number spelled out, but that would gain no full stop.
-        are_texts = has_labels_first or any(regex.search(r"\p{STerm}$", cell) for cell in third)
-        if are_texts and are_ids and any(second) and paths.is_audio(full[0][1][0].strip()):
+        if has_labels_first and are_ids and any(second) and paths.is_audio(full[0][1][0].strip()):
             return _Columns(3, {"audio": 0, "speaker": 1, "text": 2})  # As VITS lists them.
         if has_labels_first and not in_prose:
             message = f"the second column looks like speakers, but is not read as such. {advice}"

@@ -122,6 +122,12 @@ def test_a_vits_list_keeps_the_speakers_that_it_names(tmp_path, speakers, texts)
     assert said(corpus) == [(who or None, text) for who, text in zip(speakers, texts, strict=True)]
 
 
+def test_speakers_that_pandas_wrote_as_floats_are_pointed_out(tmp_path):
+    table = {"l.txt": "a.wav|4.0|One two.\nb.wav||Go on.\n"}
+    corpus = read_corpus(tree(tmp_path, "a.wav", "b.wav", **table) / "l.txt")
+    assert [finding.check for finding in corpus.findings] == ["unused-transcript"]
+
+
 def test_numbers_that_are_read_aloud_are_no_speakers(tmp_path):
     table = {"l.txt": "a.wav|21|twenty one\nb.wav|4|four\n"}
     corpus = read_corpus(tree(tmp_path, "a.wav", "b.wav", **table) / "l.txt")
