@@ -5,6 +5,7 @@ Each line of standard input is a path in JSON. Each line of standard output is a
 voxrecipe is not installed, so it imports nothing of it.
 """
 
+import gc
 import json
 import os
 import queue
@@ -72,4 +73,5 @@ if __name__ == "__main__":
     # The modules beside this script must not shadow the model's own.
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    gc.set_threshold(100_000)  # Frequent collections would slow the imports by a third.
     main(*sys.argv[1:])

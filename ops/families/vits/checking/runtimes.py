@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from voxrecipe.ops.families.vits.checking import in_runtime
+from voxrecipe.ops.families.vits import in_runtime
 from voxrecipe.ops.families.vits.checking.behaviour import babble
 from voxrecipe.ops.families.vits.checking.findings import Findings
 from voxrecipe.ops.families.vits.checking.phonemes import TrainedPhonemes, last_entry

@@ -1,4 +1,7 @@
-"""Speaks one text through Piper or sherpa-onnx, with no noise: `python -m ... RUNTIME JSON`."""
+"""Speaks one text through Piper or sherpa-onnx, with no noise: `python -m ... RUNTIME JSON`.
+
+It lies outside `checking`, whose import of `onnx` would take most of this process's time.
+"""
 
 import json
 import sys
