@@ -63,6 +63,7 @@ class SpeakerEncoderTask(Task):
         self._centre = torch.zeros(setup.config.n_mels, 1, device=device)
         self.model.register_buffer("centre", self._centre)
         self.parts = {"encoder": Part(self.model, self._losses, uses_all_weights=True)}
+        self._mean_mel_eer: float | None = None
 
     def to_compile(self) -> Sequence[nn.Module]:
         return [self._encoder]
@@ -119,11 +120,13 @@ class SpeakerEncoderTask(Task):
         speakers = [crop.speaker for crop in benchmark]
         vectors = map_across_ranks(self._embed_whole, benchmark)
         same, different = scores.pair_scores(vectors, speakers)
-        mel_scores = scores.pair_scores(map_across_ranks(self._mean_mel, benchmark), speakers)
+        if self._mean_mel_eer is None:  # No weight has a part in it, so once is enough.
+            mels = map_across_ranks(self._mean_mel, benchmark)
+            self._mean_mel_eer = scores.equal_error_rate(*scores.pair_scores(mels, speakers))
         metrics = {
             "eer": scores.equal_error_rate(same, different),
             # Where each speaker has one recording setup, this alone tells them apart.
-            "mean_mel_eer": scores.equal_error_rate(*mel_scores),
+            "mean_mel_eer": self._mean_mel_eer,
         }
         low, high = scores.eer_interval(vectors, speakers)
         return Evaluation(
