@@ -39,12 +39,14 @@ slurm: $(VENV)/.installed-dev
 	scripts/slurm-check.sh $(abspath $(BIN)/voxrecipe)
 
 soak: $(VENV)/.installed-dev
+	$(PYTEST) -m soak
+	$(BIN)/python -m tests.histories toy --histories 25
 	$(BIN)/python -m tests.histories real
 	$(BIN)/python benchmarks/soak.py
 
 llama-tts: $(VENV)/.installed-dev build/qwen-tts/.installed
 	scripts/build-llama-tts.sh $(abspath $(BIN)/python) build/llama.cpp
-	PATH="$(abspath build/llama.cpp/bin):$$PATH" $(BIN)/pytest tests/ops/families/qwen3_tts
+	PATH="$(abspath build/llama.cpp/bin):$$PATH" $(BIN)/pytest -m "" tests/ops/families/qwen3_tts
 
 # The tests' oracle for Qwen3-TTS. It pins an old transformers, so only its own process sees these.
 build/qwen-tts/.installed: | $(VENV)/.installed-dev

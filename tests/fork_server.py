@@ -30,11 +30,7 @@ _IMPORTS = (
 
 
 def _read_on_import(environment):
-    return {
-        name: value
-        for name, value in environment.items()
-        if name.startswith(("PYTHON", "HF_", "OMP_"))
-    }
+    return {name: value for name, value in environment.items() if name.startswith(("HF_", "OMP_"))}
 
 
 class ForkServer:
@@ -139,6 +135,7 @@ def _be_agent(command, folder, environment, parent, log):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
     sys.argv[1:] = [str(parent), *arguments]
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 

@@ -1,4 +1,4 @@
-"""Random histories give what fresh runs give. `make soak` plays a thousand with the real ops."""
+"""Random histories give what fresh runs give. `make soak` plays many more."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("world", "histories"), [("toy", 25), ("real", 3)])
+@pytest.mark.parametrize(("world", "histories"), [("toy", 10), ("real", 2)])
 def test_no_history_changes_a_result_or_loses_an_edit(world, histories):
     command = [sys.executable, "-m", "tests.histories", world, f"--histories={histories}"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

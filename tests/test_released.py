@@ -44,7 +44,8 @@ def install(commit, folder):
     venv.create(folder / "venv", symlinks=True)
     (site,) = folder.glob("venv/lib/*/site-packages")
     libraries = [path for path in sys.path if path.endswith("site-packages")]
-    (site / "release.pth").write_text("\n".join([str(folder), *libraries]))
+    fewer_collections = "import gc; gc.set_threshold(100_000)"  # They slow imports by a third.
+    (site / "release.pth").write_text("\n".join([str(folder), *libraries, fewer_collections]))
     python = folder / "venv" / "bin" / "python"
     where = "import voxrecipe.runner.api as module; print(module.__file__)"
     assert subprocess.check_output([python, "-c", where], text=True).startswith(str(source))

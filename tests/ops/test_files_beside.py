@@ -22,7 +22,7 @@ def rerun(project):
 def test_a_voice_s_licence_speakers_and_weights(project, given):
     import torch
 
-    save_voice(voice := project.folder / "voice", "abc ", speakers=("ann", "bob"))
+    save_voice(voice := project.folder / "voice", "abc ", speakers=("ann", "bob"), use_sdp=False)
     (voice / "voxrecipe.json").unlink()
     edit_json(voice / "config.json", lambda config: config.update(speakers=[]))
     (voice / "speakers.json").write_text('{"ann": 0, "bob": 1}')

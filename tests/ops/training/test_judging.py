@@ -1,6 +1,7 @@
 """The output `best`, and the warnings of a training that went wrong."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,11 @@ def test_each_number_comes_with_its_sample_size(project):
 
 @pytest.mark.parametrize(("best_by", "pick"), [("accuracy", max), ("eer", min)])
 def test_best_holds_the_weights_of_the_best_evaluation(project, best_by, pick):
-    settings = {"lr": 0.03, "eval_every": 1, "eval_data": SAMPLE_CORPUS, "best_by": best_by}
+    for clip in SAMPLE_CORPUS.glob("*/0[1-3].flac"):
+        (few := project.folder / "few" / clip.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(clip, few)
+    settings = {"lr": 0.03, "eval_every": 1, "best_by": best_by}
+    settings |= {"eval_data": "few"} if best_by == "eer" else {}
     project.write(one_rank(**settings, max_steps=12, keep_checkpoints=1))
     found = project.run().steps["train"]
     winner = pick(logged(project, "eval")[:0:-1], key=lambda row: row[best_by])

@@ -186,9 +186,10 @@ def test_verify_finds_a_changed_weight_in_the_mmproj(tuned, tmp_path):
     assert name in tuned.project.cli("verify", folder / "model.gguf", *given, expect=1).stdout
 
 
-@pytest.mark.skipif(not has_llama_tts(), reason="`make llama-tts` builds and runs it")
+@pytest.mark.llama_tts
 @pytest.mark.parametrize("dtype", ["f32", "f16", "q8_0"])
 def test_llama_tts_plays_the_export_as_pytorch_does(tuned, tiny, dtype):
+    assert has_llama_tts(), "`make llama-tts` builds it"
     expected = load_codec(describe("base", tiny.base), tiny.base).decode(tuned.codes["Ann"])
     played = play(tuned.path(dtype, "model"), TEXTS["Ann"], 20)
     assert decibels(expected, played) > 40

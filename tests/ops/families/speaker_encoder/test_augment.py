@@ -390,7 +390,13 @@ def test_an_encoder_at_any_rate_exports_verifies_and_embeds(project, build, rate
 
 
 @pytest.mark.slow
-def test_quieter_clips_raise_the_eer_unless_the_encoder_was_augmented(project, data):
+@pytest.mark.parametrize(
+    ("shrink", "most", "least"),
+    [(2, 0.04, 0.05), pytest.param(1, 0.01, 0.015, marks=pytest.mark.soak)],
+)
+def test_quieter_clips_raise_the_eer_unless_the_encoder_was_augmented(
+    project, data, shrink, most, least
+):
     clean, rng = data / "librispeech" / "test", np.random.default_rng(0)
     for file in sorted(clean.rglob("*.flac")):
         samples = soundfile.read(file)[0] * 10 ** (-rng.uniform(0, 12) / 20)
@@ -399,11 +405,11 @@ def test_quieter_clips_raise_the_eer_unless_the_encoder_was_augmented(project, d
     def cost(augment):
         training = tiny_step(
             data=data / "librispeech" / "train",
-            model={"channels": 64, "embedding_dim": 128, "sample_rate": RATE},
+            model={"channels": 64 // shrink, "embedding_dim": 128, "sample_rate": RATE},
             augment=augment,
             optimizer="aurora-adafactor",
-            crop_seconds=1,
-            batch_size=16,
+            crop_seconds=1 / shrink,
+            batch_size=16 // shrink,
             max_steps=200,
             warmup_steps=20,
             schedule="cosine",
@@ -417,5 +423,5 @@ def test_quieter_clips_raise_the_eer_unless_the_encoder_was_augmented(project, d
         found = project.run().steps
         return found["quiet"]["metrics"]["eer"] - found["clean"]["metrics"]["eer"]
 
-    assert cost(augment=True) < 0.01
-    assert cost(augment=False) > 0.015
+    assert cost(augment=True) < most
+    assert cost(augment=False) > least

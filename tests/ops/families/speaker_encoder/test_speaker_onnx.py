@@ -1,5 +1,7 @@
 """Other programs' speaker ONNX files, held to sherpa-onnx and to torchaudio."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -101,8 +103,15 @@ def test_optimize_says_what_does_work_on_one(project):
 
 
 @pytest.mark.slow
-def test_a_real_one_scores_what_it_does_in_sherpa_onnx(project, data):
-    model, clips = data / "models" / "campplus.onnx", data / "librispeech" / "test"
+@pytest.mark.parametrize(
+    ("each", "eer"), [(2, 0), pytest.param(10, 0.0067, marks=pytest.mark.soak)]
+)
+def test_a_real_one_scores_what_it_does_in_sherpa_onnx(project, data, each, eer):
+    model, clips = data / "models" / "campplus.onnx", project.folder / "clips"
+    for speaker in (data / "librispeech" / "test").iterdir():
+        (clips / speaker.name).mkdir(parents=True)
+        for clip in sorted(speaker.glob("*.flac"))[:each]:
+            shutil.copy(clip, clips / speaker.name)
     assert relative_l2(embedded(project, model, speech()), in_sherpa(model, speech())) < 1e-3
     scores = project.cli("evaluate", model, "--data", clips, "--json").json["metrics"]
-    assert scores["eer"] == pytest.approx(0.0067, abs=1e-4)
+    assert scores["eer"] == pytest.approx(eer, abs=1e-4)

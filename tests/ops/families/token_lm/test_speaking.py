@@ -144,6 +144,7 @@ def test_published_text_model_starts_near_a_blind_guess(project):
     model = from_the_hub("distilbert/distilgpt2")
     save_codec("mimi", project.folder / "codec", codebook_size=2048)
     short = {"processes": 1, "batch_size": 1, "max_steps": 1, "max_length": 24, "format": "speech"}
+    short["optimizer"] = "adafactor"  # Only the start is judged, and Aurora's step is slow here.
     project.write(
         step("tokens", "tokenize", data=SAMPLE_CORPUS / "en-us-male", tokenizer="codec"),
         step("lm", "optimize", checkpoint=model, data="${steps.tokens.tokens}", **short),

@@ -78,7 +78,7 @@ def export_error(project, checkpoint, expect=1, **params):
 
 
 def test_the_file_is_named_as_the_step_runs_and_stays_cached(project):
-    save_voice(project.folder / "voice", LATIN)
+    save_voice(project.folder / "voice", LATIN, use_sdp=False)  # It exports in half the time.
     project.write(
         step("onnx", "export", checkpoint="voice"),
         step("check", "verify", model="${steps.onnx.model}"),
