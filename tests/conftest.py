@@ -23,9 +23,27 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The other workers have the other core
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(100_000)  # As the program does. Each full collection walks all of torch.
 
+_NOT_INSTALLABLE = ("GPU", "cannot be fetched", "no test data", "lacks the commit")
+"""Words in the reasons of the only skips that `.ci/run` allows."""
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU that this torch can run on")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests lie at the top level. Last, they would keep one worker waiting."""
+    items.sort(key=lambda item: item.path.parent != ROOT / "tests")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("VOXRECIPE_TEST_STRICT"):
+        reason = str(report.longrepr)
+        if not any(words in reason for words in _NOT_INSTALLABLE):
+            report.outcome, report.longrepr = "failed", f"VOXRECIPE_TEST_STRICT forbids {reason}"
+    return report
 
 
 def pytest_runtest_setup(item):
@@ -43,9 +61,7 @@ def _forked_agents():
 
 
 def _program(name):
-    """`.ci/run` installs every program, so there a missing one is a failure."""
-    missing = pytest.fail if os.environ.get("VOXRECIPE_TEST_STRICT") else pytest.skip
-    return shutil.which(name) or missing(f"{name} is not on PATH")
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +78,12 @@ def data():
 @pytest.fixture(scope="session")
 def chromium():
     return _program("chromium")
+
+
+@pytest.fixture(scope="session")
+def weed():
+    """SeaweedFS."""
+    return _program("weed")
 
 
 @pytest.fixture(scope="session")

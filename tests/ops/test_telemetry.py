@@ -40,7 +40,6 @@ def test_a_child_process_inherits_it_and_the_user_s_own_choice_stays(tmp_path):
     run(code, tmp_path, WANDB_ERROR_REPORTING="true")
 
 
-@pytest.mark.skipif(not find_spec("onnxruntime"), reason="needs onnxruntime")
 def test_libraries_that_a_notebook_loaded_first_are_told_too(tmp_path):
     code = f"""
 from unittest.mock import patch

@@ -157,7 +157,6 @@ def test_all_pairs_and_the_checkpoint_agree_with_the_list_and_the_file(project, 
 
 
 def test_onnx_file_is_scored_through_onnx_runtime(project, encoder, evaluate):
-    pytest.importorskip("onnx")
     project.write(step("onnx", "export", checkpoint=encoder[0], format="onnx"))
     found = evaluate(model=project.run().steps["onnx"]["outputs"]["model"]).json
     assert found["summary"].endswith("through ONNX Runtime")

@@ -1,5 +1,4 @@
 import os
-import shutil
 import socket
 from pathlib import Path
 
@@ -47,10 +46,8 @@ def web():
 
 
 @pytest.fixture(scope="module")
-def s3_port(tmp_path_factory):
-    missing = pytest.fail if os.environ.get("VOXRECIPE_TEST_STRICT") else pytest.skip
-    program = shutil.which("weed") or missing("weed (SeaweedFS) is not on PATH")
-    with servers.seaweedfs(program, tmp_path_factory.mktemp("s3")) as port:
+def s3_port(tmp_path_factory, weed):
+    with servers.seaweedfs(weed, tmp_path_factory.mktemp("s3")) as port:
         yield port
 
 

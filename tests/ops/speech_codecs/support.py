@@ -3,9 +3,10 @@
 from contextlib import nullcontext
 
 import numpy as np
-import pytest
 import torch
 import transformers
+
+from tests.support import from_the_hub
 
 
 def save_codec(family, folder, seed=0, **config):
@@ -92,9 +93,4 @@ def babble(length, seed=0):
 
 
 def published_mimi():
-    from huggingface_hub import snapshot_download
-
-    try:
-        return snapshot_download("kyutai/mimi", allow_patterns=["*.json", "*.safetensors"])
-    except Exception as error:
-        pytest.skip(f"kyutai/mimi cannot be fetched: {type(error).__name__}")
+    return str(from_the_hub("kyutai/mimi", ["*.json", "*.safetensors"]))

@@ -17,8 +17,7 @@ ORACLE = ROOT / "build" / "qwen-tts"
 
 def ask_oracle(job, folder, question):
     if not (ORACLE / ".installed").exists():
-        missing = pytest.fail if os.environ.get("VOXRECIPE_TEST_STRICT") else pytest.skip
-        missing("qwen-tts is not installed: make build/qwen-tts/.installed")
+        pytest.skip("qwen-tts is not installed: make build/qwen-tts/.installed")
     done = subprocess.run(
         [sys.executable, Path(__file__).with_name("oracle.py"), job, folder],
         input=json.dumps(question, default=str),

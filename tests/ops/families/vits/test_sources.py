@@ -234,7 +234,7 @@ def test_a_published_piper_voice_is_imported_exported_and_verified(project):
     try:
         original = locate_model(PUBLISHED, [])
     except UserError as error:
-        pytest.skip(str(error))
+        pytest.skip(f"{PUBLISHED} cannot be fetched: {error}")
     file = export(PUBLISHED, project.folder)
     text = "The birch canoe slid on the smooth planks; didn't it? Yes, in 1965."
     expected = through_piper(original, text)
