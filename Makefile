@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 CPP_SOURCES := $(shell find cpp_check tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 BUILD_FILES := pyproject.toml CMakeLists.txt $(shell find cpp_check -name '*.cmake' -o -name CMakeLists.txt)
 INSTALL := $(BIN)/pip install --config-settings=build-dir=build/editable
+EXTRAS := vits,slurm,fetch,s3,gcs,test,lint
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-quick lint typecheck docs aarch64 fuzz slurm gpu-check notebook soak llama-tts
@@ -49,7 +50,7 @@ llama-tts: $(VENV)/.installed-dev build/qwen-tts/.installed
 	PATH="$(abspath build/llama.cpp/bin):$$PATH" $(BIN)/pytest -m "" tests/ops/families/qwen3_tts
 
 # The tests' oracle for Qwen3-TTS. It pins an old transformers, so only its own process sees these.
-build/qwen-tts/.installed: | $(VENV)/.installed-dev
+build/qwen-tts/.installed: | $(VENV)/.pip
 	$(BIN)/pip install --no-deps --upgrade --target $(@D) qwen-tts==0.1.1 transformers==4.57.3 \
 		accelerate==1.12.0 huggingface-hub==0.36.2 tokenizers==0.22.2 sox==1.5.0 einops==0.8.2
 	touch $@
@@ -74,6 +75,20 @@ $(VENV)/.installed: $(BUILD_FILES) $(CPP_SOURCES) | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.installed-dev: $(BUILD_FILES) $(CPP_SOURCES) | $(BIN)/pip
-	$(INSTALL) --config-settings=cmake.define.VOXRECIPE_WERROR=ON --editable ".[vits,slurm,fetch,s3,gcs,test,lint]"
+# In two parts, so that with --jobs the C++ compiles while the libraries unpack.
+$(VENV)/.installed-dev: $(VENV)/.libraries $(VENV)/.built
 	touch $@ $(VENV)/.installed
+
+$(VENV)/.libraries: pyproject.toml | $(VENV)/.pip
+	$(BIN)/pip install --only-deps ".[$(EXTRAS)]"
+	touch $@
+
+# The libraries take longer and can use only one core, so they go first.
+$(VENV)/.built: $(BUILD_FILES) $(CPP_SOURCES) | $(VENV)/.pip
+	nice $(INSTALL) --config-settings=cmake.define.VOXRECIPE_WERROR=ON --no-deps --editable .
+	touch $@
+
+# --only-deps is new in this pip. setuptools is replaced now, and not under a running build.
+$(VENV)/.pip: | $(BIN)/pip
+	$(BIN)/pip install "pip~=26.2" "setuptools>=77"
+	touch $@
