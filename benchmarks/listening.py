@@ -12,8 +12,9 @@ import numpy as np
 import soxr
 from piper import PiperVoice, SynthesisConfig
 
+from voxrecipe.ops.listening import SAMPLE_RATE
 from voxrecipe.ops.listening.comparison import comparable
-from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer
+from voxrecipe.ops.listening.recognition import Recognizer
 from voxrecipe.runner import run_recipe
 
 PUBLISHED = "hf://rhasspy/piper-voices/en_US-ljspeech-medium"

@@ -30,9 +30,10 @@ import soxr
 from piper import PiperVoice
 
 from voxrecipe.ops.corpus import audio
+from voxrecipe.ops.listening import SAMPLE_RATE
 from voxrecipe.ops.listening.comparison import comparable
 from voxrecipe.ops.listening.quality import p808
-from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer
+from voxrecipe.ops.listening.recognition import Recognizer
 from voxrecipe.ops.models.hub import locate_model
 
 SENTENCES = [

@@ -12,7 +12,7 @@ from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.evaluate.sentences import Sentence
 from voxrecipe.ops.families.embedders import embed_waves, encoder_identity, load_embedder
-from voxrecipe.ops.listening import quality, recognition
+from voxrecipe.ops.listening import SAMPLE_RATE, quality, recognition
 from voxrecipe.ops.listening.comparison import Errors, compare
 from voxrecipe.ops.models.hub import model_identity
 from voxrecipe.runner.api import Step
@@ -96,7 +96,7 @@ class Judges:
         return recognition.Recognizer(self._recognizer_name, self._language, self._step)
 
     def _transcribe(self, utterances: Sequence[Utterance]) -> Iterable[str]:
-        return self._recognizer.transcribe([u.at(recognition.SAMPLE_RATE) for u in utterances])
+        return self._recognizer.transcribe([u.at(SAMPLE_RATE) for u in utterances])
 
     def _embed(self, utterances: Sequence[Utterance]) -> Iterable[list[float]]:
         if (embedder := self._embedder) is None:

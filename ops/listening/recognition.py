@@ -1,43 +1,30 @@
-"""Speech recognition by a Whisper or a CTC model of transformers."""
+"""Finds, checks and loads a recognizer: a Whisper or a CTC model in transformers' layout."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from voxrecipe.ops.checkpoint import read_foreign_config, read_json
+from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.corpus.language import closest_language, load_language
+from voxrecipe.ops.listening import Recognition
 from voxrecipe.ops.models.devices import best_device
 from voxrecipe.ops.models.hub import locate_model
-from voxrecipe.ops.models.torch_settings import exact_float32
 from voxrecipe.runner.api import Step, UserError, did_you_mean, first_few
 
-SAMPLE_RATE = 16000
-_BATCH_SIZE = 8
-_WINDOW_SECONDS = 30
-_LEAST_SAMPLES = SAMPLE_RATE // 4
-_MOST_TOKENS_A_SECOND = 14
-"""Whisper can repeat itself without end on noise."""
+if TYPE_CHECKING:
+    from voxrecipe.ops.listening.ctc import Ctc
+    from voxrecipe.ops.listening.whisper import Whisper
+
+BATCH_SIZE = 16
 _MOST_UNKNOWN_LETTERS = 0.02
 """As a share of the text. It leaves room for a foreign name."""
-_LETTER = r"[^\W\d_]"
 _WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
 """In order of preference. A repository may hold several of these, and variants such as `.fp32`."""
 _MMS_SCRIPTS = {"latin": "Latn", "cyrillic": "Cyrl", "arabic": "Arab", "devanagari": "Deva"}
-
-
-class Recognition(NamedTuple):
-    text: str
-    confidence: float
-    """The mean log-probability of its tokens: 0 at best."""
-    language: str | None = None
-    """What a multilingual Whisper takes the clip for, whichever language it was told."""
-    language_probability: float | None = None
 
 
 def check_recognizer(
@@ -63,138 +50,70 @@ def check_recognizer(
 
 
 class Recognizer:
-    """It runs on a GPU if one works. With no `language`, Whisper guesses it for each clip."""
+    """It runs on a GPU if one works. With no `language`, Whisper guesses it for each clip.
 
-    def __init__(self, name: str, language: str | None, step: Step | None = None) -> None:
-        import torch
-        import transformers
+    With `in_full`, Whisper gets all of its padding for every clip, and not just a doubtful one.
+    """
 
+    def __init__(
+        self, name: str, language: str | None, step: Step | None = None, *, in_full: bool = False
+    ) -> None:
         check_recognizer(name, language, step)
-        folder = locate_model(name, ["*.json", "merges.txt"], step=step)
-        _fetch_first(name, _WEIGHTS, folder, step)
-        self._is_whisper = read_foreign_config(folder)["model_type"] == "whisper"
-        self.batch_size = _BATCH_SIZE if self._is_whisper else 1  # CTC models hear the padding.
-        self._languages = _whisper_languages(folder) if self._is_whisper else {}
-        self._options = {}
-        if self._languages:
-            code = language and _own_code(name, language, list(self._languages))
-            self._options = {"language": code, "task": "transcribe"}
-        adapter = None if self._is_whisper else _ctc_vocabulary(name, language, step)[0]
-        if adapter:
-            _fetch_first(
-                name, [f"adapter.{adapter}.{x}" for x in ("safetensors", "bin")], folder, step
-            )
-        kind = (
-            transformers.AutoModelForSpeechSeq2Seq
-            if self._is_whisper
-            else transformers.AutoModelForCTC
+        config = read_foreign_config(locate_model(name, ["config.json"], step=step))
+        self._model = (
+            _load_whisper(name, language, step, in_full)
+            if config["model_type"] == "whisper"
+            else load_ctc(name, language, step)
         )
-        transformers.logging.disable_progress_bar()
-        transformers.logging.set_verbosity_error()
-        try:
-            # Not AutoProcessor, which also wants the n-gram model that some CTC models come with.
-            self._features = transformers.AutoFeatureExtractor.from_pretrained(folder)
-            self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
-            self._model: Any = kind.from_pretrained(folder, dtype=torch.float32)
-            if adapter and adapter != self._tokenizer.target_lang:
-                self._tokenizer.set_target_lang(adapter)
-                self._model.load_adapter(adapter)
-        except Exception as error:  # Each architecture and weights format fails in its own way.
-            cause = str(error).strip().partition("\n")[0]
-            raise UserError(f"{name}: cannot be loaded as a recognizer: {cause}") from error
-        self._model.to(best_device(step))
 
-    def transcribe(self, clips: Sequence[NDArray[np.float32]]) -> Iterator[str]:
+    def transcribe(self, clips: Sequence[Samples]) -> Iterator[str]:
         return (each.text for each in self.recognise(clips))
 
-    def recognise(self, clips: Sequence[NDArray[np.float32]]) -> Iterator[Recognition]:
+    def recognise(self, clips: Sequence[Samples]) -> Iterator[Recognition]:
         """Each clip is mono at `SAMPLE_RATE`."""
-        if not self._is_whisper:
-            yield from map(self._by_ctc, clips)
-            return
-        for start in range(0, len(clips), self.batch_size):
-            batch = [_padded(clip) for clip in clips[start : start + self.batch_size]]
-            if max(map(len, batch)) <= _WINDOW_SECONDS * SAMPLE_RATE:
-                yield from self._by_whisper(batch)
-            else:  # From window to window a batch loses rows, and their scores would mix.
-                yield from (self._by_whisper([clip])[0] for clip in batch)
-
-    @cached_property
-    def letters(self) -> dict[str, int]:
-        """A CTC model's token for each letter, in lower case."""
-        vocabulary = self._tokenizer.get_vocab()
-        return {c.lower(): token for c, token in vocabulary.items() if re.fullmatch(_LETTER, c)}
-
-    def letter_scores(self, clip: NDArray[np.float32]) -> tuple[NDArray[np.float32], float]:
-        """A CTC model's logits as `[frames, tokens]`, and how many samples a frame lasts."""
-        import torch
-
-        padded = _padded(clip)
-        inputs = self._features(padded, sampling_rate=SAMPLE_RATE, return_tensors="pt")
-        with torch.inference_mode(), exact_float32:
-            logits = self._model(**inputs.to(self._model.device)).logits[0]
-        return logits.float().cpu().numpy(), len(padded) / len(logits)
-
-    def _by_ctc(self, clip: NDArray[np.float32]) -> Recognition:
-        import torch
-
-        scores, tokens = torch.from_numpy(self.letter_scores(clip)[0]).log_softmax(-1).max(-1)
-        written = scores[tokens != self._tokenizer.pad_token_id]  # The blanks are easy, and many.
-        confidence = (written if len(written) else scores).mean()
-        return Recognition(self._tokenizer.decode(tokens).strip(), float(confidence))
-
-    def _by_whisper(self, batch: list[NDArray[np.float32]]) -> list[Recognition]:
-        import torch
-
-        seconds = max(map(len, batch)) / SAMPLE_RATE
-        is_long = seconds > _WINDOW_SECONDS
-        whole = {"truncation": False, "padding": "longest", "return_attention_mask": True}
-        inputs = self._features(
-            batch, sampling_rate=SAMPLE_RATE, return_tensors="pt", **(whole if is_long else {})
-        ).to(self._model.device)
-        chosen, states = [], []
-
-        def note_score(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            has_ended = ids[:, -1] == self._tokenizer.eos_token_id
-            chosen.append(logits.log_softmax(-1).amax(-1).masked_fill(has_ended, torch.nan))
-            return logits
-
-        # The decoder's very first state predicts the language, so that costs no pass of its own.
-        hook = self._model.get_decoder().register_forward_hook(
-            lambda module, inputs, output: states.append(output[0][:, 0])
-        )
-        with hook, torch.inference_mode(), exact_float32:
-            tokens = self._model.generate(
-                **inputs,
-                **self._options,
-                max_new_tokens=10 + round(_MOST_TOKENS_A_SECOND * min(seconds, _WINDOW_SECONDS)),
-                return_timestamps=is_long,
-                force_unique_generate_call=not is_long,
-                logits_processor=[note_score],
-            )
-            first_logits = self._model.get_output_embeddings()(states[0])
-        texts = self._tokenizer.batch_decode(tokens, skip_special_tokens=True)
-        confidences = torch.stack(chosen).nanmean(0).tolist()
-        return [
-            Recognition(text.strip(), confidence, *self._detected(logits))
-            for text, confidence, logits in zip(texts, confidences, first_logits, strict=True)
-        ]
-
-    def _detected(self, logits: Any) -> tuple[str | None, float | None]:
-        if not self._languages:
-            return None, None
-        probability, index = logits[list(self._languages.values())].softmax(-1).max(-1)
-        return list(self._languages)[index], float(probability)
+        for start in range(0, len(clips), BATCH_SIZE):
+            yield from self._model.recognise(clips[start : start + BATCH_SIZE])
 
 
-def _padded(clip: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.pad(clip, (0, max(0, _LEAST_SAMPLES - len(clip))))
+def load_ctc(name: str, language: str | None, step: Step | None = None) -> "Ctc":
+    from voxrecipe.ops.listening.ctc import Ctc
+
+    folder, device = _fetch(name, _WEIGHTS, step)[0].parent, best_device(step)
+    if adapter := _ctc_vocabulary(name, language, step)[0]:
+        _fetch(name, [f"adapter.{adapter}.{suffix}" for suffix in ("safetensors", "bin")], step)
+    with _loading(name):
+        return Ctc(folder, adapter, device)
 
 
-def _fetch_first(name: str, patterns: Sequence[str], folder: Path, step: Step | None) -> None:
+def _load_whisper(name: str, language: str | None, step: Step | None, in_full: bool) -> "Whisper":
+    from voxrecipe.ops.listening.whisper import Whisper
+
+    weights, device = _fetch(name, _WEIGHTS, step), best_device(step)
+    languages = _whisper_languages(weights[0].parent)
+    code = _own_code(name, language, list(languages)) if language and languages else None
+    with _loading(name):
+        return Whisper(weights, languages, code, device, in_full=in_full)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    except Exception as error:  # Each architecture and weights format fails in its own way.
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{name}: cannot be loaded as a recognizer: {cause}") from error
+
+
+def _fetch(name: str, patterns: Sequence[str], step: Step | None) -> list[Path]:
+    """The files of the first pattern that has any, with the model's settings beside them."""
+    folder = locate_model(name, ["*.json", "merges.txt"], step=step)
     for pattern in patterns:
-        if any(locate_model(name, [pattern], folder.name, step).glob(pattern)):
-            return
+        if files := sorted(locate_model(name, [pattern], folder.name, step).glob(pattern)):
+            return files
+    raise UserError(f"{name}: cannot be loaded as a recognizer: it has no {patterns[0]}.")
 
 
 def _own_code(name: str, language: str, known: Sequence[str]) -> str:

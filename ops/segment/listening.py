@@ -16,7 +16,7 @@ from voxrecipe.ops.families.embedders import embed_waves, encoder_identity, load
 from voxrecipe.ops.listening import voice_activity
 from voxrecipe.ops.listening.packing import pack, unpack
 from voxrecipe.ops.listening.pauses import Pauses, samples_of
-from voxrecipe.ops.listening.recognition import Recognizer, check_recognizer
+from voxrecipe.ops.listening.recognition import check_recognizer, load_ctc
 from voxrecipe.ops.listening.voice_activity import SAMPLE_RATE, Activity
 from voxrecipe.ops.listening.voices import Vectors
 from voxrecipe.ops.models.hub import model_identity
@@ -73,7 +73,7 @@ class Listener:
         if not (clips := [each.clip for each in recordings if each.clip.text]):
             return {}
         name, language = params.aligner or DEFAULT_ALIGNER, params.language
-        model = cache(lambda: Recognizer(name, language, self._step))
+        model = cache(lambda: load_ctc(name, language, self._step))
         method = model_identity(name, self._step), language
 
         def listen(clip: Clip, stream: _Stream) -> Analysis:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,11 +13,14 @@ from numpy.typing import NDArray
 
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.corpus.text import TextRules, has_words, normaliser
+from voxrecipe.ops.listening import SAMPLE_RATE
 from voxrecipe.ops.listening.pauses import Pauses
-from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer
 from voxrecipe.ops.segment.alignment import ANY, OFF_SCRIPT, Costs, Word, align
 from voxrecipe.ops.segment.pieces import Analysis, Piece, Unread, ending_of
 from voxrecipe.ops.segment.spoken import turns_of
+
+if TYPE_CHECKING:
+    from voxrecipe.ops.listening.ctc import Ctc
 
 _WINDOW, _CONTEXT = 15 * SAMPLE_RATE, SAMPLE_RATE
 _NO_PAUSE, _LONGEST_TAIL = 0.1, 0.7
@@ -30,7 +34,7 @@ _OPENING = tuple("([«“‘„¿¡")
 class ScriptAligner:
     """For one recording."""
 
-    def __init__(self, model: Recognizer, script: str, language: str | None) -> None:
+    def __init__(self, model: "Ctc", script: str, language: str | None) -> None:
         words = [(label, word) for label, text in turns_of(script) for word in _words(text)]
         self._model, self._texts = model, [word for _, word in words]
         self._labels = [label for label, _ in words]

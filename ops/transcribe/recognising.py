@@ -7,8 +7,8 @@ from typing import NamedTuple
 from voxrecipe.ops.corpus import Clip, audio
 from voxrecipe.ops.corpus.curation import Curation
 from voxrecipe.ops.corpus.probes import measure
-from voxrecipe.ops.listening import voice_activity
-from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer
+from voxrecipe.ops.listening import SAMPLE_RATE, voice_activity
+from voxrecipe.ops.listening.recognition import BATCH_SIZE, Recognizer
 from voxrecipe.ops.models.hub import model_identity
 from voxrecipe.runner.api import Step
 
@@ -48,12 +48,12 @@ class Hypotheses(dict[str, Hypothesis]):
             return
         # The longest first, so that too little memory shows at once.
         waiting = sorted((c for c in new if c.id in seconds), key=lambda clip: -seconds[clip.id])
-        size, total = self._recognizer.batch_size, sum(map(round, seconds.values()))
+        total = sum(map(round, seconds.values()))
         with self._step.progress("seconds of audio", total) as progress:
-            for start in range(0, len(waiting), size):
+            for start in range(0, len(waiting), BATCH_SIZE):
                 if self._step.stop_requested:
                     raise KeyboardInterrupt
-                found = dict(self._recognise(batch := waiting[start : start + size]))
+                found = dict(self._recognise(batch := waiting[start : start + BATCH_SIZE]))
                 self._memo.add({keys[id]: each for id, each in found.items()})
                 self.update(found)
                 progress.advance(sum(round(seconds[clip.id]) for clip in batch))

@@ -5,7 +5,8 @@ import pytest
 
 from tests.support import from_the_hub
 from voxrecipe.ops.corpus import audio
-from voxrecipe.ops.listening.recognition import SAMPLE_RATE, Recognizer, check_recognizer
+from voxrecipe.ops.listening import SAMPLE_RATE
+from voxrecipe.ops.listening.recognition import Recognizer, check_recognizer
 from voxrecipe.runner.api import UserError
 
 pytestmark = pytest.mark.slow

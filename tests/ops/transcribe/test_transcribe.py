@@ -8,7 +8,8 @@ import soundfile
 
 from tests.support import SAMPLE_CORPUS, findings, from_the_hub, manifest, step
 from voxrecipe.ops.corpus import read_corpus
-from voxrecipe.ops.listening.recognition import Recognition, Recognizer
+from voxrecipe.ops.listening import Recognition
+from voxrecipe.ops.listening.recognition import Recognizer
 
 pytestmark = pytest.mark.slow
 
