@@ -1,6 +1,6 @@
 """`segment` and `transcribe` on LJSpeech's clips, joined into one MP3.
 
-Usage: python benchmarks/recordings.py DATA {script,plain,swapped,speed,scale}...
+Usage: python benchmarks/recordings.py DATA {script,plain,swapped,scale}...
 
 DATA holds ljspeech and librispeech. The words' true times come from torchaudio's forced alignment
 of each clean clip. Each run of a recipe is a process of its own. Linux only.
@@ -12,7 +12,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import jiwer
@@ -21,7 +20,7 @@ from long_recording import join
 
 from voxrecipe.ops.corpus import audio, read_corpus
 from voxrecipe.ops.listening.comparison import comparable
-from voxrecipe.ops.listening.recognition import Recognizer
+from voxrecipe.ops.listening.recognition import load_ctc
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 UNREAD = (
@@ -50,7 +49,7 @@ def true_words(said):
     import torch
     from torchaudio.functional import forced_align, merge_tokens
 
-    model = Recognizer(ALIGNER, "en")
+    model = load_ctc(ALIGNER, "en")
     for start, _, text, file in said:
         scores, hop = model.letter_scores(audio.load(file, 16000))
         spelt = [re.sub("[^a-z]", "", comparable(word, "en")) for word in text.split()]
@@ -117,29 +116,6 @@ def swapped(args, folder):
     print(f"swapped: {caught} of {planted} found, and {flagged} of {others} others flagged")
 
 
-def speed(args, folder):
-    from transformers import pipeline
-
-    waves = [audio.load(clip.audio, 16000) for clip in read_corpus(args.data / "ljspeech").clips]
-    peer, ours = (
-        pipeline("automatic-speech-recognition", args.recognizer),
-        Recognizer(args.recognizer, "en"),
-    )
-    waves, seconds = sorted(waves, key=len), np.zeros(3)
-    for start in range(0, len(waves), ours.batch_size):
-        batch, times = waves[start : start + ours.batch_size], [time.process_time()]
-        list(ours.transcribe(batch))
-        times.append(time.process_time())
-        for options in ({}, {"num_beams": 1}):
-            for wave in batch:
-                peer(wave, generate_kwargs={"language": "en", **options})
-            times.append(time.process_time())
-        seconds += np.diff(times)
-    own, default, greedy = seconds
-    print(f"speed: {own:.0f} CPU s, {default / own:.2f} times as fast as the pipeline's defaults")
-    print(f"and {greedy / own:.2f} times as fast as the pipeline with one beam")
-
-
 def scale(args, folder):
     for minutes in args.minutes:
         (place := folder / str(minutes)).mkdir()
@@ -158,7 +134,7 @@ def scale(args, folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (script, plain, swapped, speed, scale)}
+    parts = {part.__name__: part for part in (script, plain, swapped, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=lambda text: Path(text).absolute())
     parser.add_argument("parts", nargs="+", choices=parts)

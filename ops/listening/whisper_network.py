@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from voxrecipe.runner.api import UserError
+
 _STRIDE = 7
 """Of the sample. Its error is about a tenth of that of a cut at 12 s, for less work."""
 _AFTER_SPEECH, _AT_THE_END = 25, 8
@@ -28,9 +30,14 @@ class Encoding(NamedTuple):
     log_weights: Tensor | None
 
 
+class _Tensors(dict[str, Tensor]):
+    def __missing__(self, name: str) -> Tensor:
+        raise UserError(f"the recognizer's weights lack {name}. Fetch all of the model again.")
+
+
 class WhisperNetwork:
     def __init__(self, config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-        self._tensors = {name.removeprefix("model."): each for name, each in tensors.items()}
+        self._tensors = _Tensors((name.removeprefix("model."), t) for name, t in tensors.items())
         self._embeddings = self._tensors["decoder.embed_tokens.weight"]
         self._head = self._tensors.get("proj_out.weight", self._embeddings)
         self._head_size = config["d_model"] // config["encoder_attention_heads"]

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.corpus.text import TextRules, has_words, normaliser
 from voxrecipe.ops.listening import SAMPLE_RATE
-from voxrecipe.ops.listening.pauses import Pauses
+from voxrecipe.ops.listening.pauses import Pauses, Stretch, samples_of
 from voxrecipe.ops.segment.alignment import ANY, OFF_SCRIPT, Costs, Word, align
 from voxrecipe.ops.segment.pieces import Analysis, Piece, Unread, ending_of
 from voxrecipe.ops.segment.spoken import turns_of
@@ -22,7 +22,9 @@ from voxrecipe.ops.segment.spoken import turns_of
 if TYPE_CHECKING:
     from voxrecipe.ops.listening.ctc import Ctc
 
-_WINDOW, _CONTEXT = 15 * SAMPLE_RATE, SAMPLE_RATE
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 8, 16
+_MARGIN = 0.15
+"""The model hears this much of a pause on each side. The rest would cost as much as speech."""
 _NO_PAUSE, _LONGEST_TAIL = 0.1, 0.7
 # Chinese and Japanese have no spaces, so there a word is all up to the next punctuation.
 _WORD = re.compile(r"\s*(?:[^\s。！？、，]+[。！？、，]*|[。！？、，]+)")
@@ -51,26 +53,22 @@ class ScriptAligner:
             )
             for word, text, after in zip(spelt, self._texts, [*self._texts[1:], ""], strict=False)
         ]
-        self._costs: list[Costs] = []
-        self._times: list[NDArray[np.float64]] = []
 
     def align(self, blocks: Iterable[Samples], pauses: Pauses) -> Analysis:
-        self._listen(blocks)
-        return self._analyse(pauses)
+        windows = list(_windows(pauses))
+        waves = samples_of([part for window in windows for part in window], blocks, SAMPLE_RATE)
+        costs, times = [np.zeros((0, 1 + len(self._columns)), np.float16)], [np.zeros(0)]
+        for window in windows:
+            parts = list(islice(waves, len(window)))
+            scores, hop = self._model.letter_scores(np.concatenate(parts))
+            costs.append(self._costs(scores))
+            offsets = np.cumsum([0, *map(len, parts)])
+            edges = [offset for pair in pairwise(offsets) for offset in pair]
+            times.append(np.interp((np.arange(len(scores)) + 0.5) * hop, edges, np.ravel(window)))
+        return self._analyse(np.concatenate(costs), np.concatenate(times), pauses)
 
-    def _listen(self, blocks: Iterable[Samples]) -> None:
-        held, start, done = np.zeros(0, np.float32), 0, 0
-        for block in blocks:
-            held = np.concatenate([held, block])
-            while start + len(held) >= done + _WINDOW + _CONTEXT:
-                self._score(held[: done + _WINDOW + _CONTEXT - start], start, done, done + _WINDOW)
-                done += _WINDOW
-                held, start = held[done - _CONTEXT - start :], done - _CONTEXT
-        self._score(held, start, done, start + len(held))
-
-    def _analyse(self, pauses: Pauses) -> Analysis:
-        times = np.concatenate(self._times)
-        found = list(align(np.concatenate(self._costs), self._words))
+    def _analyse(self, costs: Costs, times: NDArray[np.float64], pauses: Pauses) -> Analysis:
+        found = list(align(costs, self._words))
         # A model marks a letter in one frame, so a word's real edges are found by its pauses.
         bounds = [0, *(float(times[at]) for _, *ends in found for at in ends), pauses.seconds]
         gaps = [pauses.gap(*bounds[at : at + 2]) for at in range(0, len(bounds), 2)]
@@ -91,17 +89,27 @@ class ScriptAligner:
         unread += _unread(pauses.seconds, self._texts[expected:])
         return Analysis(pauses.seconds, pieces, unread)
 
-    def _score(self, samples: Samples, start: int, first: int, last: int) -> None:
-        """`samples` begin at `start`. What lies outside `first` to `last` is only context."""
-        scores, hop = self._model.letter_scores(samples)
-        centres = start + (np.arange(len(scores)) + 0.5) * hop
-        is_kept = (first <= centres) & (centres < last)
-        scores = scores[is_kept]
+    def _costs(self, scores: NDArray[np.float32]) -> NDArray[np.float16]:
         # The mark between words is as good as a blank.
         blank = np.delete(scores, list(self._model.letters.values()), axis=1).max(axis=1)
         costs = scores.max(axis=1, keepdims=True) - np.c_[blank, scores[:, self._columns]]
-        self._costs.append(costs.astype(np.float16))
-        self._times.append(centres[is_kept] / SAMPLE_RATE)
+        return np.asarray(costs, np.float16)
+
+
+def _windows(pauses: Pauses) -> Iterator[list[Stretch]]:
+    """The stretches that the model hears as one. They end in a pause, so they need no overlap."""
+    window: list[Stretch] = []
+    speech = pauses.windows
+    gaps = [after.start - before.end for before, after in pairwise(speech)]
+    for (start, end), before, after in zip(speech, [np.inf, *gaps], [*gaps, np.inf], strict=False):
+        start, end = start - min(before / 2, _MARGIN), end + min(after / 2, _MARGIN)
+        window.append(Stretch(max(start, 0), min(end, pauses.seconds)))
+        seconds = sum(part.end - part.start for part in window)
+        if seconds > (_SHORTEST_WINDOW if after > _MARGIN else _LONGEST_WINDOW):
+            yield window
+            window = []
+    if window:
+        yield window
 
 
 def _words(text: str) -> Iterator[str]:

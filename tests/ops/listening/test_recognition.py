@@ -6,7 +6,7 @@ import pytest
 from tests.support import from_the_hub
 from voxrecipe.ops.corpus import audio
 from voxrecipe.ops.listening import SAMPLE_RATE
-from voxrecipe.ops.listening.recognition import Recognizer, check_recognizer
+from voxrecipe.ops.listening.recognition import Recognizer, check_recognizer, load_ctc
 from voxrecipe.runner.api import UserError
 
 pytestmark = pytest.mark.slow
@@ -65,7 +65,8 @@ def test_mms_listens_with_the_language_s_adapter(tmp_path):
     for language, letter in {"en": "c", "uz": "z", "uz-Cyrl": "қ", "no": "å"}.items():
         recognizer = Recognizer(model, language)
         assert list(recognizer.transcribe([NOISE])) == [letter]
-        assert max(recognizer.letters, key=recognizer.letters.get) == letter
+        letters = load_ctc(model, language).letters
+        assert max(letters, key=letters.get) == letter
     check_recognizer(model, "uz", texts=["qyz", "ҚЙЗ"])
     for language, message in {
         None: "set language",
@@ -137,3 +138,79 @@ def test_whisper_hears_all_of_a_clip_longer_than_its_window(data):
     whole, part = Recognizer(str(from_the_hub("openai/whisper-tiny")), None).recognise([long, clip])
     assert "modern" in whole.text and "surpassed" in whole.text and "surpassed" not in part.text
     assert (whole.language, -2 < whole.confidence < 0) == ("en", True)
+
+
+@pytest.fixture(scope="module")
+def speech(data):
+    return [
+        audio.load(str(data / f"ljspeech/wavs/LJ001-000{n}.wav"), SAMPLE_RATE) for n in (2, 4, 8)
+    ]
+
+
+def test_sampled_padding_is_close_to_transformers_full_padding(speech):
+    import torch
+    import transformers
+
+    from voxrecipe.ops.listening.whisper_network import WhisperNetwork
+
+    folder = from_the_hub("openai/whisper-tiny")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
+    network = WhisperNetwork(model.config.to_dict(), model.state_dict())
+    processor.tokenizer.set_prefix_tokens("en", "transcribe", predict_timestamps=False)
+    tokens = torch.tensor(processor.tokenizer(" in being comparatively modern.").input_ids[:-1])
+    mel = processor(speech[0], sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+
+    def probabilities(clip):
+        past = []
+        return torch.cat([network.decode(token[None], [clip], past) for token in tokens]).softmax(1)
+
+    with torch.inference_mode():
+        expected = model(mel, decoder_input_ids=tokens[None]).logits[0].softmax(1)
+        full, short = (network.encode(mel[0], frames) for frames in (3000, len(speech[0]) // 160))
+        assert (probabilities(full) - expected).abs().max() < 1e-3
+        assert short.log_weights.numel() < 1500 / 4
+        error = (probabilities(short) - expected).abs().max()
+        assert error < 0.03
+        assert error < (probabilities(short._replace(log_weights=None)) - expected).abs().max() / 2
+
+
+def test_whisper_gives_a_clip_the_same_alone_and_in_any_batch(speech):
+    recognizer = Recognizer(str(from_the_hub("openai/whisper-tiny")), "en")
+    clips = [*speech, NOISE, NOISE[:0]]
+    for clip, together in zip(clips, recognizer.recognise(clips), strict=True):
+        (alone,) = recognizer.recognise([clip])
+        assert alone == pytest.approx(together, abs=1e-4)
+
+
+def test_a_doubtful_clip_is_heard_again_in_full(speech, monkeypatch):
+    folder = str(from_the_hub("openai/whisper-tiny"))
+    (full,) = Recognizer(folder, "en", in_full=True).recognise(speech[:1])
+    recognizer = Recognizer(folder, "en")
+    (sure,) = recognizer.recognise(speech[:1])
+    assert sure.text == full.text and sure.confidence != full.confidence
+    monkeypatch.setattr("voxrecipe.ops.listening.whisper._CLOSE_CALL", 100)
+    assert list(recognizer.recognise(speech[:1])) == [full]
+
+
+def test_whisper_that_lacks_a_tensor_is_refused(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    for file in from_the_hub("openai/whisper-tiny").iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    tensors = load_file(weights := tmp_path / "model.safetensors")
+    weights.unlink()
+    with pytest.raises(UserError, match=r"has no model\.safetensors"):
+        Recognizer(str(tmp_path), "en")
+    del tensors["model.encoder.conv2.bias"]
+    save_file(tensors, weights)
+    with pytest.raises(UserError, match=r"lack encoder\.conv2\.bias"):
+        list(Recognizer(str(tmp_path), "en").recognise([NOISE]))
+
+
+@pytest.mark.cuda
+def test_whisper_in_half_precision_on_a_gpu_writes_the_cpu_s_text(speech, monkeypatch):
+    folder = str(from_the_hub("openai/whisper-base"))
+    on_gpu = list(Recognizer(folder, "en").transcribe(speech))
+    monkeypatch.setattr("voxrecipe.ops.listening.recognition.best_device", lambda step: "cpu")
+    assert on_gpu == list(Recognizer(folder, "en").transcribe(speech))
