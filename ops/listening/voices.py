@@ -57,8 +57,12 @@ class Voice(NamedTuple):
         return np.asarray(distance / spread - self._chance(spread) - other._chance(spread))
 
     def _chance(self, spread: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Windows that hardly differ, as those of a recurring jingle do, count as one."""
-        return np.asarray(np.maximum(_CHANCE / self.windows, 1 - 2 * self.spread / spread))
+        """The mean of a few scattered windows strays further, as in Welch's test.
+
+        Windows that hardly differ, as those of a recurring jingle do, count as one.
+        """
+        ratio = self.spread / spread
+        return np.asarray(np.maximum(_CHANCE / self.windows * np.maximum(ratio, 1), 1 - 2 * ratio))
 
 
 def separation_limit(vectors: Vectors) -> float:

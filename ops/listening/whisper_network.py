@@ -16,7 +16,7 @@ from torch.nn import functional
 from voxrecipe.runner.api import UserError
 
 _STRIDE = 7
-"""Of the sample. Its error is about a tenth of that of a cut at 12 s, for less work."""
+"""Of the sample. At 11, whisper-base strays about twice as far from its full padding."""
 _AFTER_SPEECH, _AT_THE_END = 25, 8
 """Positions of 20 ms that are all kept, since they differ from the rest of the padding."""
 

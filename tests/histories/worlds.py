@@ -76,7 +76,8 @@ def real_world(folder):
 
     save_codec("mimi", folder / "mimi")
     preload(
-        *(f"voxrecipe.ops.{op}.work" for op in ("fetch", "resample", "tokenize", "evaluate")),
+        *(f"voxrecipe.ops.{op}.work" for op in ("fetch", "select", "resample")),
+        *(f"voxrecipe.ops.{op}.work" for op in ("tokenize", "evaluate")),
         *(f"voxrecipe.ops.training.{part}" for part in ("loop", "session", "launch.agent")),
         *(f"voxrecipe.ops.families.speaker_encoder.{part}" for part in _ENCODER_PARTS),
         *("voxrecipe.ops.resample.convert", "voxrecipe.ops.speech_codecs.codec", "torch._dynamo"),
@@ -97,13 +98,15 @@ def real_world(folder):
     return World(
         steps=[
             step("files", "fetch", source="${vars.corpus}"),
-            step("audio", "resample", input="${steps.files.files}", sample_rate=24000),
+            step("keep", "select", input="${steps.files.files}"),
+            step("audio", "resample", input="${steps.keep.dataset}", sample_rate=24000),
             step("tokens", "tokenize", data=dataset, tokenizer=folder / "mimi"),
             step("train", "train-ddp", data=dataset, **training),
             step("gguf", "export", checkpoint=best),
             step("score", "evaluate", model="${steps.gguf.model}", data=dataset),
         ],
         choices={
+            "keep.speakers": [None, list(speakers[1:])],
             "audio.peak": [None, -3],
             "tokens.num_codebooks": [2, 3],
             "gguf.dtype": ["f16", "f32"],
@@ -125,7 +128,7 @@ def real_world(folder):
         ],
         may_continue={
             *("audio.peak", "corpus", "train.max_steps", "train.batch_size", "train.eval_every"),
-            *("train.best_by", "train.processes", "train.precision"),
+            *("train.best_by", "train.processes", "train.precision", "keep.speakers"),
         },
         fresh={},
     )

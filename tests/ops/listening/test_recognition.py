@@ -110,8 +110,8 @@ def test_whisper_says_how_sure_it_is_and_which_language_it_hears(data):
 
     folder = from_the_hub("openai/whisper-tiny")
     clips = [audio.load(str(data / f"ljspeech/wavs/LJ001-000{n}.wav"), SAMPLE_RATE) for n in (2, 4)]
-    short, _ = Recognizer(str(folder), "en-GB").recognise(clips)
-    (forced,) = Recognizer(str(folder), "uz").recognise(clips[:1])
+    short, _ = Recognizer(str(folder), "en-GB", in_full=True).recognise(clips)
+    (forced,) = Recognizer(str(folder), "uz", in_full=True).recognise(clips[:1])
 
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
@@ -153,26 +153,26 @@ def test_sampled_padding_is_close_to_transformers_full_padding(speech):
 
     from voxrecipe.ops.listening.whisper_network import WhisperNetwork
 
-    folder = from_the_hub("openai/whisper-tiny")
+    folder, clip = from_the_hub("openai/whisper-base"), speech[1]
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
     network = WhisperNetwork(model.config.to_dict(), model.state_dict())
     processor.tokenizer.set_prefix_tokens("en", "transcribe", predict_timestamps=False)
-    tokens = torch.tensor(processor.tokenizer(" in being comparatively modern.").input_ids[:-1])
-    mel = processor(speech[0], sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+    text = " produced the block books, which were the immediate predecessors of the true printed"
+    tokens = torch.tensor(processor.tokenizer(text).input_ids[:-1])
+    mel = processor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
 
-    def probabilities(clip):
+    def divergence(encoding):
         past = []
-        return torch.cat([network.decode(token[None], [clip], past) for token in tokens]).softmax(1)
+        logits = torch.cat([network.decode(token[None], [encoding], past) for token in tokens])
+        return (expected.exp() * (expected - logits.log_softmax(1))).sum(1).mean()
 
     with torch.inference_mode():
-        expected = model(mel, decoder_input_ids=tokens[None]).logits[0].softmax(1)
-        full, short = (network.encode(mel[0], frames) for frames in (3000, len(speech[0]) // 160))
-        assert (probabilities(full) - expected).abs().max() < 1e-3
-        assert short.log_weights.numel() < 1500 / 4
-        error = (probabilities(short) - expected).abs().max()
-        assert error < 0.03
-        assert error < (probabilities(short._replace(log_weights=None)) - expected).abs().max() / 2
+        expected = model(mel, decoder_input_ids=tokens[None]).logits[0].log_softmax(1)
+        assert abs(divergence(network.encode(mel[0], 3000))) < 1e-4
+        short = network.encode(mel[0], len(clip) // 160)
+        assert short.log_weights.numel() < 1500 / 3
+        assert divergence(short) < min(0.005, divergence(short._replace(log_weights=None)) / 2)
 
 
 def test_whisper_gives_a_clip_the_same_alone_and_in_any_batch(speech):

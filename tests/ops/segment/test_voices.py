@@ -71,6 +71,17 @@ def test_the_host_is_one_speaker_across_episodes(project, data, speech):
 
 
 @pytest.mark.slow
+def test_a_few_odd_windows_of_a_steady_reader_are_no_second_voice(project, data):
+    clips = sorted((data / "ljspeech" / "wavs").iterdir())[:8]
+    samples = np.concatenate([np.pad(soundfile.read(clip)[0], (0, 12000)) for clip in clips])
+    (project.folder / "show").mkdir()
+    soundfile.write(project.folder / "show" / "book.mp3", samples, 22050)
+    found = segment(project, speaker_encoder=data / "models" / "campplus.onnx")
+    assert len({clip.get("speaker") for clip in manifest(found)}) == 1
+    assert sum(clip["duration"] for clip in manifest(found)) > 45
+
+
+@pytest.mark.slow
 def test_voices_are_checked_once_the_default_encoder_can_be_had(project, data, speech, monkeypatch):
     episode(project, speech, "ann/alone.wav", (HOST, 6), (HOST, 7))
     truth = episode(project, speech, "ann/talk.wav", *dialogue(CALLER)[:4])
