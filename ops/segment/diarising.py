@@ -44,10 +44,11 @@ def diarise(
         ]
         pairs = list(zip(recordings, all_turns, strict=True))
         appearances = [each for pair in pairs for each in _appearances(*pair)]
-        people = find_people(appearances, factor * median(limits or [0]), speakers)
+        usual_limit = factor * median(limits or [0])
+        people = find_people(appearances, usual_limit, speakers)
         if len(people) >= (speakers or 0):
             break
-    names = name_people(people)
+    names = name_people(people, usual_limit)
     for recording, turns in pairs:
         text = _text(recording, texts, turns, params)
         yield _with_speakers(text, turns, names) if turns else _with_one_speaker(recording, text)

@@ -10,7 +10,7 @@ from voxrecipe.ops.listening.voices import Voice
 from voxrecipe.ops.segment.spoken import is_numbered
 from voxrecipe.ops.segment.turns import Talker
 
-_FEWEST_WINDOWS_ALONE = 8
+_FEWEST_WINDOWS_ALONE, _FAR_APART = 8, 1.25
 
 
 class Appearance(NamedTuple):
@@ -68,21 +68,22 @@ def find_people(appearances: Sequence[Appearance], limit: float, most: int | Non
     return sorted(people, key=lambda person: places[person[0].talker])
 
 
-def name_people(people: Sequence[Person]) -> dict[Talker, str | None]:
+def name_people(people: Sequence[Person], limit: float) -> dict[Talker, str | None]:
     """A name that is made up says where the person first speaks, so it never passes to another."""
     holders: dict[str | None, set[int]] = defaultdict(set)
     for index, person in enumerate(people):
         for each in person:
             holders[each.talker.label].add(index)
-    are_several = sum(map(_needs_a_name, people)) > 1
+    main = max(filter(None, map(_voice, people)), key=lambda v: float(v.windows), default=None)
+    needs = [_needs_a_name(person, main, limit) for person in people]
 
     names: dict[Talker, str | None] = {}
-    for person in people:
+    for person, needs_a_name in zip(people, needs, strict=True):
         first = min(person, key=lambda each: (not each.name, not each.talker.label))
         label = first.talker.label
         if label and len(holders[label]) == 1:
             name = label
-        elif label or (are_several and _needs_a_name(person)):
+        elif label or (needs_a_name and sum(needs) > 1):
             name = f"{first.recording.id}-{label or f'voice-{first.number}'}"
         else:
             name = None
@@ -94,11 +95,20 @@ def name_people(people: Sequence[Person]) -> dict[Talker, str | None]:
     return names
 
 
-def _needs_a_name(person: Person) -> bool:
-    """A short clip or two that sound unlike the rest are no proof of another person."""
+def _needs_a_name(person: Person, main: Voice | None, limit: float) -> bool:
+    """A short clip or two are proof of another person only if they are far from the main voice."""
     unnamed = [each for each in person if not each.keeps_speaker]
-    windows = sum(float(each.talker.voice.windows) for each in unnamed if each.talker.voice)
-    return windows >= _FEWEST_WINDOWS_ALONE or not all(each.is_alone for each in unnamed)
+    if not all(each.is_alone for each in unnamed):
+        return True
+    if not (main and (voice := _voice(unnamed))):
+        return False
+    is_far = voice.separation(main) >= _FAR_APART * limit
+    return bool(is_far or voice.windows >= _FEWEST_WINDOWS_ALONE)
+
+
+def _voice(person: Person) -> Voice | None:
+    known = [each.talker.voice for each in person if each.talker.voice]
+    return Voice.joined(known) if known else None
 
 
 def _are_two_people(one: Appearance, other: Appearance) -> bool:

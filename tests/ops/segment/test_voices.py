@@ -71,14 +71,16 @@ def test_the_host_is_one_speaker_across_episodes(project, data, speech):
 
 
 @pytest.mark.slow
-def test_a_few_odd_windows_of_a_steady_reader_are_no_second_voice(project, data):
+def test_a_reader_s_odd_windows_are_no_second_voice_and_a_short_stranger_is(project, data, speech):
     clips = sorted((data / "ljspeech" / "wavs").iterdir())[:8]
     samples = np.concatenate([np.pad(soundfile.read(clip)[0], (0, 12000)) for clip in clips])
     (project.folder / "show").mkdir()
     soundfile.write(project.folder / "show" / "book.mp3", samples, 22050)
+    episode(project, speech, "guest.wav", (HOST, 6), (HOST, 7))
     found = segment(project, speaker_encoder=data / "models" / "campplus.onnx")
-    assert len({clip.get("speaker") for clip in manifest(found)}) == 1
-    assert sum(clip["duration"] for clip in manifest(found)) > 45
+    voices = {(clip["source"]["file"], clip.get("speaker")) for clip in manifest(found)}
+    assert voices == {("book.mp3", "book-voice-1"), ("guest.wav", "guest-voice-1")}
+    assert sum(end - start for start, end in spans(found, "book-voice-1", "book.mp3")) > 45
 
 
 @pytest.mark.slow
