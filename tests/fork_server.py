@@ -1,6 +1,6 @@
-"""Starts a training's agent in a tenth of a second, as a fork of a process that has its imports.
+"""Starts a training's agent as a fork of a process that has its imports.
 
-A new agent imports for 5 to 10 s, and the tests start some two hundred. Only `Project.cli` gets
+A new agent imports for 5 to 10 s, and the tests start over a hundred. Only `Project.cli` gets
 these forks. A command in a process of its own starts its agents as a user's does.
 """
 
@@ -66,6 +66,7 @@ class ForkServer:
         self._requests.close()
         self._theirs.close()
         if self._process:
+            self._process.kill()
             self._process.wait()
 
 
