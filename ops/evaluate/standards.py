@@ -21,12 +21,6 @@ def default_bounds(results: Results, warn: Callable[[str], None]) -> list[Bound]
 def _on_words(results: Results, warn: Callable[[str], None]) -> Iterator[Bound]:
     wer, baseline, real = (each.get("wer") for each in results)
     assert wer
-    if real and real.value > _UNINTELLIGIBLE_WER:
-        warn(
-            f"the recognizer gets {real.value:.0%} of the real recordings' words wrong, "
-            "so its score says little. Choose another recognizer"
-        )
-        return
     limit, purpose = _UNINTELLIGIBLE_WER, "to be intelligible"
     if baseline and baseline.value + _TOLERATED_WER < limit:
         loss = wer - baseline
@@ -37,7 +31,13 @@ def _on_words(results: Results, warn: Callable[[str], None]) -> Iterator[Bound]:
             warn(
                 f"it may have lost words: its baseline's WER is {100 * loss.value:.1f} points less"
             )
-    if wer.value > _UNINTELLIGIBLE_WER:
+    # The bound stands even so: a voice that nobody has understood must not pass.
+    if real and real.value > _UNINTELLIGIBLE_WER:
+        warn(
+            f"the recognizer gets {real.value:.0%} of the real recordings' words wrong, "
+            "so its score says little. Choose another recognizer"
+        )
+    elif wer.value > _UNINTELLIGIBLE_WER:
         is_proven = real or (baseline and baseline.value <= _UNINTELLIGIBLE_WER)
         doubt = "" if is_proven else ", unless the recognizer is weak in this language"
         warn(f"the speech is hardly intelligible: {wer.value:.0%} of its words are misheard{doubt}")

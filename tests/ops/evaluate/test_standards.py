@@ -42,7 +42,7 @@ def reader(errors, likeness=0.5, quality=4):
         (reader([], 0.8, 3.3), reader([]), {}, [], "quality is 0.70 below"),
         (reader([2] * 20, 0.8), reader([9] * 20), {}, [], ""),
         (reader([6] * 20, 0.8), reader([9] * 20), {}, ["wer"], "unless the recognizer is weak"),
-        (reader([9] * 20), {}, reader([8] * 20), [], "its score says little"),
+        (reader([9] * 20), {}, reader([8] * 20), ["wer"], "its score says little"),
     ],
 )
 def test_default_bounds(voice, baseline, real, missed, warned):
