@@ -111,19 +111,27 @@ def digest(values: Iterable[object]) -> str:
     return f"#{hasher.hexdigest()[:16]}"
 
 
-def split(items: Sequence[T], share: float, key: Callable[[T], str]) -> tuple[list[T], list[T]]:
+def split(
+    items: Sequence[T],
+    share: float,
+    key: Callable[[T], str],
+    content: Callable[[T], str] | None = None,
+) -> tuple[list[T], list[T]]:
     """Those to train on, and those to hold out.
 
     A hash of its key places each item, so adding or removing others does not move it. If that
-    would leave one side empty, one item is moved there.
+    would leave one side empty, one item is moved there. Copies, which have the same digest as their
+    `content`, go with the first.
     """
     if not share or not items:
         return list(items), []
-    draws = [_draw(key(item)) for item in items]
+    firsts: dict[str, str] = {}
+    draws = [_draw(firsts.setdefault((content or key)(item), key(item))) for item in items]
     lowest, highest = min(draws), max(draws)
     if lowest == highest:
         raise UserError(
-            "one clip is too few both to train on and to hold out. Add clips, or set held_out: 0."
+            "one clip, or copies of it, cannot be both trained on and held out. "
+            "Add clips, or set held_out: 0."
         )
     train: list[T] = []
     held_out: list[T] = []

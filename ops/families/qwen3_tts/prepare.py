@@ -48,7 +48,7 @@ def prepare(params: Qwen3TtsParams, checkpoint: str | None, step: Step) -> Train
     language = language_name(params.language)
     if language not in base.config.talker_config.codec_language_id:
         step.say(f'{base.name} does not know the language "{language}", so it gets a new token')
-    train, held_out = split(clips, params.held_out, lambda clip: clip.id)
+    train, held_out = split(clips, params.held_out, lambda clip: clip.id, lambda clip: clip.digest)
     trained, encoder = _by_speaker(train), SpeakerEncoder(base, step)
     voices, chosen = _by_speaker(held_out) | trained, {}
     with step.progress("choosing reference clips", len(voices)) as progress:

@@ -225,7 +225,7 @@ def _boundaries(recordings: Sequence[Recording], share: float) -> Iterator[tuple
     """Each recording, with the frame at which its held-out part begins."""
     clips_of = Counter(recording.clip.speaker for recording in recordings)
     spare = [recording for recording in recordings if clips_of[recording.clip.speaker] > 1]
-    kept, held_out = split(spare, share, lambda recording: recording.clip.id)
+    kept, held_out = split(spare, share, lambda each: each.clip.id, lambda each: each.digest)
     held_out_ids = {recording.clip.id for recording in held_out}
     has_whole_clip = {recording.clip.speaker for recording in kept}
     for recording in recordings:
@@ -266,6 +266,9 @@ def _id_of(clip: Clip) -> str:
 
 def _benchmark(params: SpeakerEncoderParams, config: EcapaConfig, step: Step) -> list[CropRange]:
     corpus = read_corpus(str(params.eval_data), split=None, held_out=True)
+    # Which folders are the speakers? This step's `speaker_pattern` answers only for `data`.
+    if doubts := [f for f in corpus.findings if f.check == "guess" and f.origin.endswith("/")]:
+        raise UserError(f"eval_data: {doubts[0]}. Do that in a select step, and give its dataset.")
     if len(corpus.clips) > _MOST_BENCHMARK_CLIPS:
         raise UserError(
             f"eval_data: {len(corpus.clips)} clips are too many to compare in all pairs at every "

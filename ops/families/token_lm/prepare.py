@@ -51,7 +51,9 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
     too_long = [each for each in examples if each.cut and format == "text-to-speech"]
     examples = _without(too_long, examples, layout, step)
     # Replies to one question stay on one side.
-    train, held_out = split(examples, params.held_out, lambda e: (e.question or e.clip).id)
+    train, held_out = split(
+        examples, params.held_out, lambda e: _first(e).id, lambda e: _first(e).digest
+    )
     brief = replace(
         layout, max_length=min(max_length, max(_WARM_START_TOKENS, 8 * layout.codebooks))
     )
@@ -83,6 +85,10 @@ def prepare(params: TokenLmParams, checkpoint: str | None, step: Step) -> Traini
             **_report_left_out(clips, examples, too_long, format, layout, step),
         },
     )
+
+
+def _first(example: TokenExample) -> TokenClip:
+    return example.question or example.clip
 
 
 def _provenance(pretrained: Pretrained, train: Sequence[TokenExample], step: Step) -> Provenance:

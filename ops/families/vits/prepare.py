@@ -93,11 +93,18 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
             speaker=speakers.get(clip.speaker, 0),
         )
 
-    train, held_out = split(lines, params.held_out, lambda line: line.clip.id)
-    config.test_sentences = params.test_sentences
-    if params.test_sentences is None:
-        config.test_sentences = [line.clip.text for line in (held_out or train)[:2]]
-    sentences = [(text, spell(text, rules, model, step.warn)[0]) for text in config.test_sentences]
+    train, held_out = split(
+        lines, params.held_out, lambda line: line.clip.id, lambda line: line.recording.digest
+    )
+    reads_piper = config.use_phonemes and config.phonemizer == PIPER
+    spoken = params.test_sentences
+    if spoken is None:
+        spoken = [str(line.clip.text) for line in (held_out or train)[:2]]
+    sentences = [(text, spell(text, rules, model, step.warn)[0]) for text in spoken]
+    # Checkpoints get published, so one holds transcripts only where `verify` needs real words: to
+    # compare another phonemizer with Piper's.
+    needs_words = config.use_phonemes and not reads_piper
+    config.test_sentences = spoken if needs_words else params.test_sentences or []
     settings = coqui.settings_of(config)
     untrained = start.untrained if start else ()
     to_train, to_hold = list(map(utterance, train)), list(map(utterance, held_out))
@@ -107,7 +114,6 @@ def prepare(params: VitsParams, checkpoint: str | None, step: Step) -> TrainingP
         Sentences.of(texts) | (start.provenance.trained_on if start else None),
         name_base(checkpoint, start.weights_file, step) if checkpoint and start else None,
     )
-    reads_piper = config.use_phonemes and config.phonemizer == PIPER
     setup = VitsSetup(
         config=config,
         start=start,

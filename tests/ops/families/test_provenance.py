@@ -36,7 +36,7 @@ def test_a_tuned_voice_knows_its_sentences_and_its_base_and_tells_neither(projec
     assert speaker_of(base).trained_on is None
 
     write_corpus(project.folder / "corpus", (1, 22050, "My 2 secrets."), (1, 22050, "Hidden."))
-    tuning = {"processes": 1, "max_steps": 1, "batch_size": 1, "held_out": 0, "test_sentences": []}
+    tuning = {"processes": 1, "max_steps": 1, "batch_size": 1, "held_out": 0}
     project.write(
         step("audio", "resample", input="corpus", language="en"),
         step("tune", "optimize", checkpoint=base, data="${steps.audio.dataset}", **tuning),
@@ -52,6 +52,7 @@ def test_a_tuned_voice_knows_its_sentences_and_its_base_and_tells_neither(projec
         assert [text in speaker.trained_on for text in asked] == [True, True, True, False]
         assert locate_base(speaker.base) == str(base)
         assert "secret" not in json.dumps(json.loads(record.read_text("utf-8")))
+    assert "secret" not in (checkpoint / "config.json").read_text("utf-8")
 
     (base / "model.pth").write_bytes(b"another voice")
     assert locate_base(speaker.base) is None

@@ -42,6 +42,7 @@ def test_mistakes_are_refused_before_anything_runs(project, change, message):
         ({"data": SAMPLE_CORPUS / "uz-male"}, "at least two speakers"),
         ({"data": "damaged"}, "1 clip cannot be used"),
         ({"eval_data": "singles"}, "a speaker with two clips"),
+        ({"eval_data": "nested"}, "may be one speaker or several"),
     ],
 )
 def test_a_corpus_that_cannot_train_an_encoder_is_refused(project, params, message):
@@ -51,6 +52,7 @@ def test_a_corpus_that_cannot_train_an_encoder_is_refused(project, params, messa
         "damaged/bob/b": b"",
         "singles/ann/a": clip,
         "singles/bob/b": clip,
+        **{f"nested/{name}/a": clip for name in ("red/ann", "red/bob", "blue/cy", "blue/di")},
     }
     for name, content in files.items():
         (project.folder / name).parent.mkdir(parents=True)

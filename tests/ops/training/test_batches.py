@@ -70,6 +70,14 @@ def test_the_split_stays_put_when_clips_are_added():
     assert 160 < len(more_held_out) < 240
 
 
+def test_copies_of_a_clip_stay_on_its_side():
+    ids = [f"clip{number}" for number in range(300)]
+    copies = [f"{id} copy" for id in ids]
+    sides = split([*ids, *copies], 0.1, str, lambda id: id.removesuffix(" copy"))
+    for side, own in zip(sides, split(ids, 0.1, str), strict=True):
+        assert side == [*own, *(f"{id} copy" for id in own)]
+
+
 @pytest.mark.parametrize("share", [0.001, 0.999])
 def test_neither_side_of_a_split_is_empty(share):
     assert all(split(["a", "b", "c"], share, str))

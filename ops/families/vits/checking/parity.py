@@ -79,7 +79,7 @@ class Reference:
         return layers
 
     def phonemes(self, described: Description) -> TrainedPhonemes | None:
-        """Of the checkpoint's test sentences, which are transcripts unless a recipe gave others."""
+        """Of the checkpoint's test sentences, and of numbers."""
         model = self._model_for(described)
         tokenizer, language = model.tokenizer, model.config.languages[0]
         if not (tokenizer.phonemizer and described.has_phonemes):
