@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.listening import SAMPLE_RATE, Recognition
-from voxrecipe.ops.models.torch_settings import exact_float32
+from voxrecipe.ops.models.torch_settings import exact_float32, fast_bfloat16
 
 _LEAST_SAMPLES = SAMPLE_RATE // 4
 _LETTER = r"[^\W\d_]"
@@ -39,11 +39,16 @@ class Ctc:
         vocabulary = self._tokenizer.get_vocab()
         return {c.lower(): token for c, token in vocabulary.items() if re.fullmatch(_LETTER, c)}
 
-    def letter_scores(self, clip: Samples) -> tuple[NDArray[np.float32], float]:
-        """The logits as `[frames, tokens]`, and how many samples a frame lasts."""
+    def letter_scores(
+        self, clip: Samples, *, roughly: bool = False
+    ) -> tuple[NDArray[np.float32], float]:
+        """The logits as `[frames, tokens]`, and how many samples a frame lasts.
+
+        Rough scores can come twice as fast. They do to place a text that is known.
+        """
         padded = np.pad(clip, (0, max(0, _LEAST_SAMPLES - len(clip))))
         inputs = self._features(padded, sampling_rate=SAMPLE_RATE, return_tensors="pt")
-        with torch.inference_mode(), exact_float32:
+        with torch.inference_mode(), exact_float32, fast_bfloat16(enabled=roughly):
             logits = self._model(**inputs.to(self._model.device)).logits[0]
         return logits.float().cpu().numpy(), len(padded) / len(logits)
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import WhisperFeatureExtractor, WhisperTokenizerFast
+from transformers import WhisperFeatureExtractor, WhisperTokenizer
 
 from voxrecipe.ops.checkpoint import read_foreign_config, read_json
 from voxrecipe.ops.corpus.audio import Samples
 from voxrecipe.ops.listening import SAMPLE_RATE, Recognition
 from voxrecipe.ops.listening.whisper_network import WhisperNetwork
 from voxrecipe.ops.models.tensor_files import read_tensors
-from voxrecipe.ops.models.torch_settings import exact_float32
+from voxrecipe.ops.models.torch_settings import exact_float32, fast_bfloat16
 
 _WINDOW, _EARLIEST_CUT, _PAUSE = 30 * SAMPLE_RATE, 20 * SAMPLE_RATE, SAMPLE_RATE // 5
 _MOST_TOKENS_A_SECOND = 14
@@ -55,7 +55,7 @@ class Whisper:
         }
         self._network = WhisperNetwork(read_foreign_config(folder), tensors)
         self._features = WhisperFeatureExtractor.from_pretrained(folder)
-        self._tokenizer: Any = WhisperTokenizerFast.from_pretrained(folder)
+        self._tokenizer: Any = WhisperTokenizer.from_pretrained(folder)
         self._languages, self._language, self._in_full = languages, language, in_full
         names = ["startoftranscript", "transcribe", "notimestamps", "endoftext"]
         ids = self._tokenizer.convert_tokens_to_ids([f"<|{name}|>" for name in names])
@@ -95,7 +95,8 @@ class Whisper:
         for window in windows:
             mel = self._features(window, sampling_rate=SAMPLE_RATE, return_tensors="pt")
             frames = math.ceil((_WINDOW if in_full else len(window)) / self._features.hop_length)
-            clips.append(network.encode(mel.input_features[0], frames))
+            with fast_bfloat16(enabled=not in_full):
+                clips.append(network.encode(mel.input_features[0], frames))
             most = 10 + round(_MOST_TOKENS_A_SECOND * len(window) / SAMPLE_RATE)
             drafts.append(_Draft(min(most, network.most_tokens - 4)))
         past: list[tuple[Tensor, Tensor]] = []

@@ -15,8 +15,8 @@ from torch.nn import functional
 
 from voxrecipe.runner.api import UserError
 
-_STRIDE = 7
-"""Of the sample. At 11, whisper-base strays about twice as far from its full padding."""
+_STRIDE = 5
+"""Of the sample. At 7, whisper-base changes over a third more words, and is hardly faster."""
 _AFTER_SPEECH, _AT_THE_END = 25, 8
 """Positions of 20 ms that are all kept, since they differ from the rest of the padding."""
 
@@ -56,7 +56,9 @@ class WhisperNetwork:
             mixed = _attend(self._heads(f"{name}.q_proj", y), self._keys(name, y), log_weights)
             x = self._feed_forward(layer, x + self._linear(f"{name}.out_proj", mixed))
         x = self._norm("encoder.layer_norm", x)
-        return Encoding([self._keys(f"{n}.encoder_attn", x) for n in self._decoder], log_weights)
+        layers = (self._keys(f"{layer}.encoder_attn", x) for layer in self._decoder)
+        # Under autocast they come in another type than the decoder's.
+        return Encoding([(k.to(self._head), v.to(self._head)) for k, v in layers], log_weights)
 
     def decode(
         self, tokens: Tensor, clips: Sequence[Encoding], past: list[_KeysAndValues]

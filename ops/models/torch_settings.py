@@ -5,8 +5,8 @@ second would then restore the changed value for good.
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import reduce
 from typing import Any
 
@@ -62,6 +62,20 @@ def exact_float32() -> Iterator[None]:
             "cuda.matmul.fp32_precision": "ieee",
         }
     )
+
+
+def fast_bfloat16(*, enabled: bool = True) -> AbstractContextManager[object]:
+    """Autocast for this thread, on a CPU that multiplies bfloat16. Emulated, it would be slower."""
+    import torch
+
+    is_native = cpu_capabilities().get("avx512_bf16", False)
+    return torch.autocast("cpu", torch.bfloat16, enabled and is_native)
+
+
+def cpu_capabilities() -> Mapping[str, Any]:
+    import torch
+
+    return getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch lack it.
 
 
 @_Shared

@@ -60,7 +60,7 @@ class ScriptAligner:
         costs, times = [np.zeros((0, 1 + len(self._columns)), np.float16)], [np.zeros(0)]
         for window in windows:
             parts = list(islice(waves, len(window)))
-            scores, hop = self._model.letter_scores(np.concatenate(parts))
+            scores, hop = self._model.letter_scores(np.concatenate(parts), roughly=True)
             costs.append(self._costs(scores))
             offsets = np.cumsum([0, *map(len, parts)])
             edges = [offset for pair in pairwise(offsets) for offset in pair]

@@ -8,6 +8,8 @@ from torch.nn import functional
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from voxrecipe.ops.models.torch_settings import cpu_capabilities
+
 
 def speed_up_layers(model: Any, device: torch.device) -> None:
     for name, module in list(model.named_modules()):
@@ -46,9 +48,9 @@ _WITH_ONEDNN = {nn.Linear: _OneDnnLinear, Conv1D: _OneDnnConv1D}
 
 def _prefers_onednn() -> bool:
     """torch's own choice, Intel's MKL, is faster, except that it leaves AMD's AVX-512 idle."""
-    cpu: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch lack it.
+    is_amd = "AMD" in cpu_capabilities().get("cpu_name", "")
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return "AMD" in cpu.get("cpu_name", "") and has_avx512 and torch.backends.mkldnn.is_available()
+    return is_amd and has_avx512 and torch.backends.mkldnn.is_available()
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

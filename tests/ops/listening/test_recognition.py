@@ -171,7 +171,7 @@ def test_sampled_padding_is_close_to_transformers_full_padding(speech):
         expected = model(mel, decoder_input_ids=tokens[None]).logits[0].log_softmax(1)
         assert abs(divergence(network.encode(mel[0], 3000))) < 1e-4
         short = network.encode(mel[0], len(clip) // 160)
-        assert short.log_weights.numel() < 1500 / 3
+        assert short.log_weights.numel() < 1500 / 2
         assert divergence(short) < min(0.005, divergence(short._replace(log_weights=None)) / 2)
 
 
