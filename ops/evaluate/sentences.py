@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from voxrecipe.ops.corpus import Clip
 from voxrecipe.ops.corpus.language import base_code
+from voxrecipe.ops.corpus.records import spread
 from voxrecipe.ops.corpus.text import TextRules, has_words, normaliser
 from voxrecipe.ops.families.scoring import ScoringJob, read_lines
 from voxrecipe.ops.training.provenance import Sentences
 from voxrecipe.runner.api import Console, UserError, count, did_you_mean
-
-T = TypeVar("T")
 
 _BUILT_IN = Path(__file__).with_name("texts")
 _ENOUGH_WORDS = 200
@@ -86,7 +85,7 @@ def choose_recordings(
         is_fair = has_words(clip.text or "") and not is_written_by(clip, recognizer)
         return Sentence(str(clip.text) if is_fair else "", clip.speaker, clip)
 
-    return list(map(fair, [*own, *_sample(others, most - len(own))]))
+    return list(map(fair, [*own, *spread(others, most - len(own))]))
 
 
 def is_written_by(clip: Clip, recognizer: str) -> bool:
@@ -116,9 +115,4 @@ def _sentence_of(clip: Clip) -> Sentence:
 def _at_most(sentences: list[Sentence], most: int, console: Console) -> list[Sentence]:
     if len(sentences) > most:
         console.say(f"speaking {most} of {len(sentences):,} sentences; see max_sentences")
-    return _sample(sentences, most)
-
-
-def _sample(items: list[T], most: int) -> list[T]:
-    """Evenly spaced, since a corpus is sorted by speaker or by chapter."""
-    return items if len(items) <= most else [items[n * len(items) // most] for n in range(most)]
+    return spread(sentences, most)
