@@ -264,7 +264,8 @@ class History:
         assert steps["train"]["restored_from"] != "cache", "a continued training was shared"
         now = clone.tried[-1][1]
         assert any(
-            earlier <= names and any(was.get(n) != now.get(n) for n in self.world.may_continue)
+            earlier - self.world.neutral <= names
+            and any(was.get(n) != now.get(n) for n in self.world.may_continue)
             for earlier, was in clone.tried
         ), f"only an experiment can have given the lineage {lineage}"
         if not names:

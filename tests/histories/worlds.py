@@ -22,6 +22,8 @@ class World:
     """The files of each state. A corpus starts in the first."""
     may_continue: set
     """The settings through whose change a training may go on, with a lineage."""
+    neutral: set
+    """The settings that change no result, so that a `--set` of them makes no experiment."""
     fresh: dict
     """The results of fresh runs so far."""
 
@@ -60,6 +62,7 @@ def toy_world(folder):
             {"b.txt": b"one", "a.txt": b"two"},
         ],
         may_continue={"train.max_steps", "train.batch_size"},
+        neutral={"audio.workers"},
         fresh={},
     )
 
@@ -130,6 +133,7 @@ def real_world(folder):
             *("audio.peak", "corpus", "train.max_steps", "train.batch_size", "train.eval_every"),
             *("train.best_by", "train.processes", "train.precision", "keep.speakers"),
         },
+        neutral={"train.keep_checkpoints"},
         fresh={},
     )
 
