@@ -26,6 +26,9 @@ def trained(tmp_path_factory):
             tone = 0.5 * np.sin(2 * np.pi * hertz * np.arange(9600) / 24000)
             soundfile.write(corpus / f"{word}{copy}.wav", tone, 24000)
             (corpus / f"{word}{copy}.txt").write_text(word)
+    # Its name has it held out, so that the report has a sample to play.
+    soundfile.write(corpus / "held-out.wav", tone[:6000], 24000)
+    (corpus / "held-out.txt").write_text(word)
     training = {"processes": 1, "lr": 0.01, "max_steps": 150, "schedule": "cosine"}
     project.write(
         step("tokens", "tokenize", data="corpus", tokenizer="codec", num_codebooks=2),
@@ -38,7 +41,7 @@ def trained(tmp_path_factory):
             **training,
         ),
     )
-    project.best = project.run().steps["lm"]["outputs"]["best"]
+    project.model = project.run().steps["lm"]["outputs"]["checkpoint"]
     return project
 
 
@@ -55,13 +58,13 @@ def by_stock_generate(folder, word):
 def test_speak_gives_what_stock_generate_and_the_codec_give(trained):
     codec, said = MimiModel.from_pretrained(trained.folder / "codec"), []
     for word in WORDS:
-        codes = by_stock_generate(trained.best, word)
+        codes = by_stock_generate(trained.model, word)
         real = torch.tensor(soundfile.read(trained.folder / "corpus" / f"{word}0.wav")[0]).float()
         with torch.no_grad():
             assert codes.equal(codec.encode(real[None, None], num_quantizers=2).audio_codes[0])
             expected = codec.decode(codes[None]).audio_values.flatten().numpy()
         expected /= max(1, np.abs(expected).max())
-        trained.cli("speak", trained.best, word, "--out", "said.wav")
+        trained.cli("speak", trained.model, word, "--out", "said.wav")
         samples, rate = soundfile.read(trained.folder / "said.wav")
         assert rate == 24000
         assert samples == pytest.approx(expected, abs=1e-4)
@@ -70,12 +73,12 @@ def test_speak_gives_what_stock_generate_and_the_codec_give(trained):
 
 
 def test_decode_plays_generated_text_and_counts_what_is_no_frame(trained):
-    trained.cli("speak", trained.best, "low", "--out", "said.wav")
-    frames = by_stock_generate(trained.best, "low").T.tolist()
+    trained.cli("speak", trained.model, "low", "--out", "said.wav")
+    frames = by_stock_generate(trained.model, "low").T.tolist()
     speech = "".join(f"<|speech_{a}|><|speech_{64 + b}|>" for a, b in frames)
     text = f"<|speech_1|><|speech_65|><|speech_start|><|speech_2|>{speech}<|speech_end|>\n"
     (trained.folder / "low.txt").write_text(text)
-    for maker in (("--model", trained.best), ("--tokenizer", "codec")):
+    for maker in (("--model", trained.model), ("--tokenizer", "codec")):
         assert "1 of 11 tokens" in trained.cli("decode", "low.txt", *maker).stderr
         assert len({(trained.folder / f"{name}.wav").read_bytes() for name in ("low", "said")}) == 1
     assert "Give --model or --tokenizer" in trained.cli("decode", "low.txt", expect=2).stderr
@@ -93,13 +96,13 @@ def test_a_dialogue_model_answers_a_recording(trained, monkeypatch):
 
     monkeypatch.setattr(GenerationMixin, "generate", watched)
     trained.cli("speak", folder, question, "--out", "reply.wav")
-    frames = by_stock_generate(trained.best, "high").T.tolist()
+    frames = by_stock_generate(trained.model, "high").T.tolist()
     speech = "".join(f"<|speech_{a}|><|speech_{64 + b}|>" for a, b in frames)
     expected = f"<|user_speech|>{speech}<|speech_end|><|speech_start|>"
     assert AutoTokenizer.from_pretrained(folder).decode(prompts[0]) == expected
     assert soundfile.info(trained.folder / "reply.wav").duration > 0
     assert "Give speak a WAV file" in trained.cli("speak", folder, "low", expect=1).stderr
-    assert "only a dialogue model" in trained.cli("speak", trained.best, question, expect=2).stderr
+    assert "only a dialogue model" in trained.cli("speak", trained.model, question, expect=2).stderr
 
 
 def test_report_plays_a_sample_beside_the_real_clip(trained):
@@ -111,11 +114,11 @@ def test_report_plays_a_sample_beside_the_real_clip(trained):
 def test_evaluate_listens_to_it(trained):
     recognizer = from_the_hub("openai/whisper-tiny")
     options = ("--data", "corpus", "--max-sentences", 2, "--recognizer", recognizer, "--json")
-    refusal = trained.cli("evaluate", trained.best, *options, expect=1).stderr
+    refusal = trained.cli("evaluate", trained.model, *options, expect=1).stderr
     assert "no sentence is sure to be new to it" in refusal
     (trained.folder / "texts.txt").write_text("low\nhigh\n")
     options += ("--texts", "texts.txt", "--at-most", "wer=0.1")
-    result = trained.cli("evaluate", trained.best, *options, expect=1)
+    result = trained.cli("evaluate", trained.model, *options, expect=1)
     assert sorted(row["text"] for row in result.json["sentences"]) == ["high", "low"]
     assert "its score says little" in result.stderr
 
@@ -124,7 +127,7 @@ def test_evaluate_runs_again_when_the_codec_changes(trained, project):
     (project.folder / "texts.txt").write_text("low\n")
     recognizer = from_the_hub("openai/whisper-tiny")
     settings = {"texts": "texts.txt", "recognizer": recognizer, "at_most": {"wer": 100}}
-    project.write(step("score", "evaluate", model=trained.best, **settings))
+    project.write(step("score", "evaluate", model=trained.model, **settings))
     project.run()
     assert project.run().steps["score"]["status"] == "cached"
     weights = trained.folder / "codec" / "model.safetensors"

@@ -41,6 +41,11 @@ def dialogues(project):
     return clips
 
 
+def held_out(dialogues):
+    """A reply has its question's tokens, and each question is there twice."""
+    return split(dialogues[1::2], 0.25, lambda each: each.reply_to, lambda each: each.digest)[1]
+
+
 def train(**changes):
     settings = {"task": "token-lm", "data": "tokens", "model": "lm", "max_steps": 30}
     return step("train", "train-ddp", **settings | changes)
@@ -76,8 +81,7 @@ def test_two_ranks_learn_replies_and_resume(project, dialogues):
     result = project.run().steps["train"]
     assert result["metrics"]["resumed_from"] == 30
     assert result["metrics"]["perplexity_after"] < 0.8 * first["perplexity_before"]
-    _, held_out = split(dialogues[1::2], 0.25, lambda reply: reply.reply_to)
-    expected = reply_perplexity(result["outputs"]["checkpoint"], held_out)
+    expected = reply_perplexity(result["outputs"]["checkpoint"], held_out(dialogues))
     assert result["metrics"]["perplexity_after"] == pytest.approx(expected, rel=1e-4)
 
 
@@ -159,8 +163,7 @@ def test_model_that_diverges_is_not_summed_up_as_progress(project, dialogues):
     assert any("no better than guessing: perplexity" in each for each in found["warnings"])
     assert "(guessing 16) on" in found["summary"]
     assert found["metrics"]["best_step"] == 0
-    _, held_out = split(dialogues[1::2], 0.25, lambda reply: reply.reply_to)
-    best = reply_perplexity(found["outputs"]["best"], held_out)
+    best = reply_perplexity(found["outputs"]["best"], held_out(dialogues))
     assert best == pytest.approx(found["metrics"]["perplexity_before"], rel=1e-4)
 
 
@@ -173,8 +176,7 @@ def test_lora_keeps_only_what_trains_resumes_and_publishes_it_merged(project, di
     metrics = result["metrics"]
     assert metrics["resumed_from"] == 6
     assert metrics["perplexity_after"] < metrics["perplexity_before"]
-    _, held_out = split(dialogues[1::2], 0.25, lambda reply: reply.reply_to)
-    expected = reply_perplexity(result["outputs"]["checkpoint"], held_out)
+    expected = reply_perplexity(result["outputs"]["checkpoint"], held_out(dialogues))
     assert metrics["perplexity_after"] == pytest.approx(expected, rel=1e-4)
 
     snapshot = saved(project)[-1]
