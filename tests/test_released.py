@@ -158,7 +158,7 @@ def test_a_token_model_of_the_former_default_rate_is_not_passed_off_as_todays(
     project, run_released
 ):
     save_language_model(project.folder / "lm")
-    clips = [token_clip(project.folder, f"c{n}", [[n % 3] * 4] * 2) for n in range(8)]
+    clips = [token_clip(project.folder, f"c{n}", [[n] * 4] * 2) for n in range(8)]
     write_token_set(project.folder / "tokens", SPEECH, clips)
     info = project.folder / "tokens" / "tokens.json"
     info.write_text(json.dumps(json.loads(info.read_text()) | {"version": 1}))

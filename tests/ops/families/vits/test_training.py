@@ -195,7 +195,7 @@ def test_every_unusable_clip_is_named_before_the_first_step(project):
 
     said = project.run("--set", "train.on_error=skip", expect=1).stderr
     assert "4 clips left out" in said
-    assert "one clip is too few" in said
+    assert "one clip, or copies of it, cannot be" in said
 
 
 @pytest.mark.parametrize(
